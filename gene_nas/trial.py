@@ -52,6 +52,7 @@ class Trial:
     steps: int | None = None
     measures: dict[str, float | None] = field(default_factory=dict)  # None is not finite, and ranks last
     epochs: tuple[GeneScore, ...] = ()  # the score after each whole epoch
+    curve: tuple[dict[str, float], ...] = ()  # `step`, `batch_loss` and `u_sgd` at a few points of the training
     repeats: tuple[dict[str, float | None], ...] = ()  # each seed's values, if the fields above are means of several
     deviation: float | None = None  # of the score over the repeats; only in a ranking
     within_noise: bool | None = None  # whether the repeats cannot tell it from the best; only in a ranking
@@ -79,4 +80,4 @@ class Trial:
     def from_dict(cls, fields: dict[str, Any]) -> "Trial":
         trial = cls(**fields)
         epochs = tuple(GeneScore(**score) for score in fields.get("epochs", ()))
-        return replace(trial, epochs=epochs, repeats=tuple(trial.repeats))
+        return replace(trial, epochs=epochs, curve=tuple(trial.curve), repeats=tuple(trial.repeats))

@@ -17,7 +17,7 @@ _GENE_FIELDS = ("gene", "train_loss", "u_sgd")
 
 
 def averaged(earlier: Trial, new: Trial) -> Trial:
-    """`new`, with each value the mean over its own seed and those of `earlier`."""
+    """`new`, with each value the mean over its own seed and those of `earlier`. The curve stays the first seed's."""
     names = [*_GENE_FIELDS, *new.measures]
     first, last = ({name: trial.value(name) for name in names} for trial in (earlier, new))
     repeats = (*(earlier.repeats or [first]), last)
@@ -29,9 +29,8 @@ def averaged(earlier: Trial, new: Trial) -> Trial:
     )
     gene, train_loss, u_sgd = (means.pop(name) for name in _GENE_FIELDS)
     measures = earlier.measures | means
-    return replace(
-        new, gene=gene, train_loss=train_loss, u_sgd=u_sgd, measures=measures, epochs=epochs, repeats=repeats
-    )
+    mean = replace(new, gene=gene, train_loss=train_loss, u_sgd=u_sgd, measures=measures, epochs=epochs)
+    return replace(mean, curve=earlier.curve, repeats=repeats)
 
 
 def with_noise(ranking: list[Trial], criterion: Criterion) -> list[Trial]:

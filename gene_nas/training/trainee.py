@@ -3,7 +3,10 @@
 import io
 import math
 from dataclasses import astuple
+from itertools import pairwise
+from statistics import fmean
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -12,8 +15,11 @@ from gene_nas.gradients.isolation import default_generator
 from gene_nas.gradients.losses import LossFn
 from gene_nas.recipe import Recipe
 from gene_nas.scores import GeneTracker
+from gene_nas.scores.path import Probe, path_length
 from gene_nas.training.loop import Feed, make_optimiser, train
 from gene_nas.trial import GeneScore
+
+_POINTS = 20  # of a curve, at most
 
 
 class GeneObserver:
@@ -65,6 +71,20 @@ class Trainee:
     def loss_measures(self) -> dict[str, float]:
         return {"tse": sum(self._losses)}
 
+    def curve(self) -> tuple[dict[str, float], ...]:
+        """At the probed steps nearest to an even grid, and at the end. A loss is the mean since the last point."""
+        path, end = self.gene.tracker.state_dict(), len(self._losses)
+        probes = [Probe(*probe) for probe in path["probes"]]
+        probed = np.array([probe.step for probe in probes])
+        steps = sorted({int(probed[abs(probed - goal).argmin()]) for goal in np.linspace(1, end, _POINTS)[:-1]} - {0})
+        lengths = [path_length(probes, path["rates"][:step]) / math.sqrt(self._train_size) for step in steps]
+        return tuple(
+            {"step": step, "batch_loss": _rounded(fmean(self._losses[before:step])), "u_sgd": _rounded(u_sgd)}
+            for (before, step), u_sgd in zip(
+                pairwise([0, *steps, end]), [*lengths, self.gene.score().u_sgd], strict=True
+            )
+        )
+
     def save(self) -> bytes:
         state = {name: part.state_dict() for name, part in self._parts().items()}
         epochs, file = [astuple(score) for score in self.gene.epochs], io.BytesIO()
@@ -84,3 +104,7 @@ class Trainee:
 
     def _parts(self) -> dict[str, nn.Module | torch.optim.Optimizer | GeneTracker]:
         return {"model": self.model, "optimiser": self._optimiser, "tracker": self.gene.tracker}
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.5g}")

@@ -92,6 +92,7 @@ class Worker:
             trial,
             **asdict(score),
             epochs=tuple(trainee.gene.epochs),
+            curve=trainee.curve(),
             steps=stop,
             measures=dict(trainee.loss_measures()),
             checkpoint=trainee.save() if job.stop else None,

@@ -45,6 +45,10 @@ def test_a_trial_is_what_a_plain_loop_gives(worker):
         optimiser.step()
     trial = worker.run(task)
     assert trial.measures == pytest.approx({"tse": sum(losses)}, rel=1e-3)
+    assert [point["step"] for point in trial.curve] == [1, 2, 3, 4]
+    for step, point in enumerate(trial.curve, start=1):
+        expected = losses[step - 1], oracle.u_sgd(kernels[:step], rates[:step], 1797)
+        assert (point["batch_loss"], point["u_sgd"]) == pytest.approx(expected, rel=5e-3)
     assert trial.u_sgd == pytest.approx(oracle.u_sgd(kernels, rates, 1797), rel=5e-3)
     assert trial.train_loss == pytest.approx(
         F.cross_entropy(model(probe[0].cpu().double()), probe[1].cpu()).item(), rel=1e-3
