@@ -25,9 +25,8 @@ from gene_nas.engine.placement import Placement
 from gene_nas.engine.search import search
 from gene_nas.engine.settings import Settings
 from gene_nas.presets import preset_recipe
-from gene_nas.training.hardware import Hardware
 from gene_nas.training.worker import Worker, unmeasured
-from gene_nas.trial import Job, Trial
+from gene_nas.trial import Hardware, Job, Trial
 
 _DRAWS_FOR_EVERY_CELL = 300_000
 _RECIPE = preset_recipe("fast", "digits").override(steps=20)

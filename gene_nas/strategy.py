@@ -46,6 +46,10 @@ class Strategy:
     def screens(self) -> bool:
         return self.screen != NO_SCREEN
 
+    @property
+    def has_limits(self) -> bool:
+        return self.max_params is not None or self.max_macs is not None
+
     def override(self, **fields: Any) -> "Strategy":
         """With the fields that are not None replaced. A training-free score has no stages unless they are asked for."""
         given = {name: value for name, value in fields.items() if value is not None}

@@ -1,13 +1,20 @@
 """What a worker is asked to do, and what it reports."""
 
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from gene_nas.recipe import Recipe
 
-DIVERGED = "diverged"  # how the reason begins
+DIVERGED, WORKER_DIED = "diverged", "its worker died"  # how such reasons begin
 
 Status = Literal["ok", "failed", "screened", "stopped", "over_limit"]
+
+
+class Hardware(NamedTuple):
+    device: str
+    name: str
+    threads: int
+    native_bfloat16: bool
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class Job:
     instruments: tuple[str, ...] = ()  # the measurements to take besides those of training
     stop: int | None = None  # the step at which to stop, with a checkpoint; 0 trains nothing, and None to the end
     checkpoint: bytes | None = field(default=None, repr=False)  # from an earlier stop; it only saves time
+    inspect: bool = False  # measure nothing, and describe the untrained network's behaviour
 
 
 @dataclass(frozen=True, order=True)

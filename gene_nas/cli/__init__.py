@@ -1,5 +1,6 @@
 """The `gene-nas` command. Commands import what they need when they run, so that `--help` is instant."""
 
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -40,7 +41,10 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C
     try:
         app(arguments, prog_name="gene-nas")
-    except (UserError, ArchitectureError, OSError) as error:
+    except (UserError, ArchitectureError) as error:
         sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.strerror or error}" + f": {error.filename}" * bool(error.filename))

@@ -1,7 +1,6 @@
 """Progress, on standard error: a bar on a terminal, else lines for a log."""
 
 import math
-import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -50,7 +49,6 @@ def _show(
     seconds_allowed: float,
     wording: Wording,
 ) -> Iterator[Trial]:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C; set only now, since Ray's start sets its own
     console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     done, start, shown = list(resumed), time.monotonic(), -math.inf
     console.print(title)

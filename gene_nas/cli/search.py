@@ -51,6 +51,9 @@ def search(
     max_params: Annotated[int | None, Option(help="The most parameters of the full-size network.")] = None,
     max_macs: Annotated[int | None, Option(help="Its most multiply-adds for one image.")] = None,
     time_budget: Annotated[float | None, Option(metavar="MINUTES", help="Start no new cell after this time.")] = None,
+    timeout: Annotated[
+        float | None, Option(metavar="MINUTES", help="Give up on a cell whose stage takes longer. [default: no limit]")
+    ] = None,
     workers: options.Workers = None,
     device: options.Device = "auto",
     threads: options.Threads = 1,
@@ -65,19 +68,21 @@ def search(
     """
     print(f"Searching {dataset} with the preset {preset}", file=sys.stderr)
 
-    from gene_nas.api.search import plan_search
-    from gene_nas.cli import display, images, progress
+    saved = ""
+    try:
+        from gene_nas.api.search import plan_search
+        from gene_nas.cli import display, images, progress
 
-    with redirect_stdout(sys.stderr):  # Ray prints there, and so may the user's code
-        plan = plan_search(**{name: value for name, value in context.params.items() if name != "json"})
-        images.announce(plan.problem.data, plan.problem.dataset_name, data_dir)
-        print(f"The run folder is {plan.out}")
-        wording = display.Wording(by_name=plan.settings.space not in BUILT_IN)
-        try:
+        with redirect_stdout(sys.stderr):  # Ray prints there, and so may the user's code
+            plan = plan_search(**{name: value for name, value in context.params.items() if name != "json"})
+            images.announce(plan.problem.data, plan.problem.dataset_name, data_dir)
+            print(f"The run folder is {plan.out}")
+            wording = display.Wording(by_name=plan.settings.space not in BUILT_IN)
+            saved = f" The finished {wording.plural} are in {plan.out}."
             outcome = plan.run(partial(progress.watch, wording=wording))
-        except KeyboardInterrupt:
-            print(f"Interrupted. The finished {wording.plural} are in {plan.out}, and the same command resumes.")
-            raise Exit(options.INTERRUPTED) from None
+    except KeyboardInterrupt:
+        print(f"Interrupted.{saved} The same command resumes.", file=sys.stderr)
+        raise Exit(options.INTERRUPTED) from None
     if json:
         ranking = [trial.to_dict() for trial in outcome.ranking()]
         display.print_json({"run": str(plan.out), **outcome.summary(), "ranking": ranking})

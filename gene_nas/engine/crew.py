@@ -2,16 +2,14 @@
 
 import platform
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple
 
 from gene_nas import __version__
-from gene_nas.engine.executor import Executor, MakeRunner, Station
-from gene_nas.engine.launch import launch
-from gene_nas.engine.placement import Placement
+from gene_nas.engine.executor import Executor, Station
 from gene_nas.engine.run_folder import Record, RunFolder
 from gene_nas.recipe import Recipe
 
@@ -21,14 +19,9 @@ class Crew(NamedTuple):
     recipe: Recipe  # with the precision settled
 
 
-def start_crew(
-    stack: ExitStack, placement: Placement, make_runner: MakeRunner, jobs: int, folder: RunFolder, record: Record
-) -> Crew:
-    """The workers last as long as `stack`."""
-    executor = stack.enter_context(launch(placement, make_runner, jobs))
+def enlist(executor: Executor, folder: RunFolder, record: Record) -> Crew:
     precision = settle_precision(record.precision, executor.stations)
     folder.write_record(replace(record, precision=precision, launches=[*record.launches, _describe(executor.stations)]))
-    folder.journal.drop_torn_line()
     return Crew(executor, replace(record.settings.recipe, precision=precision))
 
 

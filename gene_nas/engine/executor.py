@@ -1,11 +1,11 @@
-"""What runs the jobs: this process, or Ray."""
+"""What runs the jobs: this process, a child of it, or Ray."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from gene_nas.training.hardware import Hardware
-from gene_nas.trial import Job, Trial
+from gene_nas.errors import UserError
+from gene_nas.trial import WORKER_DIED, Hardware, Job, Trial
 
 
 class Runner(Protocol):
@@ -35,7 +35,10 @@ class Executor(Protocol):
     stations: list[Station]
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
-        """One trial for each job, in the order in which they end. A job is drawn only when it can start."""
+        """One trial for each job, in the order in which they end. A job is drawn only when it can start.
+
+        After each trial the jobs are asked again, even if they had run out.
+        """
 
 
 class InProcess:
@@ -45,3 +48,20 @@ class InProcess:
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
         return (self.stations[0].stamp(self._runner.run(job)) for job in jobs)
+
+
+def died(job: Job, cause: str | None) -> Trial:
+    return Trial(index=job.index, arch=job.arch, status="failed", reason=f"{WORKER_DIED}: {cause}")
+
+
+def timed_out(job: Job, minutes: float | None) -> Trial:
+    return Trial(index=job.index, arch=job.arch, status="failed", reason=f"it ran past --timeout {minutes:g} minutes")
+
+
+def spoils_worker(trial: Trial) -> bool:
+    """After an error in a CUDA kernel, every later call of that process fails too."""
+    return (trial.reason or "").startswith("AcceleratorError")
+
+
+def unpicklable(cause: BaseException) -> UserError:
+    return UserError(f"the space cannot be pickled for the workers ({cause}): give --workers 1, and no --timeout")

@@ -41,7 +41,7 @@ class Funnel:
     was_cut: bool = False
 
     def run(self, candidates: Sequence[Trial], finalists: int) -> list[Trial]:
-        """The candidates that pass every stage, best first. They come with their sizes and nothing measured."""
+        """The candidates that pass every stage, best first. They come with their sizes, if those are limited."""
         known, entrants = self.outcome.trials, []
         for trial in candidates:
             if self.outcome.strategy.admits(trial):
@@ -66,7 +66,8 @@ class Funnel:
                 if trial.checkpoint:
                     self.folder.write_checkpoint(trial.index, stage.stop, trial.checkpoint)
                 found[trial.index] = replace(trial, checkpoint=None)
-                self._record(found[trial.index])
+                if not self._failed_before(trial):
+                    self._record(found[trial.index])
                 self.folder.drop_checkpoint(trial.index, stage.start)
         return list((earlier | found if stage.repeat else found).values())  # one that misses a repeat keeps its place
 
@@ -89,6 +90,11 @@ class Funnel:
         if stage.repeat:
             return averaged(earlier, trial)
         return replace(trial, status=stage.status, measures=earlier.measures | trial.measures)
+
+    def _failed_before(self, trial: Trial) -> bool:
+        """A resume tries a failure again, and the same one needs no second line."""
+        last = self.outcome.trials.get(trial.index) if trial.reason else None
+        return last is not None and (last.stage, last.reason) == (trial.stage, trial.reason)
 
     def _record(self, trial: Trial) -> None:
         self.folder.journal.append(trial)

@@ -4,8 +4,11 @@ import json
 import os
 from pathlib import Path
 
+from gene_nas.engine.files import writing
 from gene_nas.errors import UserError
 from gene_nas.trial import Trial
+
+_DEAR_SECONDS = 1  # a trial that took so long is worth waiting for the disk, in case the power fails
 
 
 class Journal:
@@ -28,12 +31,16 @@ class Journal:
         return trials
 
     def drop_torn_line(self) -> None:
-        self.path.touch()
-        os.truncate(self.path, len(self._whole_lines()))
+        with writing(self.path), self.path.open("ab") as file:
+            if file.tell() > (whole := len(self._whole_lines())):
+                file.truncate(whole)
 
     def append(self, trial: Trial) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
+        with writing(self.path), self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(trial.to_dict(), allow_nan=False) + "\n")
+            if trial.seconds >= _DEAR_SECONDS:
+                file.flush()
+                os.fsync(file.fileno())
 
     def _whole_lines(self) -> bytes:
         content = self.path.read_bytes() if self.path.exists() else b""

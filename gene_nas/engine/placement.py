@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gene_nas.errors import UserError, require_range
+from gene_nas.errors import UserError, require_positive, require_range
 
 _MOST_WORKERS_PER_GPU = 64
 _MOST_THREADS = 1024
+_LONGEST_TIMEOUT = 1_000_000
 _RAY_RESOURCE_UNITS = 10_000  # Ray counts in ten-thousandths
 
 
@@ -33,11 +34,15 @@ class Placement:
     threads: int = 1
     workers_per_gpu: int = 1
     ray_address: str | None = None
+    timeout: float | None = None  # minutes, for one candidate in one stage
     own_modules: bool = False  # whether workers need the user's modules, as they do for the user's space
 
     def __post_init__(self) -> None:
         if self.workers is not None:
             require_range("workers", self.workers, 1)
+        if self.timeout is not None:
+            require_positive("timeout", self.timeout)
+            require_range("timeout", self.timeout, 0, _LONGEST_TIMEOUT)
         require_range("threads", self.threads, 1, _MOST_THREADS)
         require_range("workers_per_gpu", self.workers_per_gpu, 1, _MOST_WORKERS_PER_GPU)
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):

@@ -3,10 +3,12 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -100,10 +102,27 @@ def _connected(address: str, **options: Any) -> Iterator[list[Node]]:
         raise UserError("this process is already connected to Ray: call ray.shutdown() first, or give workers=1")
     try:
         try:
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+            with _keeping_sigterm():
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         except (ConnectionError, RuntimeError) as error:
             raise UserError(f"could not connect to Ray at {address}: {error}") from error
         resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         yield [Node(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources]
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray's start replaces the program's handler with one that exits."""
+    handler, was_sent = signal.getsignal(signal.SIGTERM), False
+    try:
+        yield
+    except SystemExit as ending:
+        was_sent = ending.code == signal.SIGTERM
+        raise
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+            if was_sent:
+                signal.raise_signal(signal.SIGTERM)

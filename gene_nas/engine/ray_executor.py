@@ -1,21 +1,21 @@
 """Long-lived Ray actors that take jobs as they come free."""
 
-from collections import Counter, deque
+import math
+import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pickle import PicklingError
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
-from gene_nas.engine.executor import MakeRunner, Station
+from gene_nas.engine.executor import MakeRunner, Station, died, spoils_worker, timed_out, unpicklable
 from gene_nas.engine.own_code import Surroundings
 from gene_nas.engine.placement import Slots
+from gene_nas.engine.retries import ATTEMPTS
 from gene_nas.errors import UserError
 from gene_nas.trial import Job, Trial
 
-_ATTEMPTS = 3  # of a job whose worker dies under it
 _START_SECONDS = 300
 _NODE_ID_DIGITS = 12
 
@@ -35,77 +35,107 @@ class _Actor:
         )
         return self._station
 
+    def station(self) -> Station:
+        return self._station
+
     def run(self, job: Job) -> Trial:
         return self._station.stamp(self._runner.run(job))
 
 
-class RayExecutor:
-    """A worker that dies is replaced, and its job goes to whichever worker is free next."""
+class _Task(NamedTuple):
+    actor: Any
+    job: Job
+    deadline: float
 
-    def __init__(self, make_runner: MakeRunner, slots: Slots, surroundings: Surroundings | None = None) -> None:
+
+class RayExecutor:
+    """A worker that dies or passes the `timeout`, in minutes, is replaced as soon as the cluster has room."""
+
+    def __init__(
+        self, make_runner: MakeRunner, slots: Slots, surroundings: Surroundings | None, timeout: float | None
+    ) -> None:
         try:
             self._make_runner = ray.put(make_runner)  # with the data inside it: stored once, and shared within a node
         except (TypeError, PicklingError) as error:
-            cause = error.__cause__ or error
-            raise UserError(f"the space cannot be pickled for the workers ({cause}): give --workers 1") from error
-        self._surroundings = surroundings
+            raise unpicklable(error.__cause__ or error) from error
+        self._surroundings, self._timeout, self._workers = surroundings, timeout, slots.workers
         self._actor_class = ray.remote(num_cpus=slots.cpus, num_gpus=slots.gpus)(_Actor)
-        self._starting: dict[ray.ObjectRef, Any] = {}
+        self._awaited: dict[ray.ObjectRef, Any] = {}  # actors that have yet to say where they stand
         self._idle: list[Any] = []
+        self._false_starts = 0
         for _ in range(slots.workers):
             self._start_actor()
-        ready, late = ray.wait(list(self._starting), num_returns=slots.workers, timeout=_START_SECONDS)
-        self.stations = [self._admit(start) for start in ready]
-        if late:
-            raise UserError(
-                f"only {len(ready)} of {slots.workers} workers started within {_START_SECONDS} s: "
-                "other jobs may hold the cluster, so ask for fewer --workers"
-            )
+        self.stations: list[Station] = []
+        deadline = time.monotonic() + _START_SECONDS
+        while self._awaited:
+            ready, _ = ray.wait(list(self._awaited), timeout=max(deadline - time.monotonic(), 0))
+            if not ready:
+                raise UserError(
+                    f"only {len(self.stations)} of {slots.workers} workers started within {_START_SECONDS} s: "
+                    "other jobs may hold the cluster, so ask for fewer --workers"
+                )
+            if station := self._admit(ready[0]):
+                self.stations.append(station)
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
-        fresh, waiting = iter(jobs), deque[Job]()
-        running: dict[ray.ObjectRef, tuple[Any, Job]] = {}
-        deaths: Counter[Job] = Counter()
+        fresh, job = iter(jobs), None
+        running: dict[ray.ObjectRef, _Task] = {}
         while True:
-            while self._idle or not running:
-                waiting.extend(islice(fresh, 0 if waiting else 1))
-                if not (waiting and self._idle):
-                    break
-                actor, job = self._idle.pop(), waiting.popleft()
-                running[actor.run.remote(job)] = actor, job
-            if not (waiting or running):
+            while (self._idle or not running) and (job := job or next(fresh, None)) and self._idle:
+                actor, deadline = self._idle.pop(), time.monotonic() + 60 * (self._timeout or math.inf)
+                running[actor.run.remote(job)], job = _Task(actor, job, deadline), None
+            if not (job or running):
                 return
-            ready, _ = ray.wait([*running, *self._starting], timeout=None if running else _START_SECONDS)
-            if not ready:
-                raise UserError(f"every worker was lost, and no new one started within {_START_SECONDS} s")
-            if ready[0] in self._starting:
+            oldest = next(iter(running), None)
+            seconds = running[oldest].deadline - time.monotonic() if oldest else _START_SECONDS
+            ready, _ = ray.wait([*running, *self._awaited], timeout=None if seconds == math.inf else max(seconds, 0))
+            if ready and ready[0] in self._awaited:
                 self._admit(ready[0])
-                continue
-            actor, job = running.pop(ready[0])
-            try:
-                trial = ray.get(ready[0])
-                self._idle.append(actor)
-            except RayError as error:
-                ray.kill(actor)
-                self._start_actor()
-                deaths[job] += 1
-                if deaths[job] < _ATTEMPTS:
-                    waiting.appendleft(job)
-                    continue
-                reason = f"its worker died {_ATTEMPTS} times, last with {type(error).__name__}"
-                trial = Trial(index=job.index, arch=job.arch, status="failed", reason=reason)
-            yield trial
+            elif ready:
+                yield self._collect(ready[0], running.pop(ready[0]))
+            elif oldest:
+                late = running.pop(oldest)
+                self._replace(late.actor)
+                yield timed_out(late.job, self._timeout)
+            else:
+                raise UserError(
+                    f"every worker was lost, and no new one started within {_START_SECONDS} s. The same command resumes"
+                )
+
+    def _collect(self, result: ray.ObjectRef, task: _Task) -> Trial:
+        try:
+            trial = ray.get(result)
+        except RayError as error:
+            self._replace(task.actor)
+            # A lost node takes its idle workers too, and each would use up one of some candidate's attempts.
+            self._awaited |= {actor.station.remote(): actor for actor in self._idle}
+            self._idle.clear()
+            return died(task.job, "out of memory" if isinstance(error, OutOfMemoryError) else type(error).__name__)
+        if spoils_worker(trial):
+            self._replace(task.actor)
+        else:
+            self._idle.append(task.actor)
+        return trial
 
     def _start_actor(self) -> None:
         actor: Any = self._actor_class.remote(self._surroundings)
-        self._starting[actor.start.remote(self._make_runner)] = actor
+        self._awaited[actor.start.remote(self._make_runner)] = actor
 
-    def _admit(self, start: ray.ObjectRef) -> Station:
+    def _replace(self, actor: Any) -> None:
+        ray.kill(actor)
+        self._start_actor()
+
+    def _admit(self, answer: ray.ObjectRef) -> Station | None:
+        actor = self._awaited.pop(answer)
         try:
-            station = ray.get(start)
+            station = ray.get(answer)
         except RayError as error:
-            raise UserError(
-                f"a worker could not start: {error.cause if isinstance(error, RayTaskError) else error}"
-            ) from error
-        self._idle.append(self._starting.pop(start))
+            self._false_starts += 1
+            if isinstance(error, RayTaskError) or self._false_starts > ATTEMPTS * self._workers:
+                cause = error.cause if isinstance(error, RayTaskError) else error
+                raise UserError(f"a worker could not start: {cause}") from error
+            self._replace(actor)
+            return None
+        self._false_starts = 0
+        self._idle.append(actor)
         return station

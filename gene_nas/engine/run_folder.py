@@ -3,17 +3,18 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from gene_nas.engine.files import LOCK, PARTIAL, hold, write_whole
+from gene_nas.engine.files import LOCK, PARTIAL, hold, write_whole, writing
 from gene_nas.engine.journal import Journal
 from gene_nas.engine.settings import Settings
 from gene_nas.errors import UserError
 
 FORMAT_VERSION = 1
+_AT_WORK = ".at-work"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +50,25 @@ class RunFolder:
         with hold(self.path, "search"):
             yield
 
+    @property
+    def was_abandoned(self) -> bool:
+        """Whether the last search's process ended in the middle of its work, perhaps by a candidate's doing."""
+        return (self.path / _AT_WORK).exists()
+
+    @contextmanager
+    def at_work(self) -> Iterator[None]:
+        """Leaves its mark only if the process is killed, or if something calls `sys.exit`."""
+        mark = self.path / _AT_WORK
+        with writing(mark):
+            mark.touch()
+        try:
+            yield
+        except (Exception, KeyboardInterrupt):
+            with suppress(OSError):
+                mark.unlink()
+            raise
+        mark.unlink(missing_ok=True)
+
     def read_record(self) -> Record:
         if not self.is_started:
             raise UserError(f"{self.path} is not a run folder: it has no {self._record_path.name}")
@@ -78,7 +98,8 @@ class RunFolder:
             ) from error
 
     def write_checkpoint(self, index: int, steps: int, checkpoint: bytes) -> None:
-        self._checkpoints.mkdir(exist_ok=True)
+        with writing(self._checkpoints):
+            self._checkpoints.mkdir(exist_ok=True)
         write_whole(self._checkpoint(index, steps), checkpoint)
 
     def read_checkpoint(self, index: int, steps: int) -> bytes | None:
@@ -95,7 +116,7 @@ class RunFolder:
         return self._checkpoints / f"{index}-{steps}.pt"
 
     def _is_unused(self) -> bool:
-        return all(entry.name in (LOCK, PARTIAL, ".DS_Store") for entry in self.path.iterdir())
+        return all(entry.name in (LOCK, PARTIAL, _AT_WORK, ".DS_Store") for entry in self.path.iterdir())
 
     def _write(self, path: Path, fields: dict[str, Any]) -> None:
         write_whole(path, (json.dumps({"format_version": FORMAT_VERSION} | fields, indent=2) + "\n").encode())

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
@@ -9,20 +10,21 @@ from pathlib import Path
 
 from gene_nas.criteria import Criterion
 from gene_nas.data.images import ImageSet
-from gene_nas.engine.crew import Crew, settle_precision, start_crew
-from gene_nas.engine.executor import InProcess, MakeRunner
+from gene_nas.engine.crew import Crew, enlist, settle_precision
+from gene_nas.engine.executor import Executor, InProcess, MakeRunner
 from gene_nas.engine.funnel import Funnel, Watcher
+from gene_nas.engine.launch import launch
 from gene_nas.engine.outcome import Outcome
 from gene_nas.engine.placement import Placement
 from gene_nas.engine.run_folder import Record, RunFolder
 from gene_nas.engine.samplers import make_sampler, portion
 from gene_nas.engine.settings import Settings, require_seed
-from gene_nas.engine.signature import require_same_space, space_signature
+from gene_nas.engine.signature import is_built_in, require_same_space, space_signature
 from gene_nas.engine.stages import plan_stages
 from gene_nas.errors import UserError
 from gene_nas.recipe import Recipe
 from gene_nas.training.worker import Worker, unmeasured
-from gene_nas.trial import Job, Trial
+from gene_nas.trial import WORKER_DIED, Job, Trial
 from search_spaces import SearchSpace
 
 
@@ -43,17 +45,35 @@ def search(
     deadline, strategy, folder = time.monotonic() + seconds, settings.strategy, RunFolder(out)
     settings.recipe.require_probe_fits(len(data))
     stages = plan_stages(strategy, settings.recipe.total_steps(len(data)))
-    describe = partial(unmeasured, space, classes=data.classes)
     sampler = make_sampler(space, settings, lambda index: strategy.admits(describe(index)))
     runner = make_runner or partial(Worker, space, data, placement.device, placement.threads)
     with folder.locked(), ExitStack() as stack:
-        record = _record(folder, settings, space, data)
         outcome = Outcome(strategy, sampler.size, folder.journal.lines())
 
         @cache
-        def crew() -> Crew:
+        def workers() -> Executor:
             jobs = sampler.size - sum(t.status == "ok" and t.stage == stages[-1].number for t in outcome.lines)
-            started = start_crew(stack, placement, runner, max(jobs, 1), folder, record)
+            wary = folder.was_abandoned or any((t.reason or "").startswith(WORKER_DIED) for t in outcome.lines)
+            stack.enter_context(folder.at_work())
+            return stack.enter_context(launch(placement, runner, max(jobs, 1), wary))
+
+        @cache
+        def describe(index: int) -> Trial:
+            """With its size, if that is limited. The user's own networks are built by workers alone."""
+            if not strategy.has_limits:
+                return Trial(index=index, arch=space.arch(index), status="ok")
+            if is_built_in(space):
+                return unmeasured(space, index, data.classes)
+            (trial,) = workers().run([Job(index, space.arch(index), settings.recipe, 0, stop=0)])
+            return trial
+
+        record = _record(folder, settings, space, data, workers)
+        if folder.is_started:
+            folder.journal.drop_torn_line()
+
+        @cache
+        def crew() -> Crew:
+            started = enlist(workers(), folder, record)
             folder.write_summary(outcome.summary())  # unfinished, even if this process is killed
             return started
 
@@ -93,24 +113,24 @@ def score_one(
     return next(executor.run([job]))
 
 
-def _record(folder: RunFolder, settings: Settings, space: SearchSpace, data: ImageSet) -> Record:
-    new = Record(
-        settings=settings,
-        data_sha256=data.fingerprint(),
-        space_signature=space_signature(space, data, settings.recipe),
-        precision=settings.recipe.precision,
-        launches=[],
+def _record(
+    folder: RunFolder, settings: Settings, space: SearchSpace, data: ImageSet, workers: Callable[[], Executor]
+) -> Record:
+    """The run's, if these settings continue it."""
+    signature = cache(partial(space_signature, space, settings.recipe, workers))
+    fingerprint, precision, launches = data.fingerprint(), settings.recipe.precision, []
+    if folder.is_started:
+        old = folder.read_record()
+        if settings.recipe.resolution == old.settings.recipe.resolution:  # else the settings say what differs
+            if fingerprint != old.data_sha256:
+                raise UserError(
+                    f"the run was started on other images, from {old.settings.dataset}: "
+                    "give the same --dataset and --data-dir, or a new --out"
+                )
+            if settings.recipe == old.settings.recipe:
+                require_same_space(signature(), old.space_signature)
+        settings.require_continues(old.settings)
+        precision, launches = old.precision, old.launches
+    return Record(
+        settings=settings, data_sha256=fingerprint, space_signature=signature(), precision=precision, launches=launches
     )
-    if not folder.is_started:
-        return new
-    old = folder.read_record()
-    if settings.recipe.resolution == old.settings.recipe.resolution:  # else the settings say what differs
-        if new.data_sha256 != old.data_sha256:
-            raise UserError(
-                f"the run was started on other images, from {old.settings.dataset}: "
-                "give the same --dataset and --data-dir, or a new --out"
-            )
-        if settings.recipe == old.settings.recipe:
-            require_same_space(new.space_signature, old.space_signature)
-    settings.require_continues(old.settings)
-    return replace(new, precision=old.precision, launches=old.launches)

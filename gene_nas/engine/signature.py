@@ -1,57 +1,44 @@
 """Knowing the user's own space again by what it builds, wherever its code lies and however that is written."""
 
-import hashlib
 import random
-import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
-from gene_nas.data.images import ImageSet
+from gene_nas.engine.executor import Executor
 from gene_nas.errors import UserError
 from gene_nas.recipe import Recipe
-from gene_nas.training.hardware import reproducible
-from gene_nas.training.worker import trained_shape
+from gene_nas.training.behaviour import Inspected
+from gene_nas.trial import Job
 from search_spaces import BUILT_IN, SearchSpace
 from search_spaces.family import ModelFamily
 
 Signature = dict[str, Any]
 
 _MOST_NETWORKS = 32  # of a space that is not a family, which has all its models tried
-_IMAGES, _OUTPUTS = 4, 8
 _TOLERANCE = 1e-3  # another processor rounds differently
 
 
-def space_signature(space: SearchSpace, data: ImageSet, recipe: Recipe) -> Signature | None:
-    """For each network tried, its layers and its first outputs on fixed noise; None for one that fails."""
-    if type(space) in BUILT_IN.values():
+def is_built_in(space: SearchSpace) -> bool:
+    return type(space) in BUILT_IN.values()
+
+
+def space_signature(space: SearchSpace, recipe: Recipe, workers: Callable[[], Executor]) -> Signature | None:
+    """The behaviour of each network tried, or None for one that fails. It may hang or crash, so workers run it."""
+    if is_built_in(space):
         return None
     count = len(space) if isinstance(space, ModelFamily) else min(len(space), _MOST_NETWORKS)
-    archs = [space.arch(index) for index in sorted(random.Random(0).sample(range(len(space)), count))]
-    with reproducible(torch.device("cpu"), 1):
-        return {"size": len(space), "networks": {arch: _behaviour(space, arch, data, recipe) for arch in archs}}
+    indices = sorted(random.Random(0).sample(range(len(space)), count))
+    jobs = [Job(index, space.arch(index), recipe, 0, inspect=True) for index in indices]
+    found = {trial.index: trial.behaviour for trial in workers().run(jobs) if isinstance(trial, Inspected)}
+    return {"size": len(space), "networks": {job.arch: found.get(job.index) for job in jobs}}
 
 
 def require_same_space(new: Signature | None, old: Signature | None) -> None:
     """A network that could not be built before may have been mended."""
     if new and old and (change := _change(new, old)):
         raise UserError(f"the run was started on another space: {change}. Restore it, or give a new --out")
-
-
-@torch.no_grad()
-def _behaviour(space: SearchSpace, arch: str, data: ImageSet, recipe: Recipe) -> dict[str, Any] | None:
-    torch.manual_seed(0)
-    noise = torch.randn(_IMAGES, 3, *data.image_size(recipe.resolution))
-    try:
-        with torch.enable_grad():
-            model = space.build(arch, trained_shape(recipe, data.classes)).cpu()
-        outputs = model(noise).float().nan_to_num().T.flatten()[:_OUTPUTS].tolist()
-    except Exception:  # the trial will say why
-        return None
-    weights = [(name, tuple(each.shape), each.requires_grad) for name, each in model.named_parameters()]
-    layers = re.sub(r"0x[0-9a-fA-F]{6,}", "", f"{model} {weights}")
-    return {"layers": hashlib.sha256(layers.encode()).hexdigest(), "outputs": outputs}
 
 
 def _change(new: Signature, old: Signature) -> str | None:

@@ -1,6 +1,5 @@
 """The two moments of the per-sample gradients that Gene is built from."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -8,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from gene_nas.errors import UserError
+from gene_nas.gradients.chunks import in_chunks, is_out_of_memory
 from gene_nas.gradients.isolation import WithoutDropout, measuring, scratch_buffers
 from gene_nas.gradients.lockstep.groups import in_lockstep
 from gene_nas.gradients.losses import LossFn, batch_loss, require_loss_for, sample_dims
 from gene_nas.gradients.passes import Objective, one_by_one, one_pass
 from gene_nas.gradients.paths import UNUSED
 from gene_nas.gradients.plan import Plan, distrust, plan_for
-from gene_nas.gradients.samples import Samples, apply, call, count, refilled, tensors
+from gene_nas.gradients.samples import Samples, apply, call, count, tensors
 from gene_nas.gradients.shares import Share, widened
 
 
@@ -104,11 +104,12 @@ def moment_tensors(
         squares = zero.new_zeros(size)
         targets = apply(torch.clone, targets)  # autograd refuses inference mode's tensors
         plan = plan_for(objective, inputs, targets)
-        chunks = math.ceil(size / (plan.lockstep or plan).chunk_size)
-        parts = (tensor.tensor_split(chunks) for tensor in tensors((inputs, targets, squares)))
-        for chunk in zip(*parts, strict=True):
-            x, y, chunk_squares = refilled((inputs, targets, squares), chunk)
-            shares = _chunk_shares(objective, x, y, plan)
+        found = in_chunks(
+            lambda chunk: _chunk_shares(objective, chunk[0], chunk[1], plan),
+            (inputs, targets, squares),
+            (plan.lockstep or plan).chunk_size,
+        )
+        for (_, _, chunk_squares), shares in found:
             if shares:
                 chunk_squares.copy_(torch.stack([share.squares for share in shares.values()]).sum(0))
             for name, share in shares.items():
@@ -157,7 +158,7 @@ def _chunk_shares(objective: Objective, inputs: Samples, targets: Samples, plan:
             if plan.covers(found, count(inputs)):
                 return found.shares | one_by_one(objective, inputs, targets, found.missed)
     except Exception as error:  # an error of the model's own comes again below
-        if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        if is_out_of_memory(error):
             raise
     # The model took a path that the plan never checked, as a supernet does. The next call makes a new plan.
     shares = one_by_one(objective, inputs, targets, objective.parameters)

@@ -56,7 +56,7 @@ def differentiate(losses: Tensor, leaves: list[Tensor]) -> list:
     return list(torch.autograd.grad(losses.sum(), leaves, allow_unused=True))
 
 
-class _UnderRules(SamplesAlone):
+class UnderRules(SamplesAlone):
     def __init__(self, tape: Tape) -> None:
         super().__init__(tape.size)
         self.tape = tape
@@ -91,7 +91,7 @@ def one_pass(
 ) -> Pass:
     """One forward and one backward pass of the whole batch, with rules for the parameters in `ruled`."""
     tape = Tape({name: objective.parameters[name] for name in ruled}, count(inputs), channels_last)
-    mode = _UnderRules(tape)
+    mode = UnderRules(tape)
     with scratch_buffers(objective.model):
         outputs = objective.outputs(mode, inputs)
         mode.trace += [(None, output.shape[:1] == (tape.size,)) for output in tensors(outputs)]

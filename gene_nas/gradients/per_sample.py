@@ -14,7 +14,7 @@ from gene_nas.gradients.factors import Factors, formed, squares
 from gene_nas.gradients.isolation import SamplesAlone, scratch_buffers
 from gene_nas.gradients.losses import LossFn, require_loss_for, sample_losses
 from gene_nas.gradients.moments import samples_for
-from gene_nas.gradients.passes import Objective, _UnderRules, differentiate
+from gene_nas.gradients.passes import Objective, UnderRules, differentiate
 from gene_nas.gradients.plan import Plan, distrust, plan_for
 from gene_nas.gradients.samples import Samples, apply, count, take, tensors
 from gene_nas.gradients.shares import widened
@@ -123,7 +123,7 @@ class PerSample:
         """The losses from one batch. None if the plan allows none, or the model left the path that was checked."""
         if not plan.ruled:
             return None
-        mode = _UnderRules(tape)
+        mode = UnderRules(tape)
         outputs = self.objective.outputs(mode, chunk.inputs)
         if tape.size > 1 and [func for func, _ in mode.trace] != [func for func, _ in plan.trace if func]:
             distrust(self.objective.model)

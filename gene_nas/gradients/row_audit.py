@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from gene_nas.gradients.isolation import saved_tensor_hooks, scratch_buffers
 from gene_nas.gradients.losses import sample_losses
-from gene_nas.gradients.passes import Objective, _UnderRules
+from gene_nas.gradients.passes import Objective, UnderRules
 from gene_nas.gradients.row_operations import ROW_TESTS, Call
 from gene_nas.gradients.samples import Samples, apply, call, count, tensors
 from gene_nas.gradients.tape import Tape
@@ -43,7 +43,7 @@ def row_by_row_calls(
     return None if watch.saw_rows else [func for func, _ in audit.trace]
 
 
-class _Audit(_UnderRules):
+class _Audit(UnderRules):
     """Follows which tensors have a row per sample, and which are shared. Any other was made out of sight."""
 
     def __init__(self, tape: Tape, rows: list[Tensor], shared: list[Tensor]) -> None:

@@ -3,20 +3,13 @@
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import torch
 
 from gene_nas.errors import UserError
+from gene_nas.trial import Hardware
 
 _FIRST_GPU_WITH_BFLOAT16 = 8
-
-
-class Hardware(NamedTuple):
-    device: str
-    name: str
-    threads: int
-    native_bfloat16: bool
 
 
 def resolve_device(name: str) -> torch.device:

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import asdict, replace
+from functools import partial
 
 import torch
 from torch import nn
@@ -13,6 +14,7 @@ from gene_nas.errors import DivergedError
 from gene_nas.recipe import Recipe
 from gene_nas.scores.rivals import INSTRUMENTS, Specimen
 from gene_nas.scores.rivals.specimen import kaiming
+from gene_nas.training.behaviour import Inspected, behaviour
 from gene_nas.training.hardware import describe, reproducible, resolve_device
 from gene_nas.training.trainee import Trainee
 from gene_nas.trial import DIVERGED, Job, Trial
@@ -49,10 +51,15 @@ class Worker:
     def __init__(self, space: SearchSpace, data: ImageSet, device: str, threads: int) -> None:
         self.space = space
         self.data = DeviceImages(data, resolve_device(device))
+        self._image_size = data.image_size
         self.hardware = describe(self.data.device, threads)
 
     def run(self, job: Job) -> Trial:
         """Whatever goes wrong with one candidate is that candidate's failure."""
+        if job.inspect:
+            build = partial(self.space.build, job.arch, trained_shape(job.recipe, self.data.classes))
+            found = behaviour(build, self._image_size(job.recipe.resolution))
+            return Inspected(index=job.index, arch=job.arch, status="ok", behaviour=found)
         start, trial = time.perf_counter(), unmeasured(self.space, job.index, self.data.classes)
         try:
             with reproducible(self.data.device, self.hardware.threads):

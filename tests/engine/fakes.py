@@ -1,16 +1,12 @@
 """Workers that do not train."""
 
-import os
-import time
 from dataclasses import replace
-from pathlib import Path
 
 from gene_nas.engine.settings import Settings
 from gene_nas.presets import preset_recipe
 from gene_nas.strategy import Strategy
-from gene_nas.training.hardware import Hardware
 from gene_nas.training.worker import unmeasured
-from gene_nas.trial import GeneScore
+from gene_nas.trial import GeneScore, Hardware
 from search_spaces import NasBench201
 
 SPACE = NasBench201()
@@ -67,25 +63,3 @@ class NearTarget(ByIndex):
     def run(self, job):
         distance = sum(a != b for a, b in zip(job.arch.split("|"), SPACE.arch(6111).split("|"), strict=True))
         return replace(super().run(job), gene=float(distance))
-
-
-class Dying(ByIndex):
-    """Its process ends on one cell the first time, and on another every time."""
-
-    def __init__(self, once, always, marker):
-        super().__init__()
-        self.once, self.always, self.marker = once, always, Path(marker)
-
-    def run(self, job):
-        if job.index == self.once and not self.marker.exists():
-            self.marker.touch()
-            os._exit(1)
-        if job.index == self.always:
-            os._exit(1)
-        return super().run(job)
-
-
-class Slow(ByIndex):
-    def run(self, job):
-        time.sleep(0.1)
-        return super().run(job)

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import joblib
+import psutil
 import pytest
 
 from gene_nas.api.search import run_search
@@ -16,6 +17,7 @@ from gene_nas.engine.samplers import random_pool
 from gene_nas.engine.search import search
 from tests.api.own import QUICK, write_models
 from tests.engine.fakes import SPACE, settings
+from tests.engine.faults import attempts, is_gone, wait_for
 
 ROOT = Path(__file__).parents[2]
 
@@ -54,13 +56,27 @@ def in_process(data, samples, out, **strategy):
 
 
 @pytest.mark.skipif(joblib.cpu_count() < 2, reason="two workers need two cores")
-def test_two_local_workers_give_the_scores_of_one(digits, tmp_path):
-    flags = "--preset", "smoke", "--samples", "10", "--workers", "2", "--device", "cpu"
+def test_two_local_workers_stay_private_stop_when_asked_and_give_the_scores_of_one(digits, tmp_path):
     strategy = {"sampler": "evolution", "generations": 2, "screen": "logsynflow", "finalists": 6, "halvings": 1}
-    python("run_search.py", *flags, *(f"--{k}={v}" for k, v in strategy.items()), "--out", tmp_path / "ray")
-    assert scores(trials(tmp_path / "ray")) == in_process(digits, 10, tmp_path / "alone", **strategy)
-    workers = RunFolder(tmp_path / "ray").read_record().launches[0]["workers"]
-    assert [worker["address"] for worker in workers] == ["127.0.0.1"] * 2
+    flags = [f"--{k}={v}" for k, v in (strategy | {"preset": "smoke", "samples": 10, "device": "cpu"}).items()]
+    folder = RunFolder(tmp_path / "ray")
+    command = [sys.executable, "run_search.py", *flags, "--workers", "2", "--out", folder.path]
+    with psutil.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_for(lambda: process.poll() is not None or len(folder.journal.lines()) > 11)
+            family = process.children(recursive=True)
+            sockets = [each for member in (process, *family) for each in member.net_connections()]
+        finally:
+            process.terminate()
+        message = process.stderr.read()
+    assert (process.returncode, message.splitlines()[-1]) == (
+        130,
+        f"Interrupted. The finished cells are in {folder.path}. The same command resumes.",
+    )
+    assert sum(each.status == psutil.CONN_LISTEN for each in sockets) > 3
+    assert {end.ip for each in sockets for end in (each.laddr, each.raddr) if end} <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    wait_for(lambda: all(is_gone(member.pid) for member in family))
+    assert in_process(digits, 10, folder.path, **strategy) == in_process(digits, 10, tmp_path / "alone", **strategy)
 
 
 @pytest.mark.skipif(joblib.cpu_count() < 2, reason="two workers need two cores")
@@ -88,20 +104,22 @@ def test_workers_get_distinct_gpus_on_both_nodes(cluster_runs):
     assert {gpu for _, gpu in places} == {"0", "1"}
 
 
-def test_a_joined_cluster_gives_the_scores_of_one_process(cluster_runs, digits, tmp_path):
-    assert scores(trials(cluster_runs / "real")) == in_process(digits, 2, tmp_path / "alone")
+def test_a_lost_node_costs_only_the_cells_that_it_had(cluster_runs):
+    lines = RunFolder(cluster_runs / "gpus").journal.lines()
+    assert [line.status for line in lines] == ["ok"] * 24
+    assert len({line.node for line in lines[-6:]}) == 1
+    assert len(attempts(cluster_runs / "gpus.log")) <= 24 + 2
 
 
 def test_the_user_s_modules_travel_to_a_joined_cluster(cluster_runs, tmp_path):
     assert scores(trials(cluster_runs / "own")) == own_in_process(tmp_path)
 
 
-def test_a_dead_worker_s_cell_is_tried_again_but_not_for_ever(cluster_runs):
-    found, (once, always) = trials(cluster_runs / "deaths"), random_pool(len(SPACE), 2, 0)
-    assert (cluster_runs / "died").exists()
-    assert (len(found), found[once].status) == (6, "ok")
-    assert [index for index, trial in found.items() if trial.status == "failed"] == [always]
-    assert "died 3 times" in found[always].reason
+def test_a_cell_that_kills_its_worker_or_hangs_is_tried_again_but_not_for_ever(cluster_runs):
+    found, pool = trials(cluster_runs / "faults"), random_pool(len(SPACE), 6, 0)
+    assert [index for index in pool if found[index].status != "ok"] == [pool[1]]
+    assert found[pool[1]].reason.startswith("its worker died")
+    assert [len(attempts(cluster_runs / "faults.log", index)) for index in pool] == [2, 3, 2, 1, 1, 1]
 
 
 def test_a_request_larger_than_the_cluster_is_refused(cluster_runs):

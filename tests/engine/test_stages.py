@@ -116,22 +116,22 @@ def test_evolution_shares_a_time_budget_among_its_generations(run, ticking):
     assert {trial.generation for trial in resumed.lines[len(cut.lines) :]} == {4}
 
 
-class FailingOnce(Staged):
+class FailingOneCell(Staged):
     def run(self, job):
         trial = super().run(job)
-        is_first = job.stop != 0 and sum(each.stop != 0 for each in self.jobs) == 1
+        is_first = job.stop != 0 and job.index == next(each.index for each in self.jobs if each.stop != 0)
         return replace(trial, status="failed", reason="OutOfMemoryError") if is_first else trial
 
 
 def test_a_generation_that_has_bred_is_not_tried_again(run):
     strategy = FUNNEL | {"sampler": "evolution", "generations": 2}
-    first, _ = run(strategy, runner=FailingOnce)
+    first, _ = run(strategy, runner=FailingOneCell)
     assert first.summary()["failed"] == 1
     assert run(strategy) == (first, [])
 
 
 def test_past_the_deadline_a_failure_is_followed_by_another_cell(run):
-    outcome, _ = run({}, runner=FailingOnce, seconds=1e-9)
+    outcome, _ = run({}, runner=FailingOneCell, seconds=1e-9)
     assert [trial.status for trial in outcome.lines] == ["failed", "ok"]
 
 

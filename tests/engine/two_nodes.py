@@ -4,6 +4,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import psutil
+
 from gene_nas.api.search import run_search
 from gene_nas.data.datasets import load_dataset
 from gene_nas.engine.placement import Placement
@@ -12,7 +14,8 @@ from gene_nas.engine.samplers import random_pool
 from gene_nas.engine.search import search
 from gene_nas.errors import UserError
 from tests.api.own import QUICK, write_models
-from tests.engine.fakes import SPACE, Dying, Slow, settings
+from tests.engine.fakes import SPACE, settings
+from tests.engine.faults import Faulty
 
 
 def main(out):
@@ -20,18 +23,30 @@ def main(out):
 
     data, cluster = load_dataset("digits"), Cluster()
     try:
-        for _ in range(2):
+        nodes = [
             cluster.add_node(num_cpus=1, num_gpus=2, include_dashboard=False, object_store_memory=100 * 2**20)
+            for _ in range(2)
+        ]
         joined = partial(Placement, ray_address=cluster.address)
-        search(SPACE, data, settings(16), joined(), out / "gpus", make_runner=Slow)
-        search(SPACE, data, settings(2), joined(device="cpu"), out / "real")
         run_search(write_models(out), **QUICK, device="cpu", workers=1, ray_address=cluster.address, out=out / "own")
-        dying = partial(Dying, *random_pool(len(SPACE), 2, 0), out / "died")
-        search(SPACE, data, settings(), joined(device="cpu"), out / "deaths", make_runner=dying)
+        faults = dict(zip(random_pool(len(SPACE), 3, 0), ["kill once", "kill", "hang once"], strict=True))
+        faulty = partial(Faulty, out / "faults.log", faults, 0.1)
+        search(SPACE, data, settings(), joined(device="cpu", timeout=0.05), out / "faults", make_runner=faulty)
         try:
             search(SPACE, data, settings(), joined(workers=5), out / "refused")
         except UserError as error:
             (out / "refusal").write_text(str(error))
+
+        def losing_a_node(trials, _):
+            for number, trial in enumerate(trials):
+                yield trial
+                if number == 11:
+                    raylet = psutil.Process(nodes[1].all_processes["raylet"][0].process.pid)
+                    for process in (*raylet.children(recursive=True), raylet):
+                        process.kill()
+
+        slow = partial(Faulty, out / "gpus.log", {}, 0.2)
+        search(SPACE, data, settings(24), joined(), out / "gpus", losing_a_node, slow)
     finally:
         cluster.shutdown()
 

@@ -1,0 +1,188 @@
+"""Real processes that are killed, hang or cannot write. test_ray.py has the same on Ray."""
+
+import json
+import multiprocessing
+import os
+import random
+import resource
+import shutil
+import signal
+import threading
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from gene_nas.engine.placement import Placement
+from gene_nas.engine.run_folder import RunFolder
+from gene_nas.engine.samplers import random_pool
+from gene_nas.engine.search import search
+from gene_nas.errors import UserError
+from tests.engine.fakes import SPACE, Staged, settings
+from tests.engine.faults import Faulty, attempts, is_gone, wait_for
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+POOL = random_pool(len(SPACE), 6, 0)
+FUNNEL = {"screen": "logsynflow", "finalists": 6, "halvings": 2}
+NOBODY = 65534
+
+
+@pytest.fixture
+def run(digits, tmp_path):
+    def run(faults=None, out=tmp_path / "run", chosen=None, timeout=None, seconds=0.0):
+        runner = partial(Faulty, tmp_path / "log", faults, seconds)
+        placement = Placement(workers=1, timeout=timeout)
+        return search(SPACE, digits, chosen or settings(), placement, out, make_runner=runner)
+
+    return run
+
+
+def forked(function, *arguments, **options):
+    process = multiprocessing.get_context("fork").Process(target=function, args=arguments, kwargs=options)
+    process.start()
+    return process
+
+
+def ended(process):
+    process.join()
+    return process.exitcode
+
+
+@pytest.mark.parametrize(
+    ("strategy", "samples"),
+    [({}, 30), (FUNNEL | {"repeats": 2}, 12), (FUNNEL | {"sampler": "evolution", "generations": 3}, 18)],
+)
+def test_a_search_that_is_killed_again_and_again_ends_as_an_unbroken_one(run, tmp_path, strategy, samples):
+    chosen, faults = settings(samples, strategy=strategy), {POOL[1]: "ValueError"}
+    run(faults, tmp_path / "whole", chosen)
+    whole, journal = (tmp_path / "whole/trials.jsonl").read_bytes(), tmp_path / "run/trials.jsonl"
+    moments = random.Random(0)
+    for share in sorted(moments.uniform(0, 0.6) for _ in range(4)):
+        process = forked(run, faults, chosen=chosen, seconds=0.01)
+        wait_for(lambda share=share: journal.exists() and journal.stat().st_size >= share * len(whole))
+        time.sleep(moments.uniform(0, 0.01))
+        process.kill()
+        process.join()
+        assert whole.startswith(journal.read_bytes())
+    assert run(faults, chosen=chosen).finished
+    assert journal.read_bytes() == whole
+    assert {path.name for path in journal.parent.iterdir()} == {path.name for path in (tmp_path / "whole").iterdir()}
+
+
+def test_each_kind_of_failure_has_three_attempts_and_the_search_goes_on(run, tmp_path):
+    faults = dict(zip(POOL, ["kill", "kill once", "hang", "MemoryError once", "AcceleratorError"], strict=False))
+    trials = run(faults, timeout=0.01).trials
+    assert [trials[index].reason for index in POOL] == [
+        "its worker died: Killed (tried 3 times)",
+        None,
+        "it ran past --timeout 0.01 minutes (tried 3 times)",
+        None,
+        "AcceleratorError: on purpose (tried 3 times)",
+        None,
+    ]
+    processes = [attempts(tmp_path / "log", index) for index in POOL]
+    assert [len(each) for each in processes] == [3, 2, 3, 2, 3, 1]
+    assert [len(set(each)) for each in processes] == [3, 2, 3, 1, 3, 1]
+    assert all(map(is_gone, attempts(tmp_path / "log")))
+
+
+def test_a_candidate_that_ends_the_search_s_own_process_does_so_once(run, tmp_path):
+    faults = {POOL[2]: "kill"}
+    assert ended(forked(run, faults)) == -signal.SIGKILL
+    for _ in range(2):
+        assert ended(forked(run, faults)) == 0
+        lines = RunFolder(tmp_path / "run").journal.lines()
+        assert [line.status for line in lines] == ["ok", "ok", "failed", "ok", "ok", "ok"]
+
+
+def test_a_busy_child_does_not_outlive_a_killed_search(run, tmp_path):
+    process = forked(run, {POOL[0]: "hang"}, timeout=60)
+    (child,) = wait_for(lambda: attempts(tmp_path / "log"))
+    assert child != process.pid
+    process.kill()
+    process.join()
+    wait_for(lambda: is_gone(child))
+
+
+def test_a_space_that_cannot_be_pickled_takes_no_timeout_but_resumes(run, tmp_path):
+    faults = {-1: threading.Lock()}
+    with pytest.raises(UserError, match="cannot be pickled"):
+        run(faults, timeout=1)
+    ended(forked(run, {POOL[2]: "kill"}))
+    assert run(faults).summary()["scored"] == 6
+
+
+def test_a_damaged_checkpoint_costs_only_time(digits, tmp_path):
+    class Fussy(Staged):
+        def run(self, job):
+            return Faulty(tmp_path / "log", {job.index: "EOFError"}).run(job) if job.checkpoint else super().run(job)
+
+    chosen = settings(strategy={"halvings": 1})
+    outcome = search(SPACE, digits, chosen, Placement(workers=1), tmp_path / "run", make_runner=Fussy)
+    assert (outcome.summary()["failed"], outcome.summary()["scored"], len(attempts(tmp_path / "log"))) == (0, 3, 6)
+
+
+def failure_in(prepare, work, note):
+    """The message of the OSError that `work` raises in a process that `prepare` has restricted."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+
+    def attempt():
+        prepare()
+        try:
+            work()
+        except OSError as error:
+            sender.send(str(error))
+
+    assert ended(forked(attempt)) == 0
+    assert receiver.poll(), note
+    return receiver.recv()
+
+
+@pytest.mark.parametrize(("room", "name"), [(100, "run.json"), (3000, "trials.jsonl")])
+def test_a_run_that_finds_no_room_says_so_and_resumes(run, tmp_path, room, name):
+    chosen, limit = settings(20), partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
+    message = failure_in(limit, partial(run, chosen=chosen), "it fitted")
+    assert f"cannot write to {tmp_path / 'run' / name}: File too large" in message
+    assert run(chosen=chosen).lines == run(out=tmp_path / "whole", chosen=chosen).lines
+    assert len(RunFolder(tmp_path / "run").journal.lines()) == 20
+
+
+def test_a_read_only_run_says_so_and_resumes(run, tmp_path):
+    run(chosen=settings(3))
+    paths = [tmp_path / "run", *(tmp_path / "run").iterdir()]
+
+    def restrict():
+        os.chdir(tmp_path)
+        if os.geteuid() == 0:  # root may write anywhere
+            os.seteuid(NOBODY)
+
+    for path in (tmp_path, *paths):
+        path.chmod(0o555)
+    message = failure_in(restrict, partial(run, out=Path("run")), "it could write")
+    for path in (tmp_path, *paths):
+        path.chmod(0o755)
+    assert "cannot write to run: Permission denied" in message
+    assert run().summary()["scored"] == 6
+
+
+def test_a_torn_line_is_dropped_even_if_nothing_is_left_to_do(run, tmp_path):
+    run()
+    journal = tmp_path / "run/trials.jsonl"
+    whole = journal.read_bytes()
+    journal.write_bytes(whole + b'{"index": 3\0\0')
+    run()
+    assert journal.read_bytes() == whole
+
+
+def test_the_fixture_of_format_1_opens_whole_and_resumes(digits, tmp_path):
+    """It was stopped in its second training stage, and has no checkpoints."""
+    folder = RunFolder(shutil.copytree(Path(__file__).with_name("run-format-1"), tmp_path / "run"))
+    stored = folder.journal.path.read_text()
+    for line, trial in zip(stored.splitlines(), folder.journal.lines(), strict=True):
+        assert json.loads(line).items() <= json.loads(json.dumps(trial.to_dict())).items()
+    outcome = search(SPACE, digits, folder.read_record().settings, Placement(workers=1, device="cpu"), folder.path)
+    assert (outcome.finished, outcome.summary()["scored"]) == (True, 2)
+    assert folder.journal.path.read_text().startswith(stored)
+    assert len(outcome.lines) == len(stored.splitlines()) + 1
