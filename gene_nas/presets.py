@@ -45,6 +45,9 @@ PRESETS = tuple(_PRESETS)
 
 _FEW_IMAGES, _MANY_CLASSES, _MOST_EPOCHS = 5000, 50, 20
 
+_FULL_LR, _FULL_EPOCHS, _FULL_EPOCHS_BY_SPACE = 0.1, 200, {"nats-size": 90}
+_SMALLEST_BATCH, _FEWEST_STEPS_PER_EPOCH = 16, 16
+
 
 def dataset_name(text: str) -> str:
     """`CIFAR-10` is `cifar10`."""
@@ -64,6 +67,20 @@ def fitted_recipe(preset: str, images: int, classes: int) -> Recipe:
     steps = recipe.steps and min(recipe.steps, _MOST_EPOCHS * recipe.steps_per_epoch(images))
     recipe = recipe.override(steps=steps, probe_size=min(recipe.probe_size, images))
     return recipe.override(warmup_steps=min(recipe.warmup_steps, recipe.total_steps(images) // 4))
+
+
+def full_recipe(paper: Recipe, space: str, own_images: int | None, batch_size: int | None = None) -> Recipe:
+    """The benchmark's long training, which differs from the paper's recipe in its rate and its length.
+
+    On a few images that are not the benchmark's, the batch shrinks, so that an epoch still has some steps.
+    The learning rate is in proportion to the batch.
+    """
+    if batch_size is None:
+        batch_size = _PAPER.batch_size
+        while own_images and batch_size > _SMALLEST_BATCH and own_images < _FEWEST_STEPS_PER_EPOCH * batch_size:
+            batch_size //= 2
+    lr, epochs = _FULL_LR * batch_size / _PAPER.batch_size, _FULL_EPOCHS_BY_SPACE.get(space, _FULL_EPOCHS)
+    return paper.override(init="pytorch", decay="cosine", epochs=epochs, batch_size=batch_size, lr=lr)
 
 
 def preset_strategy(preset: str) -> Strategy:

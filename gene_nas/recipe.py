@@ -6,7 +6,7 @@ from typing import Any
 
 from gene_nas.errors import UserError, require_choice, require_positive, require_range
 
-DECAYS = ("constant", "linear")
+DECAYS = ("constant", "linear", "cosine")
 INITS = ("kaiming", "pytorch")
 PRECISIONS = ("float32", "bfloat16", "auto")
 SCHEDULES = ("every", "geometric", "adaptive")
@@ -96,4 +96,8 @@ class Recipe:
             return self.lr * (step + 1) / self.warmup_steps
         if self.decay == "linear":
             return self.lr * (total_steps - step) / (total_steps - self.warmup_steps)
+        if self.decay == "cosine":  # it falls once an epoch if the length is in epochs, as the benchmark's does
+            held = step % (total_steps // self.epochs) if self.epochs else 0
+            progress = max(step - held - self.warmup_steps, 0) / (total_steps - self.warmup_steps)
+            return self.lr * (1 + math.cos(math.pi * progress)) / 2
         return self.lr

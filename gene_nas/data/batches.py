@@ -68,13 +68,16 @@ class Batches:
         return torch.from_numpy(np.stack([order, top, left, flip])).to(self._data.device)
 
     def _pixels(self, picks: Tensor) -> Tensor:
-        pixels = self._data.images[picks].permute(0, 3, 1, 2).float()
-        if pixels.shape[2:] == self._size:
-            return pixels
-        return F.interpolate(pixels, self._size, mode="area" if max(self._size) < min(pixels.shape[2:]) else "bilinear")
+        return resized(self._data.images[picks].permute(0, 3, 1, 2).float(), self._size)
 
     def _normalise(self, pixels: Tensor) -> Tensor:
         return ((pixels - self._data.mean) / self._data.deviation).contiguous(memory_format=torch.channels_last)
+
+
+def resized(pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    if pixels.shape[2:] == size:
+        return pixels
+    return F.interpolate(pixels, size, mode="area" if max(size) < min(pixels.shape[2:]) else "bilinear")
 
 
 def flip_and_crop(pixels: Tensor, flip: Tensor, top: Tensor, left: Tensor, padding: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""The training sets of CIFAR-10 and CIFAR-100, from their Python or binary files."""
+"""CIFAR-10 and CIFAR-100, from their Python or binary files."""
 
 import pickle
 import tarfile
@@ -28,6 +28,7 @@ class Cifar:
     python_folder: str
     binary_folder: str
     files: tuple[str, ...]
+    test_file: str
     label_key: str
     label_bytes: int  # the class is the last of them
     url: str
@@ -43,6 +44,7 @@ CIFARS = {
         python_folder="cifar-10-batches-py",
         binary_folder="cifar-10-batches-bin",
         files=tuple(f"data_batch_{number}" for number in range(1, 6)),
+        test_file="test_batch",
         label_key="labels",
         label_bytes=1,
         url="https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
@@ -56,6 +58,7 @@ CIFARS = {
         python_folder="cifar-100-python",
         binary_folder="cifar-100-binary",
         files=("train",),
+        test_file="test",
         label_key="fine_labels",
         label_bytes=2,
         url="https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
@@ -67,12 +70,17 @@ Batch = tuple[np.ndarray, np.ndarray]
 Reader = Callable[[Cifar, Path], Batch]
 
 
-def load_cifar(cifar: Cifar, data_dir: Path | None) -> ImageSet:
+def load_cifar(cifar: Cifar, data_dir: Path | None, test: bool = False) -> ImageSet:
     """From `data_dir`, which is the data set's own folder or the one above it; else from the cache or the network."""
     if data_dir is not None and not data_dir.is_dir():
         raise UserError(f"--data-dir {data_dir} is not a folder: give the one that holds {cifar.python_folder}/")
-    read, paths = (data_dir and _find(cifar, data_dir)) or _download(cifar, data_dir)
+    read, (*training, test_path) = (data_dir and _find(cifar, data_dir)) or _download(cifar, data_dir)
+    paths = [test_path] if test else training
     pixels, labels = zip(*(_read_batch(cifar, read, path) for path in paths), strict=True)
+    most = max(map(len, labels))
+    for path, count in zip(paths, map(len, labels), strict=True):
+        if count < most - 1:  # a binary file that was cut between two records; an even split leaves one over
+            raise UserError(f"{path} is not a whole {cifar.title} file: it has {count:,} images, and another {most:,}")
     images = np.concatenate(pixels).reshape(-1, 3, _SIDE, _SIDE).transpose(0, 2, 3, 1)
     return ImageSet(
         np.ascontiguousarray(images),
@@ -86,8 +94,8 @@ def load_cifar(cifar: Cifar, data_dir: Path | None) -> ImageSet:
 def _find(cifar: Cifar, root: Path) -> tuple[Reader, list[Path]] | None:
     for read, name, suffix in ((_read_pickle, cifar.python_folder, ""), (_read_binary, cifar.binary_folder, ".bin")):
         for folder in (root / name, root):
-            paths = [folder / (file + suffix) for file in cifar.files]
-            if (folder.name == name and folder.is_dir()) or any(path.is_file() for path in paths):
+            paths = [folder / (file + suffix) for file in (*cifar.files, cifar.test_file)]
+            if (folder.name == name and folder.is_dir()) or any(path.is_file() for path in paths[:-1]):
                 return read, paths
     return None
 
@@ -101,11 +109,15 @@ def _download(cifar: Cifar, data_dir: Path | None) -> tuple[Reader, list[Path]]:
     with FileLock(cache / f"{cifar.python_folder}.lock"):
         if not folder.is_dir():
             archive = fetch(cifar.url, f"md5:{cifar.md5}", cifar.url.rpartition("/")[2], advice)
-            with tempfile.TemporaryDirectory(dir=cache) as scratch, tarfile.open(archive) as tar:
-                tar.extractall(scratch, filter="data")
+            with tempfile.TemporaryDirectory(dir=cache) as scratch:
+                try:
+                    with tarfile.open(archive) as tar:
+                        tar.extractall(scratch, filter="data")
+                except tarfile.TarError as error:
+                    raise UserError(f"{archive} cannot be unpacked: {error}. {advice}") from error
                 (Path(scratch) / cifar.python_folder).rename(folder)  # so that the folder is whole or absent
             archive.unlink()
-    return _read_pickle, [folder / file for file in cifar.files]
+    return _read_pickle, [folder / file for file in (*cifar.files, cifar.test_file)]
 
 
 def _read_batch(cifar: Cifar, read: Reader, path: Path) -> Batch:
@@ -113,7 +125,7 @@ def _read_batch(cifar: Cifar, read: Reader, path: Path) -> Batch:
         raise UserError(f"the {cifar.title} file {path} is missing")
     try:
         pixels, labels = read(cifar, path)
-        if pixels.dtype != np.uint8 or pixels.shape != (len(labels), _PIXELS) or len(labels) == 0:
+        if pixels.dtype != np.uint8 or pixels.shape != (*labels.shape, _PIXELS) or labels.ndim != 1 or not len(labels):
             raise ValueError(f"it does not hold one label per image of {_PIXELS} bytes")
         if labels.min() < 0 or labels.max() >= cifar.classes:
             raise ValueError(f"it has labels outside 0 to {cifar.classes - 1}")

@@ -1,7 +1,7 @@
 """A training set, as it travels to the workers."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,9 @@ class ImageSet:
     def image_size(self, resolution: int | None = None) -> tuple[int, int]:
         """The height and the width, at a recipe's resolution."""
         return (resolution, resolution) if resolution else (self.images.shape[1], self.images.shape[2])
+
+    def part(self, picks: np.ndarray | slice) -> "ImageSet":
+        return replace(self, images=self.images[picks], labels=self.labels[picks])
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(np.ascontiguousarray(self.images).data)
