@@ -35,8 +35,8 @@ class TrainingFolder:
 
     def begin(self, record: Record) -> Record:
         """The record to go on with. Other settings are refused once there is something to lose."""
-        if self.checkpoint.exists() or self.model.exists():
-            stored = self._read()
+        stored = self._read() if self._record.exists() else None
+        if stored and (stored["result"] or self.checkpoint.exists() or self.model.exists()):
             _require_same(record, stored)
             if stored["result"] and self.model.exists():
                 return stored

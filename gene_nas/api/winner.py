@@ -15,7 +15,7 @@ from gene_nas.engine.own_space import find_space
 from gene_nas.engine.run_folder import RunFolder
 from gene_nas.engine.settings import require_seed
 from gene_nas.errors import UserError
-from gene_nas.presets import DATASETS, full_recipe
+from gene_nas.presets import DATASETS, dataset_name, full_recipe
 from gene_nas.recipe import Recipe
 from search_spaces import BUILT_IN, NasBench201, NetworkShape, SearchSpace
 
@@ -75,8 +75,15 @@ def choose(run_or_cell: str, space: str | None, dataset: str | None) -> Choice:
         raise UserError(f"the run {folder.path} was given its space in Python: name the file that holds it in --space")
     if dataset is None and settings.dataset == "arrays":
         raise UserError(f"the run {folder.path} was given its images in Python: save an .npz, and name it in --dataset")
+    if (
+        space is None
+        and (file := re.match(r".*\.py(?=:|$)", settings.space))
+        and not Path(file[0]).expanduser().exists()
+    ):
+        raise UserError(f"the run's space {file[0]} is not found from here: say where it is in --space")
     recipe, overrides = settings.recipe, dict[str, Any]()
-    if dataset is None or {dataset, settings.dataset}.isdisjoint(DATASETS) or dataset == settings.dataset:
+    name = dataset_name(dataset or settings.dataset)
+    if name == settings.dataset or {name, settings.dataset}.isdisjoint(DATASETS):  # the same images, perhaps moved
         overrides = {"flip": recipe.flip, "resolution": recipe.resolution}
     is_final = folder.read_summary()["finished"]
     return Choice(ranking[0].arch, space or settings.space, dataset or settings.dataset, overrides, is_final)

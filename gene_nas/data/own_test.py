@@ -19,7 +19,8 @@ def class_names(source: Path, data: ImageSet) -> list[str]:
     """In the order of their numbers."""
     if source.is_dir():
         root = next(filter(_is_training_split, _entries(source)), source)
-        return sorted(each.name for each in _entries(root) if str(each) not in data.skipped)
+        skipped = {Path(each).absolute() for each in data.skipped}
+        return sorted(each.name for each in _entries(root) if each.absolute() not in skipped)
     with np.load(source) as file:
         return _names(_pair(file, _array_names(file.files))[1], source)
 
@@ -59,8 +60,9 @@ def _from_npz(path: Path, data: ImageSet, longest: int | None) -> tuple[ImageSet
             training, test = _pair(file, _array_names(file.files)), _pair(file, [as_training[name] for name in found])
             if len(test[0]) != len(test[1]) or not len(test[1]):
                 raise ValueError(f"it has {len(test[0]):,} images and {len(test[1]):,} labels")
-            if (training[0].dtype == np.uint8) != (test[0].dtype == np.uint8):
-                raise ValueError(f"its images are {test[0].dtype}, and the training images {training[0].dtype}")
+            for name, ours, theirs in zip(("images", "labels"), training, test, strict=True):
+                if _kind(ours) != _kind(theirs):
+                    raise ValueError(f"its {name} are {theirs.dtype}, and the training {name} {ours.dtype}")
             images, labels = (np.concatenate(parts) for parts in zip(training, test, strict=True))
         except Exception as error:  # a damaged archive can raise nearly anything
             raise UserError(f"the {split} set of {path} cannot be used ({error}): mend it or give --holdout") from error
@@ -72,6 +74,11 @@ def _from_npz(path: Path, data: ImageSet, longest: int | None) -> tuple[ImageSet
 def _pair(file: np.lib.npyio.NpzFile, names: list[str] | None) -> list[np.ndarray]:
     """The images, then the labels."""
     return sorted((file[name] for name in names or ()), key=lambda array: -array.ndim)
+
+
+def _kind(array: np.ndarray) -> bool:
+    """Fractions or whole numbers for images, and text or numbers for labels: mixed, they would be misread."""
+    return array.dtype.kind in ("f" if array.ndim > 2 else "SU")
 
 
 def _names(labels: np.ndarray, source: Path) -> list[str]:

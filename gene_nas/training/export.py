@@ -2,6 +2,9 @@
 
 import io
 import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 
 import torch
 
@@ -19,9 +22,11 @@ def export(classifier: Classifier, about: dict[str, object]) -> bytes:
 
     Plain tracing takes `len(batch)` for a constant. Strict tracing does not, but is slower and follows less Python.
     """
+    classifier.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]  # as the archive expects
     for strict in (False, True):
         try:
-            program = _traced(classifier, strict)
+            with _quiet():
+                program = _traced(classifier, strict)
         except Exception as error:  # tracing someone's code can raise anything
             reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         else:
@@ -40,3 +45,14 @@ def _traced(classifier: Classifier, strict: bool) -> torch.export.ExportedProgra
         images = torch.rand(size, *classifier.input_shape)
         torch.testing.assert_close(exported(images), classifier(images), rtol=1e-3, atol=1e-3)
     return program
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """A trace that fails prints its graph and pages of advice, though the next one may succeed."""
+    logging.disable()
+    try:
+        with redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

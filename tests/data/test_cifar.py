@@ -1,6 +1,8 @@
 import hashlib
+import os
 import pickle
 import shutil
+import tarfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +25,9 @@ def test_both_layouts_from_their_folder_or_its_parent(tmp_path, name, layout):
         data = load_cifar(CIFARS[name], folder)
         assert np.array_equal(data.images, images)
         assert np.array_equal(data.labels, labels)
+        test = load_cifar(CIFARS[name], folder, test=True)
+        assert np.array_equal(test.images, ~images[:20])
+        assert np.array_equal(test.labels, labels[:20])
 
 
 @pytest.mark.parametrize("name", CIFARS)
@@ -42,6 +47,13 @@ def test_a_short_or_missing_file_is_named(tmp_path, layout):
         load_cifar(CIFAR10, tmp_path)
     file.unlink()
     with pytest.raises(UserError, match=r"data_batch_3.* is missing"):
+        load_cifar(CIFAR10, tmp_path)
+
+
+def test_a_binary_file_cut_between_records_is_named(tmp_path):
+    write_cifar(tmp_path, CIFAR10, "binary")
+    os.truncate(tmp_path / CIFAR10.binary_folder / "data_batch_2.bin", 7 * 3073)
+    with pytest.raises(UserError, match=r"data_batch_2.bin is not a whole .* 7 images, and another 20"):
         load_cifar(CIFAR10, tmp_path)
 
 
@@ -85,6 +97,15 @@ def test_a_bad_download_is_not_kept(served):
     with pytest.raises(UserError, match=r"could not download .*--data-dir"):
         load_cifar(cifar, None)
     assert not [path for path in cache_dir().iterdir() if path.suffix != ".lock"]
+
+
+def test_an_archive_cannot_leave_its_folder(served):
+    cifar, archive, _ = served
+    with tarfile.open(archive, "w:gz") as tar:
+        tar.addfile(tarfile.TarInfo("../escaped"))
+    with pytest.raises(UserError, match=r"cannot be unpacked: .*escaped"):
+        load_cifar(replace(cifar, md5=hashlib.md5(archive.read_bytes()).hexdigest()), None)
+    assert not (cache_dir() / "escaped").exists()
 
 
 def test_a_mistyped_folder_starts_no_download(served, tmp_path):

@@ -1,0 +1,212 @@
+import errno
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from gene_nas import load_model
+from gene_nas.api import train as api
+from gene_nas.api import training_folder
+from gene_nas.data.cifar import CIFARS
+from gene_nas.engine.files import hold
+from gene_nas.training import loop
+from gene_nas.training.export import ExportError
+from tests.cli.test_commands import run  # noqa: F401
+from tests.data.files import write_cifar
+
+MODELS = """
+import random
+from torch import nn
+
+class Noisy(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x * random.uniform(0.9, 1.1) if self.training else x)
+
+def noisy(classes):
+    return Noisy(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.Dropout(0.1), nn.AdaptiveAvgPool2d(1), nn.Flatten(),
+                 nn.Linear(4, classes))
+
+MODELS = {"noisy": noisy, "plain": lambda n: nn.Sequential(nn.Flatten(), nn.Linear(64, n)), "broken": lambda n: 1 / 0}
+"""
+TRAIN = "train noisy --space nets.py --dataset shades.npz --epochs 3 --threads 1"
+
+
+@pytest.fixture
+def cli(run, monkeypatch):  # noqa: F811
+    """Beside models and images of dark and light squares. Exporting is slow, and has its own tests."""
+    monkeypatch.setattr(api, "export", lambda *_: b"exported")
+    Path("nets.py").write_text(MODELS)
+    light = np.arange(60) % 2
+    images = np.random.default_rng(0).integers(0, 100, (60, 8, 8)) + 120 * light[:, None, None]
+    np.savez("shades.npz", images=images, labels=np.array(["dark", "light"])[light])
+    return run
+
+
+def failing(monkeypatch, owner, name, call, error):
+    """That call of the function raises. A training step raises after it has changed the weights."""
+    real, calls = getattr(owner, name), []
+
+    def counted(*arguments):
+        calls.append(None)
+        result = real(*arguments) if len(calls) != call or owner is loop else None
+        if len(calls) == call:
+            raise error
+        return result
+
+    monkeypatch.setattr(owner, name, counted)
+    return calls
+
+
+def weights(folder):
+    return Path(folder, "model.safetensors").read_bytes()
+
+
+def test_the_winner_of_a_run_is_trained_on_its_space_and_data(cli):
+    search = "search --space nets.py --dataset shades.npz --preset smoke --steps 2 --workers 1 --no-flip --out run"
+    best = json.loads(cli(f"{search} --json")[1])["best"]["arch"]
+    status, out, err = cli("train run --epochs 8 --lr 0.05 --threads 1 --json")
+    result = json.loads(out)
+    assert (status, result["settings"]["arch"], result["settings"]["flip"]) == (0, best, False)
+    assert (result["accuracy"], result["tested_on"], result["test_images"]) == (100, "held-out", 12)
+    assert "Epoch 8/8: training loss" in err
+    assert sorted(each.name for each in Path(result["out"]).glob("[!.]*")) == [
+        "model.pt2", "model.safetensors", "training.json",
+    ]  # fmt: skip
+    model, data = load_model(result["out"], "nets.py"), np.load("shades.npz")
+    predicted = model(torch.tensor(data["images"][:, None] / 255)).argmax(1)
+    assert [model.class_names[number] for number in predicted] == data["labels"].tolist()
+
+    Path("nets.py").rename("moved.py")
+    assert "say where it is in --space" in cli("train run")[2]
+    status, out, err = cli("train run --epochs 8 --lr 0.05 --space moved.py")
+    assert "Held-out accuracy: 100.00% (12 of 12 images)" in out
+    assert "Epoch" not in err
+
+
+def test_a_cell_is_judged_on_cifars_test_set(cli, tmp_path):
+    images, labels = write_cifar(tmp_path / "data", CIFARS["cifar10"], "binary", per_file=6)
+    line = "train 8:8:8:8:8 --space nats-size --dataset CIFAR-10 --data-dir data --epochs 1 --threads 1 --out o --json"
+    result = json.loads(cli(line)[1])
+    assert (result["tested_on"], result["train_images"], result["test_images"]) == ("test", 30, 6)
+    model, test = load_model("o"), torch.from_numpy(~images[:6]).permute(0, 3, 1, 2)
+    assert result["correct"] == (model(test).argmax(1).numpy() == labels[:6]).sum()
+    mean, deviation = torch.tensor([[125.3, 123.0, 113.9], [63.0, 62.1, 66.7]])[..., None, None]
+    torch.testing.assert_close(model(test), model.network((test - mean) / deviation))
+
+
+@pytest.mark.parametrize(("step", "seconds", "repeated"), [(1, 0, 1), (5, 0, 1), (6, 1000, 3)])
+def test_an_interrupted_training_resumes_to_the_same_weights(cli, monkeypatch, device, step, seconds, repeated):
+    line = f"{TRAIN} --device {device}"
+    cli(f"{line} --out whole")
+    monkeypatch.setattr(api, "_SECONDS_BETWEEN_CHECKPOINTS", seconds)
+    monkeypatch.setattr(api, "_TRAINING_PER_SAVING", 0)
+    steps = failing(monkeypatch, loop, "train_step", step, KeyboardInterrupt)
+    status, _, err = cli(f"{line} --out broken")
+    assert (status, "The same command resumes" in err) == (130, True)
+    assert cli(f"{line} --out broken")[0] == 0
+    assert weights("broken") == weights("whole")
+    assert len(steps) == 9 + repeated or device.type == "cuda"  # which takes its steps in groups
+
+
+@pytest.mark.parametrize("write", range(1, 8))  # the record, three checkpoints, two models and the result
+def test_a_full_disk_is_explained_and_loses_nothing(cli, monkeypatch, write):
+    monkeypatch.setattr(api, "_TRAINING_PER_SAVING", 0)
+    cli(f"{TRAIN} --out whole")
+    failing(monkeypatch, training_folder, "write_whole", write, OSError(errno.ENOSPC, "No space left on device"))
+    status, _, err = cli(f"{TRAIN} --out full")
+    assert (status, "cannot be written: No space left on device" in err) == (1, True)
+    assert cli(f"{TRAIN} --out full")[0] == 0
+    assert weights("full") == weights("whole")
+
+
+def test_a_training_is_kept_from_other_settings_and_processes(cli, monkeypatch):
+    failing(monkeypatch, loop, "train_step", 5, KeyboardInterrupt)
+    cli(f"{TRAIN} --out o")
+    before = {each: each.read_bytes() for each in Path("o").glob("[!.]*")}
+    for flags, message in (
+        ("--epochs 4", "epochs was 3 and is now 4"),
+        ("--seed 1", "seed was 0 and is now 1"),
+        ("--holdout 0.5", "holdout was 0.2 and is now 0.5"),
+        ("--no-flip", "flip was True and is now False"),
+        ("--dataset other.npz", "started on other images"),
+        ("--space edited.py", "'noisy' has other layers"),
+    ):
+        np.savez("other.npz", **{name: array[::-1] for name, array in np.load("shades.npz").items()})
+        Path("edited.py").write_text(MODELS.replace("Dropout(0.1)", "Dropout(0.2)"))
+        assert message in cli(f"{TRAIN} --out o {flags}")[2]
+    with hold(Path("o"), "training"):
+        assert "another training is running" in cli(f"{TRAIN} --out o")[2]
+    assert before == {each: each.read_bytes() for each in Path("o").glob("[!.]*")}
+    Path("o/checkpoint.pt").write_bytes(before[Path("o/checkpoint.pt")][:100])
+    assert "checkpoint.pt cannot be read" in cli(f"{TRAIN} --out o")[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("checkpoint.pt", "mine", "is not a training"),
+        ("training.json", '{"format_version": 1}', "does not describe a training"),
+        ("training.json", '{"format_version": 2}', "upgrade it"),
+    ],
+)
+def test_a_folder_that_is_not_ours_is_left_alone(cli, name, content, message):
+    Path("o").mkdir()
+    Path("o", name).write_text(content)
+    assert message in cli(f"{TRAIN} --out o")[2]
+    assert [(each.name, each.read_text()) for each in Path("o").iterdir()] == [(name, content)]
+
+
+def test_divergence_names_the_rate_and_a_failed_export_keeps_the_weights(cli, monkeypatch):
+    assert "give an --lr below 1e+30" in cli(f"{TRAIN} --lr 1e30 --out o")[2]
+    failing(monkeypatch, api, "export", 1, ExportError("it branches"))
+    status, out, _ = cli(f"{TRAIN} --holdout 0 --out o")
+    assert (status, "No accuracy" in out, "Not exported" in out) == (0, True, True)
+    assert load_model("o", "nets.py").class_names == ["dark", "light"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train runs/typo", "runs/typo is neither a run folder nor in the space"),
+        ("train .", "is not a run folder"),
+        ("train 15625", "index 15625 is out of range"),
+        ("train |conv~0|+|none~0|none~1|+|none~0|none~1|none~2|", "unknown operation 'conv'"),
+        (f"{TRAIN} --epochs 0", "epochs must be"),
+        (f"{TRAIN} --lr nan", "lr must be"),
+        (f"{TRAIN} --batch-size -1", "batch_size must be"),
+        (f"{TRAIN} --holdout 20", "holdout is a share"),
+        (f"{TRAIN} --holdout nan", "holdout is a share"),
+        (f"{TRAIN} --threads 0", "threads must be"),
+        (f"{TRAIN} --device cuda:99", "is not available"),
+        (f"{TRAIN} --out nets.py", "is not a training"),
+        (TRAIN.replace("noisy", "broken"), "the model 'broken' failed: ZeroDivisionError"),
+        (TRAIN.replace("noisy", "nosy"), "choose from noisy, plain"),
+    ],
+)
+def test_bad_input_is_named_and_writes_nothing(cli, line, message):
+    status, _, err = cli(line)
+    assert (status, message in err) == (1, True), err
+    assert not Path("trained").exists()
+
+
+@pytest.mark.parametrize("layout", ["python", "binary"])
+@pytest.mark.parametrize("dataset", CIFARS)
+def test_a_damaged_cifar_file_is_named_before_any_training(cli, tmp_path, dataset, layout):
+    cifar = CIFARS[dataset]
+    write_cifar(tmp_path / "data", cifar, layout, per_file=2)
+    for name in (cifar.test_file, cifar.files[-1]):
+        (file,) = Path("data").glob(f"*/{name}*")
+        foreign = pickle.dumps(print), "names builtins.print" if layout == "python" else "is not a whole"
+        for content, message in (
+            (file.read_bytes()[:4000], "is not a whole"),
+            (b"", "is not a whole"),
+            foreign,
+            (None, "is missing"),
+        ):
+            file.unlink() if content is None else file.write_bytes(content)
+            status, _, err = cli(f"train 0 --dataset {dataset} --data-dir data")
+            assert (status, str(file) in err, message in err) == (1, True, True), err
+    assert not Path("trained").exists()
