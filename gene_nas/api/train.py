@@ -9,6 +9,7 @@ import torch
 
 from gene_nas.api.training_folder import Record, TrainingFolder
 from gene_nas.api.winner import Winner
+from gene_nas.engine.files import write_whole
 from gene_nas.engine.signature import Signature, space_signature
 from gene_nas.errors import DivergedError, UserError
 from gene_nas.training.classifier import Classifier, Preprocessing, count_correct
@@ -101,7 +102,7 @@ def _advances(course: Course, folder: TrainingFolder) -> Iterator[None]:
         now = time.monotonic()
         wait = max(_TRAINING_PER_SAVING * cost, 0 if course.is_between_epochs else _SECONDS_BETWEEN_CHECKPOINTS)
         if now - saved >= wait or course.step == course.total_steps:
-            folder.write(folder.checkpoint, course.save())
+            write_whole(folder.checkpoint, course.save())
             saved = time.monotonic()
             cost = saved - now
         yield
@@ -123,9 +124,9 @@ def _judged(classifier: Classifier, winner: Winner) -> dict[str, Any]:
 def _saved(classifier: Classifier, description: Description, folder: TrainingFolder) -> dict[str, Any]:
     """A network that cannot be exported still has its weights."""
     about: dict[str, Any] = {"input": description.preprocessing.describe(), "class_names": description.class_names}
-    folder.write(folder.model, pack(classifier.network, description))
+    write_whole(folder.model, pack(classifier.network, description))
     try:
-        folder.write(folder.exported, export(classifier, about))
+        write_whole(folder.exported, export(classifier, about))
     except ExportError as error:
         return about | {"export_error": str(error)}
     return about | {"export_error": None}

@@ -44,15 +44,7 @@ class TrainingFolder:
         return record
 
     def write_record(self, record: Record) -> None:
-        self.write(self._record, (json.dumps({"format_version": FORMAT_VERSION} | record, indent=2) + "\n").encode())
-
-    def write(self, path: Path, content: bytes) -> None:
-        try:
-            write_whole(path, content)
-        except OSError as error:
-            raise UserError(
-                f"{path} cannot be written: {error.strerror}. Mend that, and the same command resumes"
-            ) from error
+        write_whole(self._record, (json.dumps({"format_version": FORMAT_VERSION} | record, indent=2) + "\n").encode())
 
     def _read(self) -> Record:
         try:

@@ -71,16 +71,10 @@ def choose(run_or_cell: str, space: str | None, dataset: str | None) -> Choice:
     settings = folder.read_record().settings
     if not (ranking := Outcome(settings.strategy, settings.samples, folder.journal.lines()).ranking()):
         raise UserError(f"the run {folder.path} has selected nothing yet: the search's command resumes it, or says why")
-    if space is None and (settings.space == "models" or settings.space.startswith("__main__:")):
-        raise UserError(f"the run {folder.path} was given its space in Python: name the file that holds it in --space")
+    if space is None:
+        _require_findable(settings.space)
     if dataset is None and settings.dataset == "arrays":
-        raise UserError(f"the run {folder.path} was given its images in Python: save an .npz, and name it in --dataset")
-    if (
-        space is None
-        and (file := re.match(r".*\.py(?=:|$)", settings.space))
-        and not Path(file[0]).expanduser().exists()
-    ):
-        raise UserError(f"the run's space {file[0]} is not found from here: say where it is in --space")
+        raise UserError("the search was given its images in Python: save them as an .npz, and name that in --dataset")
     recipe, overrides = settings.recipe, dict[str, Any]()
     name = dataset_name(dataset or settings.dataset)
     if name == settings.dataset or {name, settings.dataset}.isdisjoint(DATASETS):  # the same images, perhaps moved
@@ -105,6 +99,14 @@ def prepare(choice: Choice, data_dir: Path | None, holdout: float | None, seed: 
     recipe = full_recipe(problem.recipe, problem.space_name, own_images, overrides.get("batch_size"))
     flip = recipe.flip and split.train.flips
     return Winner(problem, index, split, recipe.override(**overrides).override(flip=flip), seed)
+
+
+def _require_findable(space: str) -> None:
+    """A run records its space as it was typed, or that there was no text for it."""
+    if space == "models" or space.startswith("__main__:"):
+        raise UserError("the search was given its space in Python: name the file that holds it in --space")
+    if (file := re.match(r".*\.py(?=:|$)", space)) and not Path(file[0]).expanduser().exists():
+        raise UserError(f"the run's space {file[0]} is not found from here: say where it is in --space")
 
 
 def _index(cell: str, space: SearchSpace) -> int:

@@ -24,11 +24,12 @@ def print_choice(choice: Choice) -> None:
 
 def print_plan(winner: Winner, folder: TrainingFolder) -> None:
     recipe, split = winner.recipe, winner.split
+    epochs = f"{recipe.epochs:,} epoch{'s' * (recipe.epochs != 1)}"
     if split.test:
         print(f"{len(split.test):,} {split.test_name} images, for the accuracy at the end")
     if not winner.problem.space.is_connected(winner.arch):
         print("Warning: this cell is disconnected. Its output does not depend on its input, so it cannot learn.")
-    print(f"{recipe.epochs:,} epochs in batches of {recipe.batch_size:,}, from a learning rate of {recipe.lr:g}")
+    print(f"{epochs} in batches of {recipe.batch_size:,}, from a learning rate of {recipe.lr:g}")
     print(f"The folder is {folder.path}")
 
 

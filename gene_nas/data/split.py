@@ -7,7 +7,7 @@ import numpy as np
 
 from gene_nas.data.cifar import CIFARS, load_cifar
 from gene_nas.data.images import ImageSet
-from gene_nas.data.own_test import class_names, with_test_set
+from gene_nas.data.own_splits import class_names, with_test_set
 from gene_nas.data.pictures import normalised_set
 from gene_nas.errors import UserError
 from gene_nas.presets import DATASETS

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from gene_nas import load_model
+from gene_nas import load_model, run_search
 from gene_nas.api import train as api
-from gene_nas.api import training_folder
 from gene_nas.data.cifar import CIFARS
 from gene_nas.engine.files import hold
 from gene_nas.training import loop
@@ -86,6 +85,15 @@ def test_the_winner_of_a_run_is_trained_on_its_space_and_data(cli):
     assert "Epoch" not in err
 
 
+def test_a_run_made_in_python_needs_its_space_and_images_named(cli):
+    models = {"plain": lambda classes: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, classes))}
+    run_search(models, tuple(np.load("shades.npz").values()), preset="smoke", steps=2, workers=1, out="run")
+    assert "name the file that holds it in --space" in cli("train run")[2]
+    assert "name that in --dataset" in cli("train run --space nets.py")[2]
+    assert cli("train run --space nets.py --dataset shades.npz --epochs 1 --threads 1 --out o")[0] == 0
+    assert load_model("o", models).class_names == ["dark", "light"]
+
+
 def test_a_cell_is_judged_on_cifars_test_set(cli, tmp_path):
     images, labels = write_cifar(tmp_path / "data", CIFARS["cifar10"], "binary", per_file=6)
     line = "train 8:8:8:8:8 --space nats-size --dataset CIFAR-10 --data-dir data --epochs 1 --threads 1 --out o --json"
@@ -115,9 +123,9 @@ def test_an_interrupted_training_resumes_to_the_same_weights(cli, monkeypatch, d
 def test_a_full_disk_is_explained_and_loses_nothing(cli, monkeypatch, write):
     monkeypatch.setattr(api, "_TRAINING_PER_SAVING", 0)
     cli(f"{TRAIN} --out whole")
-    failing(monkeypatch, training_folder, "write_whole", write, OSError(errno.ENOSPC, "No space left on device"))
+    failing(monkeypatch, Path, "replace", write, OSError(errno.ENOSPC, "No space left on device"))
     status, _, err = cli(f"{TRAIN} --out full")
-    assert (status, "cannot be written: No space left on device" in err) == (1, True)
+    assert (status, "No space left on device" in err) == (1, True)
     assert cli(f"{TRAIN} --out full")[0] == 0
     assert weights("full") == weights("whole")
 
