@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from gene_nas.api.load import load_model
     from gene_nas.api.score import gene_score
     from gene_nas.api.search import run_search
     from gene_nas.errors import DivergedError
@@ -24,6 +25,7 @@ __all__ = [
     "gene_score",
     "gradient_moments",
     "gradient_paths",
+    "load_model",
     "register_rule",
     "run_search",
 ]
@@ -37,6 +39,7 @@ _HOMES = {
     "gene_score": "api.score",
     "gradient_moments": "gradients",
     "gradient_paths": "gradients",
+    "load_model": "api.load",
     "register_rule": "gradients",
     "run_search": "api.search",
 }

@@ -27,7 +27,7 @@ class Adapted(nn.Module):
         logits = logits[0] if isinstance(logits, tuple | list) else logits
         if not isinstance(logits, Tensor):
             raise TypeError(f"it returns a {type(outputs).__name__} with no logits")
-        return logits[None] if logits.ndim == len(images) == 1 else logits  # `squeeze` drops a batch of one
+        return logits[None] if logits.ndim == 1 == len(images) else logits  # `squeeze` drops a batch of one
 
 
 class ModelFamily:

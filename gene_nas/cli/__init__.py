@@ -12,6 +12,7 @@ from gene_nas.cli.bound import bound
 from gene_nas.cli.evaluate import evaluate
 from gene_nas.cli.score import score
 from gene_nas.cli.search import search
+from gene_nas.cli.train import train
 from gene_nas.errors import UserError
 from search_spaces import ArchitectureError
 
@@ -22,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (search, score, evaluate, benchmark, bound):
+for command in (search, score, train, evaluate, benchmark, bound):
     app.command()(command)
 
 
