@@ -10,6 +10,7 @@ from gene_nas import __version__
 from gene_nas.cli.benchmark import benchmark
 from gene_nas.cli.bound import bound
 from gene_nas.cli.evaluate import evaluate
+from gene_nas.cli.report import report
 from gene_nas.cli.score import score
 from gene_nas.cli.search import search
 from gene_nas.errors import UserError
@@ -22,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (search, score, evaluate, benchmark, bound):
+for command in (search, score, evaluate, report, benchmark, bound):
     app.command()(command)
 
 

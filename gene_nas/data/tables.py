@@ -49,6 +49,8 @@ def find_table(path: Path, text: str) -> Table | None:
         rows = _rows(path, text, separator)
         with suppress(UserError):  # under the wrong separator, quotes need not pair up
             for line, values in rows:
+                if found and min(found) < (False, line):  # no row from here on can come first
+                    break
                 header = [re.sub(r"[\s-]+", "_", value.lower()) for value in values]
                 if any(name in header for name in _CELL_COLUMNS):
                     found.setdefault((len(header) == 1, line), Table(header, rows))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
-from scipy.stats import rankdata
+import scipy  # its `stats` loads on first use, which takes over a second
 
 from gene_nas.criteria import Criterion
 from gene_nas.trial import Trial
@@ -20,7 +20,7 @@ def merits(trials: Sequence[Trial], criterion: Criterion) -> np.ndarray:
             term = np.log(np.where(term > 0, term, math.nan))
         term = np.where(np.isnan(term), -math.inf, np.sign(weight) * term)
         if criterion.over in ("ranks", "log ranks"):
-            term = rankdata(term) / len(term)
+            term = scipy.stats.rankdata(term) / len(term)
         total += abs(weight) * (np.log(term) if criterion.over == "log ranks" else term)
     return total
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, replace
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from gene_nas.criteria import Criterion
 from gene_nas.engine.ranker import merits
@@ -47,7 +47,7 @@ def with_noise(ranking: list[Trial], criterion: Criterion) -> list[Trial]:
     scores = np.transpose([merits(trials, criterion) for trials in by_seed])
     with np.errstate(invalid="ignore"):  # a score may be minus infinity
         gaps = scores[0] - scores
-        margins = stats.t.ppf((1 + _CONFIDENCE) / 2, seeds - 1) * gaps.std(1, ddof=1) / math.sqrt(seeds)
+        margins = scipy.stats.t.ppf((1 + _CONFIDENCE) / 2, seeds - 1) * gaps.std(1, ddof=1) / math.sqrt(seeds)
         worse = ((gaps.mean(1) > margins) | np.isposinf(gaps).all(1)) & bool(ranking[0].repeats)
         deviations = scores.std(1, ddof=1).tolist()
     judged = {

@@ -1,1 +1,1 @@
-"""Judging finished searches by the benchmark's accuracies. No search code may import this."""
+"""Reporting on searches, and judging them by the benchmark's accuracies. No search code may import this."""

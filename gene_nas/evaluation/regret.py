@@ -1,12 +1,12 @@
 """How good a search's choice was."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scipy import stats
+import scipy  # its `stats` loads on first use, which takes over a second
 
 from gene_nas.criteria import CRITERIA, Criterion
 from gene_nas.engine.outcome import Outcome
@@ -18,11 +18,12 @@ from gene_nas.trial import Trial
 from search_spaces import BUILT_IN
 
 GENE_PARTS = {name: Criterion({name: -1}) for name in ("gene", "train_loss", "u_sgd")}
+BESTS = {"selected_accuracy": max, "pool_best_accuracy": max, "regret": min}
 
 _FEWEST_FOR_CORRELATION = 3
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     path: Path
     space: str
     dataset: str
@@ -32,13 +33,8 @@ class _Run(NamedTuple):
 def evaluate(paths: Sequence[Path], truth_path: Path | None, epoch: int | None, dataset: str | None) -> dict[str, Any]:
     """The figures of each run under `runs`. Those of a single run are also at the top; several have an `aggregate`."""
     runs = [_read_run(path, epoch) for path in paths]
-    spaces, datasets = sorted({run.space for run in runs}), sorted({dataset or run.dataset for run in runs})
-    for kind, names in (("spaces", spaces), ("data sets", datasets)):
-        if len(names) > 1:
-            raise UserError(f"the runs are on different {kind} ({', '.join(names)}): evaluate them apart")
-    space = BUILT_IN[spaces[0]]()
-    truth = load_truth(truth_path, datasets[0], space, {index for run in runs for index in run.outcome.trials})
-    judged = [_judge(run, truth) for run in runs]
+    truth = truth_for(runs, truth_path, dataset)
+    judged = [judge(run, truth) for run in runs]
     report = {
         "truth": {"dataset": truth.dataset, "split": truth.split, "epochs": truth.epochs, "source": truth.source},
         "selected_by": ", ".join(dict.fromkeys(run["selected_by"] for run in judged)),
@@ -47,20 +43,35 @@ def evaluate(paths: Sequence[Path], truth_path: Path | None, epoch: int | None, 
     }
     if len(judged) == 1:
         return judged[0] | report
-    bests = {"selected_accuracy": max, "pool_best_accuracy": max, "regret": min}
-    columns = {name: [run[name] for run in judged] for name in bests}
-    aggregate = {
-        name: {"mean": statistics.fmean(values), "deviation": statistics.stdev(values), "best": bests[name](values)}
-        for name, values in columns.items()
-    }
-    return {"aggregate": aggregate} | report
+    return {"aggregate": {name: spread([run[name] for run in judged], best) for name, best in BESTS.items()}} | report
 
 
-def _read_run(path: Path, epoch: int | None) -> _Run:
+def spread(values: Sequence[float], best: Callable[[Sequence[float]], float]) -> dict[str, float]:
+    """Of two runs or more."""
+    return {"mean": statistics.fmean(values), "deviation": statistics.stdev(values), "best": best(values)}
+
+
+def truth_for(runs: Sequence[Run], path: Path | None, dataset: str | None) -> Truth:
+    """The accuracies of the runs' cells, on `dataset` or else on the runs' own."""
+    for run in runs:
+        _require_built_in(run.path, run.space)
+    spaces, datasets = sorted({run.space for run in runs}), sorted({dataset or run.dataset for run in runs})
+    for kind, names in (("spaces", spaces), ("data sets", datasets)):
+        if len(names) > 1:
+            raise UserError(f"the runs are on different {kind} ({', '.join(names)}): evaluate them apart")
+    cells = {index for run in runs for index in run.outcome.trials}
+    return load_truth(path, datasets[0], BUILT_IN[spaces[0]](), cells)
+
+
+def _require_built_in(path: Path, space: str) -> None:
+    if space not in BUILT_IN:
+        raise UserError(f"{path} searched {space}, and only {' and '.join(BUILT_IN)} have known accuracies")
+
+
+def _read_run(path: Path, epoch: int | None) -> Run:
     folder = RunFolder(path)
     settings, summary = folder.read_record().settings, folder.read_summary()
-    if settings.space not in BUILT_IN:
-        raise UserError(f"{path} searched {settings.space}, and only {' and '.join(BUILT_IN)} have known accuracies")
+    _require_built_in(path, settings.space)
     outcome = Outcome(settings.strategy, summary["pool_size"], folder.journal.lines(), summary["finished"])
     if not outcome.ranking():
         raise UserError(f"{path} has no scored, connected cell to select")
@@ -70,10 +81,11 @@ def _read_run(path: Path, epoch: int | None) -> _Run:
             raise UserError(f"{path} has no score for epoch {epoch}: it trained {trained} whole epochs")
         lines = [at_epoch(trial, epoch) for trial in outcome.lines]
         outcome = replace(outcome, strategy=replace(settings.strategy, score="gene"), lines=lines)
-    return _Run(path, settings.space, settings.dataset, outcome)
+    return Run(path, settings.space, settings.dataset, outcome)
 
 
-def _judge(run: _Run, truth: Truth) -> dict[str, Any]:
+def judge(run: Run, truth: Truth) -> dict[str, Any]:
+    """The run must have a cell to select."""
     selected, score, accuracy = run.outcome.ranking()[0], run.outcome.strategy.score, truth.accuracies
     if selected.index not in accuracy:
         raise UserError(f"the ground truth has no accuracy for cell {selected.index}, which {run.path} selected")
@@ -105,5 +117,5 @@ def correlations(
     """1 is a perfect ranking, whichever way the score points."""
     found, accuracies = merits(trials, criterion), [accuracy[trial.index] for trial in trials]
     defined = len(trials) >= _FEWEST_FOR_CORRELATION and len(set(found)) > 1 and len(set(accuracies)) > 1
-    tests = {"spearman": stats.spearmanr, "kendall": stats.kendalltau}
+    tests = {"spearman": scipy.stats.spearmanr, "kendall": scipy.stats.kendalltau}
     return {name: float(test(found, accuracies).statistic) if defined else None for name, test in tests.items()}

@@ -9,13 +9,20 @@ from gene_nas.errors import UserError
 from search_spaces import SearchSpace
 
 
+class MissingColumnError(UserError):
+    def __init__(self, message: str, header: Sequence[str]) -> None:
+        super().__init__(message)
+        self.header = header
+
+
 def read_accuracies(path: Path, columns: Sequence[str], space: SearchSpace) -> tuple[str, dict[int, float]]:
     """The first of `columns` that the file has, and its percentages by cell. A row with no value there is skipped."""
     if not (table := find_table(path, read_text(path))):
         raise UserError(f"{path} has no header row with a column index or arch")
     column = next((name for name in columns if name in table.header), None)
     if column is None:
-        raise UserError(f"{path} has no column {' or '.join(columns)}: it has {', '.join(filter(None, table.header))}")
+        held = ", ".join(filter(None, table.header))
+        raise MissingColumnError(f"{path} has no column {' or '.join(columns)}: it has {held}", table.header)
     require_single(path, table.header, column)
     accuracies: dict[int, float] = {}
     for line, values in table.rows:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gene_nas.data.download import fetch
 from gene_nas.errors import UserError
-from gene_nas.evaluation.table import read_accuracies
+from gene_nas.evaluation.table import MissingColumnError, read_accuracies
 from search_spaces import NasBench201, NatsSize, SearchSpace
 
 _PUBLIC_URL = (
@@ -74,7 +74,12 @@ def _fetch_public(dataset: str, space: SearchSpace) -> Path:
 
 def _from_table(path: Path, dataset: str, space: SearchSpace) -> Truth:
     benchmark = _BENCHMARKS[dataset]
-    column, accuracies = read_accuracies(path, (benchmark.column, _UNLABELLED_COLUMN), space)
+    try:
+        column, accuracies = read_accuracies(path, (benchmark.column, _UNLABELLED_COLUMN), space)
+    except MissingColumnError as error:
+        if held := [name for name, each in _BENCHMARKS.items() if each.column in error.header]:
+            raise UserError(f"{error}. So it holds the accuracies of {' and '.join(held)}, not {dataset}") from error
+        raise
     source, is_nb201 = f"{path.name}, column {column}", space.name == NasBench201.name
     if not is_nb201 and accuracies.keys() == set(range(len(NasBench201()))):
         raise UserError(f"{path} numbers the {len(accuracies):,} cells of nb201, and the run searched {space.name}")

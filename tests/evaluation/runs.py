@@ -1,0 +1,31 @@
+"""Run folders with chosen lines."""
+
+from dataclasses import replace
+
+from gene_nas.engine.outcome import Outcome
+from gene_nas.engine.run_folder import Record, RunFolder
+from gene_nas.trial import Trial
+from tests.engine.fakes import SPACE, settings
+
+HOSTILE = (
+    "</script><script>document.title='run'</script>",
+    '<img src="picture.png" onerror="document.title=\'run\'">',
+    "=1+1 & {{ 7 * 7 }} <!--",
+)
+
+
+def trial(index, gene=None, status="ok", **fields):
+    parts = {} if gene is None else {"gene": gene, "train_loss": gene / 2, "u_sgd": gene / 4, "steps": 30}
+    known = {"arch": SPACE.arch(index), "parameters": 1000 + index, "macs": 10 * index, "seconds": 10.0}
+    return Trial(index=index, status=status, **known | parts | fields)
+
+
+def write_run(path, lines, finished=True, pool=None, space="nb201", dataset="cifar10", seed=0, **strategy):
+    chosen, folder = replace(settings(seed=seed, dataset=dataset, strategy=strategy), space=space), RunFolder(path)
+    with folder.locked():
+        folder.write_record(Record(settings=chosen, data_sha256="0", precision="float32", launches=[]))
+        size = pool or len({line.index for line in lines})
+        folder.write_summary(Outcome(chosen.strategy, size, lines, finished).summary())
+        for line in lines:
+            folder.journal.append(line)
+    return path

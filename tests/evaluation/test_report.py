@@ -1,0 +1,250 @@
+import csv
+import html
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gene_nas.cli import main
+from gene_nas.criteria import CRITERIA
+from gene_nas.data.cell_list import read_cell_list
+from gene_nas.engine.files import hold
+from gene_nas.engine.placement import Placement
+from gene_nas.engine.search import search
+from gene_nas.evaluation.report import charts
+from gene_nas.evaluation.report.plot import Axis
+from gene_nas.evaluation.report.standing import Standing
+from gene_nas.trial import GeneScore
+from tests.engine.fakes import SPACE, Staged, settings
+from tests.evaluation.runs import trial, write_run
+
+ROOT = Path(__file__).parents[2]
+LINES = [trial(1, 3.0), trial(2, 4.0), trial(3, 2.0), trial(4, 2.5)]
+TRUTH = "index,cifar10_test\n1,90\n2,94\n3,91\n4,80\n"
+
+
+@pytest.fixture(autouse=True)
+def inside(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    Path("truth.csv").write_text(TRUTH)
+
+
+def command(line):
+    """The exit status or the error's message. Any exception but an exit fails the test."""
+    with pytest.raises(SystemExit) as stop:
+        main(line.split())
+    return stop.value.code
+
+
+def page(arguments):
+    """Its words."""
+    assert command(f"report {arguments} --out page.html") == 0
+    text = re.sub(r"<(script|style).*?</\1>|</?(b|wbr|code)\b.*?>", "", Path("page.html").read_text(), flags=re.S)
+    return " ".join(html.unescape(re.sub("<.*?>", " ", text, flags=re.S)).split())
+
+
+def rows(arguments):
+    assert command(f"report {arguments} --out ranking.csv") == 0
+    with Path("ranking.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def drawn(found):
+    return {c.title: {each.label: [point[:2] for point in each.points] for each in c.series} for c in found}
+
+
+def test_a_stored_run_is_reported_without_torch():
+    run = ROOT / "results/cifar10-staged-seed1"
+    code = "import sys, gene_nas.cli as cli; cli.app(standalone_mode=False); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code, "report", run, "--out", Path.cwd() / "a/b.html"], cwd=ROOT, check=True)
+    text, best = Path("a/b.html").read_text(), json.loads((run / "summary.json").read_text())["best"]
+    assert f"Selected: cell {best['index']}" in text
+    assert "This run has no curves" in text
+    edges = re.findall(r'class="edge (\w+) " data-edge="(\d)_\d"', text)
+    assert [f"{operation}~{source}" for operation, source in edges] == re.findall(r"\w+~\d", best["arch"])
+
+
+def test_the_winner_its_lead_and_its_regret():
+    write_run(Path("run"), LINES)
+    words = page("run --truth truth.csv")
+    for part in ("Selected: cell 3 By Gene 2.0000 (lower", "leads cell 4 by 0.5.", "One seed", "gene-nas train run"):
+        assert part in words
+    assert "Regret: 3.00 points Cell 3 reaches 91.00%, which is rank 2 of 4. The pool's best is cell 2" in words
+    assert "Regret" not in page("run")
+
+
+@pytest.mark.parametrize(("other", "verdict"), [((2.0, 3.1), "exceeds the noise"), ((0.9, 3.1), "not a clear win")])
+def test_repeats_say_how_clear_the_win_is(other, verdict):
+    seeds = {1: (1.0, 2.0), 2: other}
+    lines = [trial(i, sum(genes) / 2, repeats=tuple({"gene": g} for g in genes)) for i, genes in seeds.items()]
+    write_run(Path("run"), lines, repeats=2)
+    assert all(part in page("run") for part in ("1.5000 ± 0.71 over 2 seeds", verdict))
+
+
+def test_the_charts_hold_what_can_be_compared():
+    others = [trial(5, 0.1, "stopped"), trial(6, 0.2, connected=False), trial(7, status="failed", reason="no")]
+    found = drawn(charts.score_charts(Standing.read(write_run(Path("run"), [*LINES, *others]))))
+    parts, progress = found["L_S against U_sgd"], found["Best score over time"]
+    assert (parts["cell 3"], parts["scored in full"]) == ([(0.5, 1)], [(0.625, 1.25), (0.75, 1.5), (1, 2)])
+    assert [loss + 2 * u for u, loss in parts["equal Gene"]] == pytest.approx([2] * len(parts["equal Gene"]))
+    assert progress["best so far"] == [(10, 3), (30, 3), (30, 2), (70, 2)]
+
+
+def test_a_lucky_first_seed_is_not_the_best_over_time():
+    lines = [trial(1, 0.5), trial(2, 2.0), trial(1, 3.0, stage=1), trial(2, 2.5, stage=1)]
+    found = drawn(charts.score_charts(Standing.read(write_run(Path("run"), lines))))
+    assert [score for _, score in found["Best score over time"]["best so far"]] == [3, 3, 2.5, 2.5]
+
+
+def test_curves_come_from_whatever_the_journal_has():
+    curve = ({"step": 1, "batch_loss": 2.0, "u_sgd": 0.1}, {"step": 30, "batch_loss": 1.0, "u_sgd": 0.3})
+    epochs = GeneScore(5.0, 1, 2), GeneScore(4.0, 2, 1)
+    cases = {
+        "curve": ([trial(1, 4.0, curve=curve)], {
+            "Training loss": [(1, 2), (30, 1)], "U_sgd during training": [(1, 0.1), (30, 0.3)],
+        }),
+        "epochs": ([trial(1, 4.0, epochs=epochs)], {"Gene by epoch": [(1, 5), (2, 4)]}),
+        "stages": ([trial(1, 6.0, "stopped", steps=15), trial(1, 4.0)], {"Gene by stage": [(15, 6), (30, 4)]}),
+        "one point": ([trial(1, 4.0, epochs=epochs[1:])], {}),
+    }  # fmt: skip
+    for name, (lines, expected) in cases.items():
+        found = drawn(charts.curve_charts(Standing.read(write_run(Path(name), lines))))
+        assert {title: series["cell 1"] for title, series in found.items()} == expected
+
+
+@pytest.mark.parametrize("score", ["train-loss", "flow-loss", "params", "synflow", "az-nas"])
+def test_each_kind_of_score_points_its_own_way(score):
+    criterion = CRITERIA[score]
+    names = [name for name in criterion.weights if name not in ("train_loss", "parameters", "macs")]
+    lines = [trial(i, 5.0 - i if criterion.needs_training else None, measures=dict.fromkeys(names, 10.0 ** (9 * i)))
+             for i in (1, 3, 2)]  # fmt: skip
+    lines.append(trial(0, 9.0 if criterion.needs_training else None, measures=dict.fromkeys(names)))
+    run = Standing.read(write_run(Path("run"), lines, score=score))
+    words = page("run")
+    assert "Selected: cell 3" in words
+    assert ("L_S against U_sgd" in words) == criterion.needs_training == ("trains nothing" not in words)
+    assert drawn(charts.score_charts(run))["Best score over time"]["best so far"][-1][1] == run.scores[3]
+
+
+def test_a_staged_search_at_every_moment(digits):
+    strategy = {"screen": "logsynflow", "finalists": 2, "halvings": 1}
+    search(SPACE, digits, settings(3, strategy=strategy), Placement(workers=1), Path("run"), make_runner=Staged)
+    found = rows("run")
+    assert [(row["rank"], row["status"]) for row in found] == [("1", "ok"), ("", "stopped"), ("", "screened")]
+    assert [float(row["seconds"]) for row in found] == [31, 16, 1]
+    assert "Of 3 cells: 1 scored in full, 1 stopped early, 1 screened out." in page("run")
+
+    journal, summary = Path("run/trials.jsonl"), Path("run/summary.json")
+    lines = journal.read_text().splitlines(keepends=True)
+    summary.write_text(summary.read_text().replace('"finished": true', '"finished": false'))
+    with hold(Path("run"), "search"):
+        for count, fates in ((0, "3 not yet tried"), (2, "2 screened, 1 not yet"), (5, "2 partly trained, 1 screened")):
+            journal.write_text(torn := "".join(lines[:count]) + lines[count][:40])
+            words = page("run")
+            assert all(part in words for part in ("unfinished", "No cell has been scored in full yet", fates))
+            assert journal.read_text() == torn
+
+
+def test_a_run_that_has_just_started():
+    with hold(Path("run"), "search"):
+        assert "run has recorded nothing yet" in page("run --truth truth.csv")
+        assert "needs its folder empty" in command("report run --out run/page.html")
+    write_run(Path("run"), [], finished=False)
+    Path("run/summary.json").unlink()
+    assert "So far: nothing." in page("run --truth truth.csv")
+
+
+def test_a_run_with_nothing_to_select():
+    write_run(Path("run"), [trial(1, status="failed", reason="MemoryError: 3 GB"), trial(2, status="over_limit")])
+    words = page("run --truth truth.csv")
+    assert all(part in words for part in ("No cell can be selected", "1 failed, 1 over a limit", "MemoryError: 3 GB"))
+    assert "gene-nas train" not in words
+
+
+def test_only_runs_of_the_same_settings_share_a_mean():
+    write_run(Path("a"), LINES)
+    write_run(Path("b"), LINES[:2], seed=1, finished=False)
+    write_run(Path("c"), LINES[1:2], score="train-loss")
+    words = page("a b c ./a --truth truth.csv")
+    assert "3 runs Their settings differ" in words
+    assert "Accuracy 90.50 ± 0.71%, regret 3.50 ± 0.71 points" in words
+    assert "Mean 90.50 94.00 3.50 2.5000" in words
+    assert "over 2 runs, 1 of them unfinished" in words
+    assert [row["run"] for row in rows("a b c")] == [*"aaaabbc"]
+
+
+def test_the_csv_keeps_every_digit_and_is_a_list_of_cells():
+    write_run(Path("run"), [trial(1, 1 / 3, measures={"tse": -0.1}), trial(2, 0.25)])
+    assert command("report run --truth truth.csv --csv both.csv") == 0
+    last = rows("run --truth truth.csv")[-1]
+    assert [float(last[name]) for name in ("rank", "index", "score", "accuracy", "tse")] == [2, 1, 1 / 3, 90, -0.1]
+    assert Path("both.csv").read_bytes() == Path("ranking.csv").read_bytes()
+    assert sorted(read_cell_list(Path("both.csv"), SPACE)) == [1, 2]
+
+
+def test_no_text_in_the_csv_is_a_formula():
+    texts = {"=1+1": "'=1+1", " @a": "' @a", "-2": "'-2", "a;+b\n=c": "a;'+b\n'=c", 'é, "b"-c': 'é, "b"-c'}
+    texts["\udc80"] = "\\udc80"  # as in the name of a file that is not UTF-8
+    lines = [trial(i, status="failed", arch=text, reason=text) for i, text in enumerate(texts)]
+    write_run(Path("=run"), lines, space="absent.py")
+    found = [(row["run"], row["arch"], row["reason"]) for row in rows("=run")]
+    assert found == [("'=run", text, text) for text in texts.values()]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--out run/trials.jsonl", "a file of the run"),
+        ("--csv other/../other/run.json", "a file of the run"),
+        ("--out link.html", "a file of the run"),
+        ("--out run/checkpoints/1-2.pt", "a file of the run"),
+        ("--out run", "is a folder"),
+        ("--truth truth.csv --out truth.csv", "is the ground truth"),
+        ("--out a.html --csv a.html", "both"),
+        ("--out a.csv --csv b.csv", "both"),
+        ("--dataset cifar100", "--truth"),
+        ("absent", "absent is not a run folder"),
+        ("other --truth truth.csv", "only nb201 and nats-size have known accuracies"),
+    ],
+)
+def test_what_is_refused_changes_no_file(flags, cause):
+    write_run(Path("run"), LINES)
+    write_run(Path("other"), LINES, space="models")
+    Path("link.html").symlink_to("run/summary.json")
+
+    def files():
+        return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+    before = files()
+    assert cause in command(f"report run {flags}")
+    assert files() == before
+
+
+@pytest.mark.parametrize("name", ["evaluate", "report"])
+@pytest.mark.parametrize(
+    ("truth", "cause"),
+    [
+        (TRUTH.replace("cifar10", "cifar100"), "holds the accuracies of cifar100, not cifar10"),
+        (TRUTH.replace("3,91\n", ""), "no accuracy for cell 3, which run selected"),
+    ],
+)
+def test_the_wrong_truth_is_named(name, truth, cause):
+    write_run(Path("run"), LINES)
+    Path("truth.csv").write_text(truth)
+    assert cause in command(f"{name} run --truth truth.csv")
+    assert not Path("report.html").exists()
+
+
+@given(st.lists(st.floats(-1e200, 1e200).filter(lambda value: not 0 < abs(value) < 1e-200), min_size=1, max_size=4))
+def test_an_axis_holds_its_values_and_its_labels_are_true(values):
+    axis = Axis("", values, 0, 400)
+    assert all(0 < place < 400 for place in axis.places(values))
+    assert 2 <= len(axis.ticks) <= 7
+    for place, label in axis.ticks:
+        value = float(label.replace("k", "e3").replace("M", "e6").replace("G", "e9"))
+        assert axis.places([value]) == pytest.approx([place], abs=0.2)
