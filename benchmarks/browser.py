@@ -17,7 +17,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 _SWITCHES = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --hide-scrollbars --remote-debugging-pipe"
-).split()
+)
 _PATIENCE = 120  # seconds
 
 
@@ -91,7 +91,7 @@ def browser() -> Iterator[Tab]:
     """Chromium reads descriptor 3 and writes 4, and ends when they close."""
     sandbox = ["--no-sandbox"] * (os.geteuid() == 0)  # it refuses to start as root with its sandbox
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        command = [CHROMIUM, *_SWITCHES, *sandbox, f"--user-data-dir={profile}"]
+        command = [CHROMIUM, *_SWITCHES.split(), *sandbox, f"--user-data-dir={profile}"]
         piped = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", *command]
         with subprocess.Popen(piped, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             try:

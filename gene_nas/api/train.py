@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,8 +11,9 @@ import torch
 from gene_nas.api.training_folder import Record, TrainingFolder
 from gene_nas.api.winner import Winner
 from gene_nas.engine.files import write_whole
-from gene_nas.engine.signature import Signature, space_signature
+from gene_nas.engine.signature import Signature
 from gene_nas.errors import DivergedError, UserError
+from gene_nas.training.behaviour import behaviour
 from gene_nas.training.classifier import Classifier, Preprocessing, count_correct
 from gene_nas.training.course import Course
 from gene_nas.training.export import ExportError, export
@@ -19,7 +21,6 @@ from gene_nas.training.hardware import reproducible
 from gene_nas.training.model_file import Description, pack
 from gene_nas.training.worker import Worker, trained_shape
 from gene_nas.trial import Job
-from search_spaces.family import ModelFamily
 
 Watcher = Callable[[Course, Iterator[None]], None]
 
@@ -64,10 +65,8 @@ def _signature(winner: Winner, description: Description) -> Signature | None:
     """Of this one network, so that the other models in the user's file may change."""
     if winner.built_in_space:
         return None
-    alone = {winner.arch: lambda _: winner.problem.space.build(winner.arch, description.shape)}
-    return space_signature(
-        ModelFamily(alone, description.preprocessing.network_size), winner.split.train, winner.recipe
-    )
+    build = partial(winner.problem.space.build, winner.arch, description.shape)
+    return {"size": 1, "networks": {winner.arch: behaviour(build, description.preprocessing.network_size)}}
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """CIFAR-10 and CIFAR-100, from their Python or binary files."""
 
 import pickle
-import tarfile
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from gene_nas.data.archive import MOST_BYTES, unpack
 from gene_nas.data.download import cache_dir, fetch
 from gene_nas.data.images import ImageSet
 from gene_nas.errors import UserError
@@ -71,11 +71,21 @@ Reader = Callable[[Cifar, Path], Batch]
 
 
 def load_cifar(cifar: Cifar, data_dir: Path | None, test: bool = False) -> ImageSet:
-    """From `data_dir`, which is the data set's own folder or the one above it; else from the cache or the network."""
+    """From `data_dir`: the data set's own folder, or one that holds it or its archive. Else it is downloaded."""
     if data_dir is not None and not data_dir.is_dir():
         raise UserError(f"--data-dir {data_dir} is not a folder: give the one that holds {cifar.python_folder}/")
-    read, (*training, test_path) = (data_dir and _find(cifar, data_dir)) or _download(cifar, data_dir)
-    paths = [test_path] if test else training
+    found = data_dir and _find(cifar, data_dir)
+    if data_dir and not found and (archives := sorted(data_dir.glob(f"{cifar.title.lower()}-*.tar.gz"))):
+        with tempfile.TemporaryDirectory(prefix=f"{archives[-1].name}-") as scratch:
+            unpack(archives[-1], Path(scratch))
+            if not (found := _find(cifar, Path(scratch))):
+                raise UserError(f"{archives[-1]} holds neither {cifar.python_folder}/ nor {cifar.binary_folder}/")
+            return _read_set(cifar, *found, test)
+    return _read_set(cifar, *(found or _download(cifar, data_dir)), test)
+
+
+def _read_set(cifar: Cifar, read: Reader, files: list[Path], test: bool) -> ImageSet:
+    paths = files[-1:] if test else files[:-1]
     pixels, labels = zip(*(_read_batch(cifar, read, path) for path in paths), strict=True)
     most = max(map(len, labels))
     for path, count in zip(paths, map(len, labels), strict=True):
@@ -110,11 +120,7 @@ def _download(cifar: Cifar, data_dir: Path | None) -> tuple[Reader, list[Path]]:
         if not folder.is_dir():
             archive = fetch(cifar.url, f"md5:{cifar.md5}", cifar.url.rpartition("/")[2], advice)
             with tempfile.TemporaryDirectory(dir=cache) as scratch:
-                try:
-                    with tarfile.open(archive) as tar:
-                        tar.extractall(scratch, filter="data")
-                except tarfile.TarError as error:
-                    raise UserError(f"{archive} cannot be unpacked: {error}. {advice}") from error
+                unpack(archive, Path(scratch))
                 (Path(scratch) / cifar.python_folder).rename(folder)  # so that the folder is whole or absent
             archive.unlink()
     return _read_pickle, [folder / file for file in (*cifar.files, cifar.test_file)]
@@ -123,6 +129,8 @@ def _download(cifar: Cifar, data_dir: Path | None) -> tuple[Reader, list[Path]]:
 def _read_batch(cifar: Cifar, read: Reader, path: Path) -> Batch:
     if not path.is_file():
         raise UserError(f"the {cifar.title} file {path} is missing")
+    if path.stat().st_size > MOST_BYTES:
+        raise UserError(f"{path} is larger than {MOST_BYTES >> 30} GiB, which no {cifar.title} file is")
     try:
         pixels, labels = read(cifar, path)
         if pixels.dtype != np.uint8 or pixels.shape != (*labels.shape, _PIXELS) or labels.ndim != 1 or not len(labels):

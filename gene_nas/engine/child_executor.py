@@ -61,7 +61,12 @@ class ChildExecutor:
             self.start()
         assert self._process
         process, is_late = self._process, threading.Event()
-        timer = threading.Timer(60 * (self._timeout or 0), lambda: (is_late.set(), process.kill()))
+
+        def end() -> None:
+            is_late.set()
+            process.kill()
+
+        timer = threading.Timer(60 * (self._timeout or 0), end)
         timer.daemon = True
         if self._timeout:
             timer.start()

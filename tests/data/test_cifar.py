@@ -1,9 +1,11 @@
+import gzip
 import hashlib
 import os
 import pickle
 import shutil
 import tarfile
 from dataclasses import replace
+from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
@@ -99,7 +101,49 @@ def test_a_bad_download_is_not_kept(served):
     assert not [path for path in cache_dir().iterdir() if path.suffix != ".lock"]
 
 
-def test_an_archive_cannot_leave_its_folder(served):
+def test_a_connection_that_breaks_leaves_nothing_and_the_next_try_succeeds(served, monkeypatch):
+    cifar, _, images = served
+    with monkeypatch.context() as patch:
+        patch.setattr(SimpleHTTPRequestHandler, "copyfile", lambda _, file, wire: wire.write(file.read(100_000)))
+        with pytest.raises(UserError, match="could not download"):
+            load_cifar(cifar, None)
+    assert not [path for path in cache_dir().iterdir() if path.suffix != ".lock"]
+    assert np.array_equal(load_cifar(cifar, None).images, images)
+
+
+@pytest.mark.parametrize("layout", ["python", "binary"])
+def test_an_archive_in_the_folder_is_read_and_left_as_it_is(tmp_path, layout):
+    images, _ = write_cifar(tmp_path / "source", CIFAR10, layout)
+    archive = Path(shutil.make_archive(tmp_path / "data" / f"cifar-10-{layout}", "gztar", tmp_path / "source"))
+    assert np.array_equal(load_cifar(CIFAR10, archive.parent).images, images)
+    assert list(archive.parent.iterdir()) == [archive]
+    content = archive.read_bytes()
+    for damaged in (content[:-5000], content[:9000] + bytes([content[9000] ^ 1]) + content[9001:], b"<html>"):
+        archive.write_bytes(damaged)
+        with pytest.raises(UserError, match=f"{archive.name} cannot be unpacked"):
+            load_cifar(CIFAR10, archive.parent)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"name": "a/../../escaped"}, "leaves its folder"),
+        ({"name": "/escaped"}, "leaves its folder"),
+        ({"name": "link", "type": tarfile.SYMTYPE, "linkname": "../escaped"}, "outside the destination"),
+        ({"name": "huge", "size": 2**31}, "more than 1 GiB"),
+        ({"name": "other"}, "holds neither"),
+    ],
+)
+def test_a_hostile_or_foreign_archive_is_refused(tmp_path, fields, cause):
+    member = tarfile.TarInfo()
+    for name, value in fields.items():
+        setattr(member, name, value)
+    (tmp_path / "cifar-10-python.tar.gz").write_bytes(gzip.compress(member.tobuf() + bytes(1024)))
+    with pytest.raises(UserError, match=cause):
+        load_cifar(CIFAR10, tmp_path)
+
+
+def test_a_downloaded_archive_cannot_leave_its_folder(served):
     cifar, archive, _ = served
     with tarfile.open(archive, "w:gz") as tar:
         tar.addfile(tarfile.TarInfo("../escaped"))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from gene_nas.cli import main
 from gene_nas.criteria import CRITERIA
-from gene_nas.data.cell_list import read_cell_list
+from gene_nas.data.cell_list import listed_cells
 from gene_nas.engine.files import hold
 from gene_nas.engine.placement import Placement
 from gene_nas.engine.search import search
@@ -184,7 +184,7 @@ def test_the_csv_keeps_every_digit_and_is_a_list_of_cells():
     last = rows("run --truth truth.csv")[-1]
     assert [float(last[name]) for name in ("rank", "index", "score", "accuracy", "tse")] == [2, 1, 1 / 3, 90, -0.1]
     assert Path("both.csv").read_bytes() == Path("ranking.csv").read_bytes()
-    assert sorted(read_cell_list(Path("both.csv"), SPACE)) == [1, 2]
+    assert sorted(listed_cells(Path("both.csv"), SPACE)) == [1, 2]
 
 
 def test_no_text_in_the_csv_is_a_formula():

@@ -54,7 +54,8 @@ def ranking_csv(runs: Sequence[Standing]) -> str:
     writer = csv.writer(file)
     measures = sorted({name for run in runs for trial in run.everyone for name in trial.measures})
     for place, run in enumerate(runs):
-        columns = ranking_values(run) | {name: [t.measures.get(name) for t in run.everyone] for name in measures}
+        columns = ranking_values(run)
+        columns |= {name: [trial.measures.get(name) for trial in run.everyone] for name in measures}
         for name in ("run", "arch", "reason"):
             columns[name] = [text and _FORMULA.sub("'", text) for text in columns[name]]
         if not place:
