@@ -1,0 +1,110 @@
+"""The manual's examples run, its flags exist and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer
+from PIL import Image
+
+from gene_nas.cli import app, main
+from gene_nas.data.cifar import CIFARS
+from gene_nas.data.download import cache_dir
+from gene_nas.presets import full_recipe
+from tests.data.files import write_cifar
+
+ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", "results/README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+COMMANDS = typer.main.get_command(app).commands
+
+# A later flag replaces an earlier one, so these shorten an example and leave the rest as it is written.
+RECIPE = "--steps 4 --channels 2 --cells-per-stage 1 --resolution 16 --batch-size 8 --probe-size 8"
+SHORTER = {  # by what the command holds
+    "^search": f"{RECIPE} --workers 1",
+    "^search(?!.*--cells)": "--samples 2",
+    "--time-budget": "--time-budget 0.02",
+    "^score": RECIPE,
+    "^train": "--epochs 1 --holdout 0.9 --threads 1",
+    "^evaluate": "--truth truth.csv",
+}
+# These need a cluster, MNIST or long experiments, or repeat a stored result. Their flags are still checked.
+NOT_RUN = re.compile(r"^(benchmark|bound) |--ray-address|results/")
+OTHER_TOOLS_FLAGS = {"--help", "--version", "--kills", "--signal", "--quick", "--cache"}
+
+
+def text_of(page):
+    return (ROOT / page).read_text()
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", text_of(page), flags=re.S | re.M)
+
+
+def commands(script):
+    lines = re.findall(r"gene-nas (\w+ .*)", script)
+    return [re.split(r"\s+[#>]|;", line)[0] for line in lines]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """What the examples take for granted."""
+    home, random = tmp_path_factory.mktemp("home"), np.random.default_rng(0)
+    for cifar in CIFARS.values():
+        write_cifar(home / "data", cifar)
+    for number in range(12):
+        (folder := home / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(0, 256, (20, 20, 3), np.uint8)).save(folder / f"{number}.png")
+    rows = "".join(f"{index},{50 + index % 41},{30 + index % 37}\n" for index in range(15_625))
+    (home / "truth.csv").write_text(f"index,cifar10_test,cifar100_test\n{rows}")
+    (home / "shortlist.csv").write_text("index\n6111\n9930\n")
+    (home / "models.py").write_text(next(code for _, code in blocks("docs/own.md") if code.startswith("# models.py")))
+    return home
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+def test_the_examples_run_in_their_order(page, files, tmp_path, monkeypatch):
+    home = shutil.copytree(files, tmp_path / "home")
+    shutil.copytree(home / "data", cache_dir())  # as after a download
+    monkeypatch.chdir(home)
+    monkeypatch.setenv("HOME", str(home))
+    small = {"channels": 2, "cells_per_stage": 1}
+    monkeypatch.setattr("gene_nas.api.winner.full_recipe", lambda *given: full_recipe(*given).override(**small))
+    names = {"__name__": "__main__"}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(compile(code, page, "exec"), names)
+        for line in commands(code) if language == "sh" else ():
+            if not NOT_RUN.search(line):
+                shorter = " ".join(flags for pattern, flags in SHORTER.items() if re.search(pattern, line))
+                with pytest.raises(SystemExit) as stop:
+                    main(shlex.split(f"{line} {shorter}"))
+                assert stop.value.code == 0, line
+
+
+def flags_of(*names):
+    return {flag for name in names for each in COMMANDS[name].params for flag in (*each.opts, *each.secondary_opts)}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_flag_exists(page):
+    for line in commands("".join(code for _, code in blocks(page))):
+        assert {*re.findall(r"--[\w-]+", line)} <= flags_of(line.split()[0]), line
+    assert {*re.findall(r"`(--[\w-]+)", text_of(page))} <= flags_of(*COMMANDS) | OTHER_TOOLS_FLAGS
+
+
+def test_every_flag_is_in_the_manual():
+    named = {*re.findall(r"--[\w-]+", "".join(map(text_of, PAGES)))}
+    assert {flag for flag in flags_of(*COMMANDS) if flag.startswith("--")} <= named
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), flags=re.M)
+            assert anchor in [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings], path
