@@ -20,7 +20,9 @@ from gene_nas.engine.placement import Node
 from gene_nas.errors import UserError
 
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray reads it once
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS = 7
+_HTTP2_SETTINGS = b"\0\0\0\4\0\0\0\0\0"  # a frame whose fourth byte is its type
+_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + _HTTP2_SETTINGS
 _PACKAGES = [str(Path(__file__).parents[1]), *search_spaces.__path__]
 
 
@@ -84,12 +86,17 @@ def joined(address: str, sources: list[str]) -> Iterator[list[Node]]:
 
 
 def _require_listener(address: str) -> None:
-    """Ray itself keeps trying for minutes."""
+    """Ray itself keeps trying for minutes, even if what listens is not gRPC, as at its dashboard's port."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not (parts.hostname and parts.port):
             raise ValueError("expected HOST:PORT, ray://HOST:PORT or auto")
-        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+        with socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS) as connection:
+            if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
+                connection.sendall(_HTTP2_GREETING)
+                with connection.makefile("rb") as reply:
+                    if reply.read(4)[3:] != _HTTP2_SETTINGS[3:4]:
+                        raise ValueError("something else listens there. Give the port of `ray start --head`")
     except (OSError, ValueError) as error:
         raise UserError(f"no Ray cluster answers at {address}: {error}") from error
 

@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 
@@ -112,6 +113,13 @@ def test_a_benchmark_reloads_without_the_images(run, tmp_path, monkeypatch):
     measured, reloaded = (json.loads(run(f"{line} {folder}")[1]) for folder in ("data", "nowhere"))
     assert [row["score"] for row in measured["tables"][0]["rows"]] == ["gene", "params", "tse"]
     assert reloaded == measured
+
+
+def test_a_web_server_or_a_silent_port_is_not_taken_for_ray(run, server, monkeypatch):
+    assert "something else listens there" in run(f"search --ray-address {server[1].removeprefix('http://')}")[2]
+    monkeypatch.setattr("gene_nas.engine.ray_cluster._CONNECT_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert "timed out" in run(f"search --ray-address 127.0.0.1:{silent.getsockname()[1]}")[2]
 
 
 @pytest.mark.parametrize(
