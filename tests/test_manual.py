@@ -30,8 +30,8 @@ SHORTER = {  # by what the command holds
     "^train": "--epochs 1 --holdout 0.9 --threads 1",
     "^evaluate": "--truth truth.csv",
 }
-# These need a cluster, MNIST or long experiments, or repeat a stored result. Their flags are still checked.
-NOT_RUN = re.compile(r"^(benchmark|bound) |--ray-address|results/")
+# These need a cluster, MNIST or long experiments, or repeat a published figure. Their flags are still checked.
+NOT_RUN = re.compile(r"^(benchmark|bound) |--ray-address| DIR ")
 OTHER_TOOLS_FLAGS = {"--help", "--version", "--kills", "--signal", "--quick", "--cache"}
 
 
