@@ -15,6 +15,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # on tensors this small, threads only wait for each other
 
+SLOW_FILES = "test_ray.py", "test_examples.py", "test_manual.py", "test_rivals.py", "test_reference_values.py"
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # pytest-xdist would leave the files with the fewest tests to the end
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that parallel workers end together."""
+    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
+
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
