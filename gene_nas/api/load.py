@@ -1,18 +1,22 @@
 """A trained model, from its file."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
 from gene_nas.api.problem import PathLike, Space
 from gene_nas.engine.own_space import find_space
 from gene_nas.errors import UserError
-from gene_nas.training.classifier import Classifier
+from gene_nas.training.classifier import Classifier, sample_logits
 from gene_nas.training.model_file import MODEL_FILE, unpack
 from search_spaces import BUILT_IN
 from search_spaces.family import ModelFamily
+
+_TOLERANCE = 0.01  # another processor rounds differently
 
 
 def load_model(path: PathLike, space: Space | None = None) -> nn.Module:
@@ -36,8 +40,13 @@ def load_model(path: PathLike, space: Space | None = None) -> nn.Module:
         found = ModelFamily(found, steps.network_size, grey=steps.input_shape[0] == 1)
     try:
         with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(saved.seed)
             network = found.build(saved.arch, saved.shape).cpu()
         network.load_state_dict(tensors)
     except (RuntimeError, ValueError, TypeError, LookupError) as error:
         raise UserError(f"the space does not build the network {saved.arch!r} that {file} holds: {error}") from error
-    return Classifier(network, steps, saved.class_names).eval()
+    model, expected = Classifier(network, steps, saved.class_names).eval(), saved.sample_logits
+    if expected and not np.allclose(sample_logits(model), expected, 0, _TOLERANCE * max(map(abs, expected))):
+        message = f"{saved.arch!r} does not give the outputs that it gave when {file} was saved: has its code changed?"
+        warnings.warn(message, stacklevel=2)
+    return model

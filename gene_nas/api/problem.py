@@ -32,7 +32,6 @@ class Problem:
     dataset_name: str
     data: ImageSet
     recipe: Recipe
-    longest: int | None = None  # the side that the user's own images were cut down to
 
     @property
     def is_family(self) -> bool:
@@ -51,7 +50,7 @@ def pose(
     if unknown := sorted(overrides.keys() - {field.name for field in fields(Recipe)}):
         raise UserError(f"unknown option {unknown[0]!r}: the options are the flags of `gene-nas search`")
     preset_recipe(preset, "cifar10").override(**overrides)  # a mistake shows before anything is loaded
-    (space_name, found), longest = find_space(space), None
+    space_name, found = find_space(space)
     if isinstance(dataset, str) and (name := dataset_name(dataset)) in DATASETS:
         data = load_dataset(name, Path(data_dir).expanduser() if data_dir else None)
         recipe = preset_recipe(preset, name)
@@ -61,10 +60,9 @@ def pose(
         name, data = str(source.absolute()) if isinstance(source, Path) else "arrays", load_own(source, longest)
         recipe = fitted_recipe(preset, len(data), data.classes)
     if not isinstance(found, Mapping):
-        return Problem(space_name, found, name, data, recipe.override(**overrides), longest)
+        return Problem(space_name, found, name, data, recipe.override(**overrides))
     recipe = replace(recipe, resolution=None, init="pytorch").override(**overrides)
-    family = ModelFamily(found, data.image_size(recipe.resolution), data.grey)
-    return Problem(space_name, family, name, data, recipe, longest)
+    return Problem(space_name, ModelFamily(found, data.image_size(recipe.resolution), data.grey), name, data, recipe)
 
 
 def _own_source(dataset: Dataset) -> Path | tuple[Any, Any]:

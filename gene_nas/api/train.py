@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from gene_nas.engine.files import write_whole
 from gene_nas.engine.signature import Signature
 from gene_nas.errors import DivergedError, UserError
 from gene_nas.training.behaviour import behaviour
-from gene_nas.training.classifier import Classifier, Preprocessing, count_correct
+from gene_nas.training.classifier import Classifier, Preprocessing, count_correct, sample_logits
 from gene_nas.training.course import Course
 from gene_nas.training.export import ExportError, export
 from gene_nas.training.hardware import reproducible
@@ -37,6 +38,7 @@ def train_winner(winner: Winner, folder: TrainingFolder, device: str, threads: i
         shape=trained_shape(winner.recipe, data.classes),
         preprocessing=Preprocessing.of(data, winner.recipe.resolution),
         class_names=winner.split.class_names,
+        seed=winner.seed,
     )
     record: Record = {
         "settings": winner.settings(),
@@ -123,7 +125,7 @@ def _judged(classifier: Classifier, winner: Winner) -> dict[str, Any]:
 def _saved(classifier: Classifier, description: Description, folder: TrainingFolder) -> dict[str, Any]:
     """A network that cannot be exported still has its weights."""
     about: dict[str, Any] = {"input": description.preprocessing.describe(), "class_names": description.class_names}
-    write_whole(folder.model, pack(classifier.network, description))
+    write_whole(folder.model, pack(classifier.network, replace(description, sample_logits=sample_logits(classifier))))
     try:
         write_whole(folder.exported, export(classifier, about))
     except ExportError as error:

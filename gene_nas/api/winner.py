@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,14 @@ from gene_nas.data.split import Split, split_images
 from gene_nas.data.tables import cell_index
 from gene_nas.engine.outcome import Outcome
 from gene_nas.engine.own_space import find_space
-from gene_nas.engine.run_folder import RunFolder
+from gene_nas.engine.run_folder import Record, RunFolder
 from gene_nas.engine.settings import require_seed
+from gene_nas.engine.signature import differs
 from gene_nas.errors import UserError
 from gene_nas.presets import DATASETS, dataset_name, full_recipe
 from gene_nas.recipe import Recipe
+from gene_nas.training.behaviour import behaviour
+from gene_nas.training.worker import trained_shape
 from search_spaces import BUILT_IN, NasBench201, NetworkShape, SearchSpace
 
 
@@ -29,6 +33,7 @@ class Choice:
     dataset: str
     overrides: dict[str, Any]
     is_final: bool = True
+    searched: Record | None = None  # the run, unless another space was given
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,8 @@ def choose(run_or_cell: str, space: str | None, dataset: str | None) -> Choice:
         if space in BUILT_IN:  # a mistake shows before the images are loaded
             _index(run_or_cell.strip(), BUILT_IN[space]())
         return Choice(run_or_cell.strip(), space, dataset or "digits", {})
-    settings = folder.read_record().settings
+    record = folder.read_record()
+    settings = record.settings
     if not (ranking := Outcome(settings.strategy, settings.samples, folder.journal.lines()).ranking()):
         raise UserError(f"the run {folder.path} has selected nothing yet: the search's command resumes it, or says why")
     if space is None:
@@ -79,8 +85,8 @@ def choose(run_or_cell: str, space: str | None, dataset: str | None) -> Choice:
     name = dataset_name(dataset or settings.dataset)
     if name == settings.dataset or {name, settings.dataset}.isdisjoint(DATASETS):  # the same images, perhaps moved
         overrides = {"flip": recipe.flip, "resolution": recipe.resolution}
-    is_final = folder.read_summary()["finished"]
-    return Choice(ranking[0].arch, space or settings.space, dataset or settings.dataset, overrides, is_final)
+    is_final, searched = folder.read_summary()["finished"], None if space else record
+    return Choice(ranking[0].arch, space or settings.space, dataset or settings.dataset, overrides, is_final, searched)
 
 
 def prepare(choice: Choice, data_dir: Path | None, holdout: float | None, seed: int, **flags: Any) -> Winner:
@@ -94,11 +100,27 @@ def prepare(choice: Choice, data_dir: Path | None, holdout: float | None, seed: 
     overrides = inherited | {name: value for name, value in flags.items() if value is not None}
     problem = pose(space, choice.dataset, data_dir, "paper", overrides)
     index = _index(choice.cell, problem.space)
-    split = split_images(problem.data, problem.dataset_name, data_dir, problem.longest, holdout)
+    if choice.searched:
+        _require_the_searched_model(problem, choice.cell, choice.searched)
+    split = split_images(problem.data, problem.dataset_name, data_dir, holdout)
     own_images = None if problem.dataset_name in CIFARS else len(split.train)
     recipe = full_recipe(problem.recipe, problem.space_name, own_images, overrides.get("batch_size"))
     flip = recipe.flip and split.train.flips
     return Winner(problem, index, split, recipe.override(**overrides).override(flip=flip), seed)
+
+
+def _require_the_searched_model(problem: Problem, arch: str, run: Record) -> None:
+    """The run names a file, which may have been edited, or be another one when read from this folder."""
+    before, recipe = run.space_signature and run.space_signature["networks"].get(arch), run.settings.recipe
+    same_size = not problem.is_family or problem.recipe.resolution == recipe.resolution
+    if before and same_size and problem.data.fingerprint() == run.data_sha256:
+        build = partial(problem.space.build, arch, trained_shape(recipe, problem.data.classes))
+        now = behaviour(build, problem.data.image_size(recipe.resolution))
+        if now and differs(now, before):
+            raise UserError(
+                f"{arch!r} in {run.settings.space} is not the model that the search ranked: "
+                "name the file in --space, if this is the one to train"
+            )
 
 
 def _require_findable(space: str) -> None:

@@ -70,7 +70,7 @@ def print_result(result: dict[str, Any], winner: Winner, folder: TrainingFolder)
     print(f"Weights: gene_nas.load_model({str(folder.model)!r}{space})")
     if result["export_error"]:
         print(f"Not exported, since torch.export cannot follow this model: {result['export_error']}")
-    else:
+    elif folder.exported.exists():
         print(f"With torch alone: torch.export.load({str(folder.exported)!r}).module()")
     print(f"Input: {result['input']}. The model normalises it")
     names = result["class_names"]

@@ -2,13 +2,14 @@
 
 import re
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from gene_nas.data.images import ImageSet
-from gene_nas.data.pictures import common_size, gather, normalised_set
+from gene_nas.data.pictures import Size, common_size, gather, normalised_set
 from gene_nas.errors import UserError
 
 _IMAGE_NAMES = ("images", "x", "data", "imgs", "inputs", "arr0")
@@ -34,12 +35,16 @@ def from_arrays(images: np.ndarray, labels: np.ndarray, *, longest: int | None, 
     images, labels = _channels_last(images, source), _class_labels(labels, source)
     if len(images) != len(labels):
         raise UserError(f"{source} has {len(images):,} images and {len(labels):,} labels")
-    pixels, own_size = _as_bytes(images, source), (images.shape[2], images.shape[1])
-    size = common_size([own_size] * len(pixels), longest)
-    if size != own_size or pixels.shape[-1] == 4:
-        planes = pixels[..., 0] if pixels.shape[-1] == 1 else pixels
-        pixels = gather(lambda place: Image.fromarray(planes[place]), len(planes), size)
-    return normalised_set(pixels, labels, source)
+    pixel_range = _pixel_range(images, source)
+    size = common_size([(images.shape[2], images.shape[1])] * len(images), longest)
+    return replace(normalised_set(_as_bytes(images, pixel_range, size), labels, source), pixel_range=pixel_range)
+
+
+def like(data: ImageSet, images: np.ndarray, source: str) -> np.ndarray:
+    """More images of the kind that `data` was made from, converted as those were."""
+    images, (height, width) = _channels_last(images, source), data.image_size()
+    _pixel_range(images, source)  # they must be finite numbers
+    return _as_bytes(images, data.pixel_range, (width, height))
 
 
 def _array_names(names: list[str]) -> list[str] | None:
@@ -73,10 +78,10 @@ def _channels_last(images: np.ndarray, source: str) -> np.ndarray:
     )
 
 
-def _as_bytes(images: np.ndarray, source: str) -> np.ndarray:
+def _pixel_range(images: np.ndarray, source: str) -> tuple[float, float]:
     """Bytes stay as they are, and 0 to 1 is black to white. Any other range is stretched to that."""
     if images.dtype == np.uint8:
-        return images
+        return 0, _WHITE
     if images.dtype.kind not in "biuf":
         raise UserError(f"the images of {source} are of the type {images.dtype}, not numbers")
     low, high = float(images.min()), float(images.max())
@@ -84,13 +89,22 @@ def _as_bytes(images: np.ndarray, source: str) -> np.ndarray:
         first = next(place for place, image in enumerate(images) if not np.isfinite(image).all())
         raise UserError(f"image {first} of {source} has a value that is not finite")
     if low >= 0 and high <= 1:
-        low, high = 0, 1
-    elif low >= 0 and high <= _WHITE and not any((image % 1).any() for image in images):
-        low, high = 0, _WHITE
-    pixels = np.empty(images.shape, np.uint8)
-    for place, image in enumerate(images):
-        pixels[place] = np.rint((image.astype(float) - low) * (_WHITE / (high - low or 1)))
-    return pixels
+        return 0, 1
+    if low >= 0 and high <= _WHITE and not any((image % 1).any() for image in images):
+        return 0, _WHITE
+    return low, high
+
+
+def _as_bytes(images: np.ndarray, pixel_range: tuple[float, float], size: Size) -> np.ndarray:
+    pixels, (low, high) = images, pixel_range
+    if images.dtype != np.uint8 or pixel_range != (0, _WHITE):
+        pixels = np.empty(images.shape, np.uint8)
+        for place, image in enumerate(images):
+            pixels[place] = np.rint((image.astype(float) - low) * (_WHITE / (high - low or 1))).clip(0, _WHITE)
+    if size == (images.shape[2], images.shape[1]) and pixels.shape[-1] != 4:
+        return pixels
+    planes = pixels[..., 0] if pixels.shape[-1] == 1 else pixels
+    return gather(lambda place: Image.fromarray(planes[place]), len(planes), size)
 
 
 def _class_labels(labels: np.ndarray, source: str) -> np.ndarray:

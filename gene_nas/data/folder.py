@@ -21,8 +21,11 @@ _TRAINING_SPLITS = ("train", "training")
 _SIDEWAYS = (5, 6, 7, 8)  # of the EXIF orientations
 
 
-def load_folder(root: Path, longest: int | None) -> ImageSet:
-    """Classes and files are taken in the order of their names. If a folder `train` holds the classes, it is read."""
+def load_folder(root: Path, longest: int | None, like: ImageSet | None = None) -> ImageSet:
+    """Classes and files are taken in the order of their names. If a folder `train` holds the classes, it is read.
+
+    With `like`, the images get the size and the scale that it got.
+    """
     root = next((each for each in _entries(root) if _is_training_split(each)), root)
     paths, labels, skipped = [], [], []
     for entry in _entries(root):
@@ -34,9 +37,13 @@ def load_folder(root: Path, longest: int | None) -> ImageSet:
     if not paths:
         raise UserError(f"{root} has no folders of images: it needs one for each class, as in {root / 'cat' / '1.png'}")
     sizes, depths = zip(*map(_size_and_depth, paths), strict=True)
-    size, depth = common_size(sizes, longest), max(depths)
+    if like:
+        size, depth = like.image_size()[::-1], int(like.pixel_range[1]).bit_length()
+    else:
+        size, depth = common_size(sizes, longest), max(depths)
     images = gather(lambda place: _picture(paths[place], size, depth), len(paths), size)
-    return replace(normalised_set(images, np.array(labels), str(root)), skipped=tuple(map(str, skipped)))
+    data = normalised_set(images, np.array(labels), str(root))
+    return replace(data, pixel_range=(0, 2**depth - 1), skipped=tuple(map(str, skipped)))
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -84,4 +91,4 @@ def _picture(path: Path, size: Size, depth: int) -> Image.Image:
         upright = ImageOps.exif_transpose(image)
         if upright.mode[0] != "I":
             return upright
-        return Image.fromarray((np.asarray(upright) >> (depth - 8)).astype(np.uint8))
+        return Image.fromarray((np.asarray(upright) >> (depth - 8)).clip(0, 255).astype(np.uint8))

@@ -20,6 +20,7 @@ class ImageSet:
     deviation: tuple[float, ...]
     flips: bool = True  # whether a mirrored image keeps its class
     grey: bool = False  # whether the channels are equal
+    pixel_range: tuple[float, float] = (0, 255)  # the values of black and white in its source
     skipped: tuple[str, ...] = ()  # the files and folders that gave no image
 
     def __len__(self) -> int:

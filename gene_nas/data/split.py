@@ -7,7 +7,7 @@ import numpy as np
 
 from gene_nas.data.cifar import CIFARS, load_cifar
 from gene_nas.data.images import ImageSet
-from gene_nas.data.own_splits import class_names, with_test_set
+from gene_nas.data.own_splits import class_names, find_test_set
 from gene_nas.data.pictures import normalised_set
 from gene_nas.errors import UserError
 from gene_nas.presets import DATASETS
@@ -26,16 +26,14 @@ class Split:
     class_names: list[str]
 
 
-def split_images(
-    data: ImageSet, dataset: str, data_dir: Path | None, longest: int | None, holdout: float | None
-) -> Split:
+def split_images(data: ImageSet, dataset: str, data_dir: Path | None, holdout: float | None) -> Split:
     """`dataset` is the name or the path that `data` was loaded from. A share held out takes a test set's place."""
     is_own, parts = dataset not in DATASETS, None
     names = class_names(Path(dataset), data) if is_own else [str(label) for label in range(data.classes)]
     if not holdout and dataset in CIFARS:
         parts = data, load_cifar(CIFARS[dataset], data_dir, test=True), "test"
-    elif not holdout and is_own:
-        parts = with_test_set(Path(dataset), data, longest)
+    elif not holdout and is_own and (found := find_test_set(Path(dataset), data)):
+        parts = data, *found
     if holdout is None:
         holdout = 0.0 if parts else _HOLDOUT
     if holdout:

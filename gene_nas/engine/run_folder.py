@@ -91,8 +91,8 @@ class RunFolder:
 
     def read_summary(self) -> dict[str, Any]:
         try:
-            return json.loads(self._summary_path.read_bytes())
-        except (OSError, ValueError) as error:
+            return {**json.loads(self._summary_path.read_bytes())}
+        except (OSError, ValueError, TypeError) as error:
             raise UserError(
                 f"{self._summary_path} cannot be read ({error}): the search's command rewrites it"
             ) from error

@@ -9,7 +9,7 @@ import numpy as np
 from gene_nas.engine.executor import Executor
 from gene_nas.errors import UserError
 from gene_nas.recipe import Recipe
-from gene_nas.training.behaviour import Inspected
+from gene_nas.training.behaviour import Behaviour, Inspected
 from gene_nas.trial import Job
 from search_spaces import BUILT_IN, SearchSpace
 from search_spaces.family import ModelFamily
@@ -49,9 +49,13 @@ def _change(new: Signature, old: Signature) -> str | None:
             return f"{arch!r} stands where {former!r} stood"
         if before and not now:
             return f"{arch!r} no longer runs"
-        if before and (now["layers"] != before["layers"] or not _close(now["outputs"], before["outputs"])):
+        if before and differs(now, before):
             return f"{arch!r} has other layers, weights or outputs"
     return None
+
+
+def differs(now: Behaviour, before: Behaviour) -> bool:
+    return now["layers"] != before["layers"] or not _close(now["outputs"], before["outputs"])
 
 
 def _close(now: list[float], before: list[float]) -> bool:

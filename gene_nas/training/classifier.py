@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from gene_nas.data.images import ImageSet
 from gene_nas.errors import DivergedError, UserError
 
 _WHITE = 255
+_SAMPLE_LOGITS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,16 +23,22 @@ class Preprocessing:
     network_size: tuple[int, int]
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+    pixel_range: tuple[float, float] = (0, _WHITE)  # the training data's own values for black and white
 
     @classmethod
     def of(cls, data: ImageSet, resolution: int | None) -> "Preprocessing":
         shape, size = (1 if data.grey else 3, *data.image_size()), data.image_size(resolution)
-        return cls(input_shape=shape, network_size=size, mean=data.mean, deviation=data.deviation)
+        return cls(
+            input_shape=shape, network_size=size, mean=data.mean, deviation=data.deviation, pixel_range=data.pixel_range
+        )
 
     def describe(self) -> str:
         channels, height, width = self.input_shape
         colours = "grey" if channels == 1 else "RGB"
-        return f"float32 of shape (batch, {channels}, {height}, {width}), {colours}, from 0 (black) to 1 (white)"
+        scale = "from 0 (black) to 1 (white)"
+        if self.pixel_range not in ((0, 1), (0, _WHITE)):
+            scale += ", which stand for {:g} and {:g} in your data".format(*self.pixel_range)
+        return f"float32 of shape (batch, {channels}, {height}, {width}), {colours}, {scale}"
 
 
 class Classifier(nn.Module):
@@ -44,7 +52,7 @@ class Classifier(nn.Module):
 
     def __init__(self, network: nn.Module, preprocessing: Preprocessing, class_names: list[str]) -> None:
         super().__init__()
-        self.network, self.class_names = network, class_names
+        self.network, self.class_names, self.pixel_range = network, class_names, preprocessing.pixel_range
         self.input_shape, self._network_size = preprocessing.input_shape, preprocessing.network_size
         for name in ("mean", "deviation"):
             self.register_buffer(name, torch.tensor(getattr(preprocessing, name))[:, None, None], persistent=False)
@@ -59,6 +67,15 @@ class Classifier(nn.Module):
             pixels = F.interpolate(pixels, self.input_shape[1:], mode="bilinear", antialias=True)  # as Pillow does
         logits = self.network((resized(pixels, self._network_size) - self.mean) / self.deviation)
         return logits.reshape(-1, len(self.class_names))  # an exported `squeeze` drops a batch of one
+
+
+@torch.no_grad()
+def sample_logits(classifier: Classifier) -> list[float]:
+    """On the CPU, of a fixed image of noise: a model that is built again from code is known by them."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        image = torch.from_numpy(np.random.RandomState(0).rand(1, *classifier.input_shape)).float()
+        return classifier(image).nan_to_num()[0, :_SAMPLE_LOGITS].tolist()
 
 
 @torch.no_grad()

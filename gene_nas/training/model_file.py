@@ -23,6 +23,8 @@ class Description:
     shape: NetworkShape
     preprocessing: Preprocessing
     class_names: list[str]
+    seed: int = 0  # it built the network, and draws again any random tensor that the state leaves out
+    sample_logits: list[float] | None = None
 
 
 def pack(network: nn.Module, description: Description) -> bytes:

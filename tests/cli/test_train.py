@@ -85,6 +85,33 @@ def test_the_winner_of_a_run_is_trained_on_its_space_and_data(cli):
     assert "Epoch" not in err
 
 
+def test_a_model_is_known_again_after_its_code_changes(cli, recwarn):
+    code = """
+import torch
+
+class Projected(torch.nn.Linear):
+    def __init__(self, classes):
+        super().__init__(5, classes)
+        self.projection = torch.randn(64, 5)
+
+    def forward(self, x):
+        return super().forward((x.flatten(1) @ self.projection).tanh())
+
+MODELS = {"projected": Projected}
+"""
+    Path("drawn.py").write_text(code)
+    np.savez("signed.npz", x=np.random.default_rng(0).integers(-3, 6, (20, 8, 8)), y=np.arange(20) % 2)
+    assert cli("search --space drawn.py --dataset signed.npz --preset smoke --steps 2 --workers 1 --out run")[0] == 0
+    assert "stand for -3 and 5 in your data" in cli("train run --epochs 1 --seed 3 --threads 1 --out o")[1]
+    assert load_model("o", "drawn.py").pixel_range == (-3, 5)
+    assert not recwarn
+    Path("drawn.py").write_text(code.replace("tanh()", "relu() * 9"))
+    with pytest.warns(UserWarning, match="has its code changed"):
+        load_model("o", "drawn.py")
+    assert "not the model that the search ranked" in cli("train run --epochs 1 --out p")[2]
+    assert cli("train run --epochs 1 --threads 1 --space drawn.py --out p")[0] == 0
+
+
 def test_a_run_made_in_python_needs_its_space_and_images_named(cli):
     models = {"plain": lambda classes: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, classes))}
     run_search(models, tuple(np.load("shades.npz").values()), preset="smoke", steps=2, workers=1, out="run")

@@ -129,7 +129,7 @@ def test_an_archive_in_the_folder_is_read_and_left_as_it_is(tmp_path, layout):
     [
         ({"name": "a/../../escaped"}, "leaves its folder"),
         ({"name": "/escaped"}, "leaves its folder"),
-        ({"name": "link", "type": tarfile.SYMTYPE, "linkname": "../escaped"}, "outside the destination"),
+        ({"name": "link", "type": tarfile.SYMTYPE, "linkname": "../escaped"}, "is a link"),
         ({"name": "huge", "size": 2**31}, "more than 1 GiB"),
         ({"name": "other"}, "holds neither"),
     ],

@@ -13,7 +13,7 @@ LABELS = np.repeat([7, 10, 3], [20, 9, 1])
 
 
 def split(path, holdout=None):
-    return split_images(load_own(path), str(path.absolute()), None, None, holdout)
+    return split_images(load_own(path), str(path.absolute()), None, holdout)
 
 
 def write_classes(folder, shades, side=6):
@@ -58,7 +58,7 @@ def test_the_test_set_of_an_npz_gets_the_training_scale_and_classes(tmp_path, na
         (IMAGES[:2], [7, 99], "the class '99'"),
         (IMAGES[:2], [7], "2 images and 1 labels"),
         (IMAGES[:2], ["7", "3"], "its labels are <U1"),
-        (IMAGES[:2] / 255, [7, 3], "its images are float64"),
+        (IMAGES[:2] / 255, [7, 3], "on another scale"),
         (IMAGES[:2, :3], [7, 3], "cannot be used"),
     ],
 )
@@ -84,3 +84,15 @@ def test_the_test_folder_is_matched_by_class_name(tmp_path, monkeypatch):
     write_classes(root / "val", {"eel": 50})
     with pytest.raises(UserError, match="val has the class 'eel'"):
         split(root)
+
+
+def test_a_test_set_never_moves_the_scale_of_the_pixels(tmp_path):
+    np.savez(tmp_path / "own.npz", x_train=IMAGES - 100.0, y_train=LABELS, x_test=IMAGES[:1] - 50.0, y_test=[7])
+    parts = split(tmp_path / "own.npz")
+    assert parts.train.pixel_range == (-100, 155)
+    assert np.array_equal(parts.test.images, np.minimum(IMAGES[:1] + 50.0, 255))
+    for part, shades in (("train", (1600, 4000)), ("test", (1600, 320))):
+        for name, shade in zip("ab", shades, strict=True):
+            (folder := tmp_path / "deep" / part / name).mkdir(parents=True)
+            Image.fromarray(np.full((4, 4), shade, np.uint16)).save(folder / "0.png")
+    assert split(tmp_path / "deep").test.images[:, 0, 0, 0].tolist() == [100, 20]

@@ -204,6 +204,7 @@ def test_no_text_in_the_csv_is_a_formula():
         ("--out link.html", "a file of the run"),
         ("--out run/checkpoints/1-2.pt", "a file of the run"),
         ("--out run", "is a folder"),
+        ("--out model.safetensors", "neither a page nor a CSV"),
         ("--truth truth.csv --out truth.csv", "is the ground truth"),
         ("--out a.html --csv a.html", "both"),
         ("--out a.csv --csv b.csv", "both"),
@@ -215,6 +216,7 @@ def test_no_text_in_the_csv_is_a_formula():
 def test_what_is_refused_changes_no_file(flags, cause):
     write_run(Path("run"), LINES)
     write_run(Path("other"), LINES, space="models")
+    Path("model.safetensors").write_text("weights")
     Path("link.html").symlink_to("run/summary.json")
 
     def files():

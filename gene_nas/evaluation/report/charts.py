@@ -53,7 +53,7 @@ def _progress(run: Standing) -> Iterator[Chart]:
 def _size(run: Standing) -> Iterator[Chart]:
     series = _scatter(run, run.ranking, _field(run, "parameters"), run.scores)
     if series and run.score.measurement != "parameters":
-        caption = f"The {run.noun}s scored in full, by the parameters of the full-size network."
+        caption = f"The {run.noun}s scored in full, by the parameters that the run recorded."
         yield chart("Score against size", caption, "Parameters", _title(run.score), series)
 
 

@@ -54,3 +54,5 @@ def _require_free(target: Path, truth: Path | None) -> None:
                 raise UserError(f"the search in {folder} is starting, and needs its folder empty: write elsewhere")
             if path.suffix.lower() not in _SUFFIXES and RunFolder(folder).is_started:
                 raise UserError(f"{target} could overwrite a file of the run {folder}: there, give .html or .csv")
+    if real.is_file() and real.suffix.lower() not in _SUFFIXES:
+        raise UserError(f"{target} exists, and is neither a page nor a CSV file: give a name in .html or .csv")
