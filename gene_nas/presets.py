@@ -1,5 +1,7 @@
 """The named recipes, for each data set, and the strategies that go with them."""
 
+from typing import Any
+
 from gene_nas.errors import require_choice
 from gene_nas.recipe import Recipe
 from gene_nas.strategy import Strategy
@@ -38,7 +40,7 @@ _PRESETS = {
     "smoke": dict.fromkeys(DATASETS, _SMOKE),
 }
 _STRATEGIES = {
-    "fast": Strategy(screen="stable-flow", finalists=8),
+    "fast": Strategy(score="flow-loss", screen="stable-flow", finalists=8),
     "thorough": Strategy(screen="stable-flow", finalists=16, halvings=2),
 }
 PRESETS = tuple(_PRESETS)
@@ -83,7 +85,16 @@ def full_recipe(paper: Recipe, space: str, own_images: int | None, batch_size: i
     return paper.override(init="pytorch", decay="cosine", epochs=epochs, batch_size=batch_size, lr=lr)
 
 
-def preset_strategy(preset: str) -> Strategy:
-    """`paper` and `smoke` train every cell and select by Gene."""
+def preset_strategy(preset: str, **chosen: Any) -> Strategy:
+    """With the `chosen` fields that are not None. `paper` and `smoke` train every cell and select by Gene.
+
+    A preset's score was validated among the finalists of its own screen, so with another screen Gene selects.
+
+    >>> preset_strategy("fast", finalists=4).score, preset_strategy("fast", screen="none").score
+    ('flow-loss', 'gene')
+    """
     require_choice("preset", preset, PRESETS)
-    return _STRATEGIES.get(preset, Strategy())
+    own = _STRATEGIES.get(preset, Strategy())
+    if chosen.get("screen") not in (None, own.screen):
+        own = own.override(score=Strategy.score)
+    return own.override(**chosen)

@@ -15,6 +15,7 @@ from gene_nas.data.cell_list import Cells, listed_cells
 from gene_nas.engine.funnel import Leg, Watcher
 from gene_nas.engine.outcome import Outcome
 from gene_nas.engine.placement import Placement
+from gene_nas.engine.run_folder import RunFolder
 from gene_nas.engine.search import search
 from gene_nas.engine.settings import Settings
 from gene_nas.errors import UserError, require_positive
@@ -92,7 +93,7 @@ def plan_search(
         _require_no_choosing(samples, chosen)
     problem = pose(space, dataset, data_dir, preset, options)
     plain = no_stages or cells is not None or problem.is_family
-    strategy = (Strategy() if plain else preset_strategy(preset)).override(**chosen)
+    strategy = Strategy().override(**chosen) if plain else preset_strategy(preset, **chosen)
     problem.require_measurable([strategy.score, *[strategy.screen] * strategy.screens])
     pool = _given_pool(problem, cells, samples, strategy)
     settings = Settings(
@@ -107,6 +108,8 @@ def plan_search(
         cells=pool,
     )
     folder = Path(out).expanduser() if out else _default_folder(settings, cells)
+    if "score" not in chosen:
+        settings = _keeping_gene(settings, RunFolder(folder))
     placement = replace(placement, own_modules=problem.space_name not in BUILT_IN)
     return Plan(problem, settings, placement, folder, 60 * (time_budget or math.inf))
 
@@ -115,6 +118,13 @@ def _take(options: dict[str, Any], kind: type[Strategy | Placement]) -> dict[str
     """Remove the options that are fields of `kind`, and return those that have a value."""
     taken = {name: options.pop(name) for name in kind.__dataclass_fields__ if name in options}
     return {name: value for name, value in taken.items() if value is not None}
+
+
+def _keeping_gene(settings: Settings, folder: RunFolder) -> Settings:
+    """A run that selects by Gene goes on doing so, since it may have been started when that was its preset's score."""
+    if folder.is_started and folder.read_record().settings.strategy.score == Strategy.score:
+        return replace(settings, strategy=replace(settings.strategy, score=Strategy.score))
+    return settings
 
 
 def _require_no_choosing(samples: int | None, chosen: dict[str, Any]) -> None:

@@ -74,7 +74,7 @@ def benchmark(
     space = NasBench201()
     require_range("random_cells", random_cells, 3)
     require_seed("seed", seed)
-    strategy = preset_strategy(preset).override(score=score, screen=screen, finalists=finalists, halvings=halvings)
+    strategy = preset_strategy(preset, score=score, screen=screen, finalists=finalists, halvings=halvings)
     recipe = preset_recipe(preset, dataset).override(**overrides)
     changes = [f"{name} {value}" for name, value in overrides.items() if value is not None]
     placement = Placement(

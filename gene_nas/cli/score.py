@@ -6,11 +6,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from gene_nas.cli.options import DataDir, Dataset, Device, Json, Preset, Score, Space, Threads, with_recipe_flags
+from gene_nas.cli.options import DataDir, Dataset, Device, Json, Preset, Space, Threads, score_name, with_recipe_flags
 from gene_nas.criteria import CRITERIA
 from gene_nas.engine.placement import Placement
-from gene_nas.errors import UserError
-from gene_nas.presets import preset_strategy
+from gene_nas.errors import UserError, require_choice
 from gene_nas.strategy import Strategy
 from search_spaces import BUILT_IN, NasBench201
 
@@ -22,7 +21,7 @@ def score(
     dataset: Dataset = "digits",
     data_dir: DataDir = None,
     preset: Preset = "fast",
-    score: Score = None,
+    score: Annotated[str, Option(metavar="NAME", callback=score_name, help=f"{', '.join(CRITERIA)}.")] = Strategy.score,
     seed: Annotated[int, Option("--seed", "--train-seed", help="Seeds the weights, the probe and the batches.")] = 0,
     device: Device = "auto",
     threads: Threads = 1,
@@ -30,7 +29,8 @@ def score(
     **overrides: Any,
 ) -> None:
     """Train one cell briefly and print its Gene, or what another score measures."""
-    strategy, placement = preset_strategy(preset).override(score=score), Placement(device=device, threads=threads)
+    require_choice("score", score, tuple(CRITERIA))
+    placement = Placement(device=device, threads=threads)
     print(f"Scoring {cell} on {dataset} with the preset {preset}", file=sys.stderr)
 
     from gene_nas.api.problem import pose
@@ -43,10 +43,9 @@ def score(
     with redirect_stdout(sys.stderr):  # the user's code may print
         problem = pose(space, dataset, data_dir, preset, overrides)
         images.announce(problem.data, problem.dataset_name, data_dir)
-        name = (score or Strategy.score) if problem.is_family else strategy.score
-        problem.require_measurable([name])
+        problem.require_measurable([score])
         index = cell_index(cell.strip(), problem.space)
-        trial = score_one(problem.space, problem.data, index, CRITERIA[name], problem.recipe, seed, placement)
+        trial = score_one(problem.space, problem.data, index, CRITERIA[score], problem.recipe, seed, placement)
     wording = display.Wording(by_name=problem.space_name not in BUILT_IN)
     if json:
         display.print_json(trial.to_dict())
