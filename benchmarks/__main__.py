@@ -7,7 +7,7 @@ from pathlib import Path
 import joblib
 import torch
 
-from benchmarks import candidate, engine, fidelity, kernels, moments, step
+from benchmarks import candidate, engine, fidelity, kernels, machine, moments, step
 from benchmarks.bench import Bench
 from gene_nas.errors import UserError
 from gene_nas.training.hardware import describe, resolve_device
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "moments": moments.moments,
     "memory": moments.memory,
     "kernels": kernels.kernels,
+    "relu-machine": machine.relu,
     "step": step.step,
     "paper-cell": candidate.paper_cell,
     "probing-share": candidate.probing_share,
