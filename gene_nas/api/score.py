@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from gene_nas.data.sources import Pair, SeededFeed, Source, open_source
 from gene_nas.engine.settings import require_seed
 from gene_nas.errors import UserError, require_range
-from gene_nas.gradients.isolation import default_generator
+from gene_nas.gradients.isolation import default_generator, restoring_generators
 from gene_nas.gradients.losses import LossFn, batch_loss
 from gene_nas.gradients.samples import apply, call
 from gene_nas.recipe import Recipe
@@ -134,15 +134,9 @@ def _share_lr(optimiser: torch.optim.Optimizer) -> float:
 
 @contextmanager
 def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Every generator that dropout or a Dataset's augmentation may draw from."""
-    states = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            for generator in {torch.default_generator, default_generator(device)}:
-                generator.manual_seed(seed)
-            random.seed(seed)
-            np.random.seed(seed)
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+    with restoring_generators(device):
+        for generator in {torch.default_generator, default_generator(device)}:
+            generator.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed)
+        yield

@@ -30,6 +30,18 @@ def default_generator(device: torch.device) -> torch.Generator:
     return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
 
 
+@contextmanager
+def restoring_generators(device: torch.device) -> Iterator[None]:
+    """Those of Python, NumPy and torch: every one that dropout or a Dataset's augmentation may draw from."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
 def saved_tensor_hooks() -> Any:
     """The innermost ones. Activation checkpointing installs its own."""
     return torch._C._autograd._top_saved_tensors_default_hooks(True)
@@ -76,7 +88,7 @@ def measuring(model: nn.Module, device: torch.device, frozen: Collection[nn.Modu
         for module, name, _ in rates:
             setattr(module, name, 0.0)
         with (
-            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            restoring_generators(device),
             torch.inference_mode(False),
             _scratch_tables(model),
             _without_gradient_hooks(model),
@@ -99,8 +111,6 @@ def measuring(model: nn.Module, device: torch.device, frozen: Collection[nn.Modu
         for each, training in modes.items():
             if each.training != training:
                 each.training = training
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 @contextmanager
