@@ -1,7 +1,7 @@
-"""The tables from which the weights of `stable-flow` and `flow-loss` were chosen. They read stored scores alone."""
+"""The tables behind the weights of `stable-flow` and `flow-loss`, and the recipes. They read stored scores alone."""
 
 import argparse
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from gene_nas.evaluation.benchmark.pools import resample
 from gene_nas.evaluation.benchmark.store import Assay, Store
 from gene_nas.evaluation.truth import load_truth
 from gene_nas.presets import preset_recipe
+from gene_nas.recipe import Recipe
 from gene_nas.trial import Trial
 
 _GROUPS, _FINALISTS, _POOL = 4000, 8, 100
@@ -42,6 +43,19 @@ def _weighted(name: str, weight: float) -> Criterion:
     return replace(_SCREEN, weights={k: w for k, w in {**_SCREEN.weights, name: -weight}.items() if w})
 
 
+def _recipes(store: Store, screens: Sequence[Assay], truth: Mapping[int, float], dataset: str) -> Table:
+    """Each stored recipe, on the finalists that all of them have trained."""
+    stored = [entry for entry in store.manifest["assays"].values() if entry["recipe"] and not entry["instrument"]]
+    trainings = {(r := Recipe(**entry["recipe"])): Assay(entry["seed"], None, r, entry["stop"]) for entry in stored}
+    names, rows = ("flow-loss", "train-loss", "gene"), []
+    for recipe, training in trainings.items():
+        trials = _even_trials(store, *screens, *trainings.values(), training)  # the last one's measurements are kept
+        regrets = [_regret(trials, truth, CRITERIA[name], _FINALISTS) for name in names]
+        rows.append([recipe.cells_per_stage, recipe.steps, recipe.lr, len(trials), *regrets])
+    header = ["cells per stage", "steps", "lr", "finalists", *names]
+    return Table(f"{dataset}: regret in groups of {_FINALISTS} even finalists, by recipe", header, rows)
+
+
 def tables(scores: Path, truth_path: Path | None, dataset: str) -> Iterator[Table]:
     store, recipe = Store(scores / dataset), preset_recipe("fast", dataset)
     screens = Assay(0, "synflow"), Assay(0, "gradient-norm")
@@ -61,6 +75,7 @@ def tables(scores: Path, truth_path: Path | None, dataset: str) -> Iterator[Tabl
     ]
     title = f"{dataset}: regret in groups of {_FINALISTS} from {len(trained)} even finalists, by the loss's weight"
     yield Table(title, ["loss", *map(str, _LOSS_WEIGHTS), "alone"], rows)
+    yield _recipes(store, screens, truth, dataset)
 
 
 def main() -> None:
