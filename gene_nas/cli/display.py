@@ -66,8 +66,10 @@ def print_search(ranking: Sequence[Trial], summary: dict[str, Any], out: Path, w
     )  # fmt: skip
     _print_table((*header, *("deviation", "against the best") * repeated, wording.noun), rows, text=wording.noun)
     print(f"* has fewer parameters than every {wording.noun} above it: the front of score against size")
-    fates = (f"{summary[count]:,} {words}" for count, words in _FATES.items() if summary[count])
-    print(f"\nOf {summary['pool_size']:,} {wording.plural}: {', '.join(fates)}. All are in {out / 'trials.jsonl'}")
+    fates = ", ".join(f"{summary[count]:,} {words}" for count, words in _FATES.items() if summary[count])
+    untried = summary["pool_size"] - sum(summary[count] for count in _FATES if count != "disconnected")
+    stored = f", {untried:,} not yet tried. The others" if untried > 0 else ". All"
+    print(f"\nOf {summary['pool_size']:,} {wording.plural}: {fates}{stored} are in {out / 'trials.jsonl'}")
     if not summary["finished"]:
         print("The time budget ended the search early. The same command goes on with it.")
     if repeated and len(ranking) > 1:

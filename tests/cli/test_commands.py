@@ -58,6 +58,12 @@ def test_flags_override_single_fields_of_the_stored_recipe(run, tmp_path):
     assert "torch" in stored["launches"][0]["versions"]
 
 
+def test_a_search_cut_by_its_budget_counts_the_cells_it_never_tried(run):
+    shown = run(f"{SEARCH} --seed 1 --time-budget 1e-9")[1]
+    assert "Of 3 cells: 1 scored, 2 not yet tried. The others are in" in shown
+    assert "Of 3 cells: 3 scored. All are in" in run(f"{SEARCH} --seed 1")[1]
+
+
 def test_a_staged_search_says_what_chose_and_is_judged_on_its_whole_pool(run, tmp_path):
     flags = "--screen Params --finalists 2 --halvings 1 --score TRAIN_LOSS --out run"
     shown = run(f"{SEARCH} --seed 1 {flags}")[1]
