@@ -16,7 +16,7 @@ from gene_nas.errors import require_choice, require_range
 from gene_nas.presets import preset_recipe, preset_strategy
 from search_spaces import NasBench201
 
-_COMPARISONS = ("regret", "random-cells", "ablation", "paper-pools", "paper-training")
+_COMPARISONS = ("regret", "random-cells", "training-free", "ablation", "paper-pools", "paper-training")
 _HALVES = ("odd", "even")
 
 
@@ -47,7 +47,7 @@ def benchmark(
         str, Option(metavar="|".join(_HALVES), callback=options.lower, help="Tune on even cells. Report on odd ones.")
     ] = "odd",
     cells: Annotated[int, Option(help="The size of the sample that pools are drawn from.")] = 400,
-    random_cells: Annotated[int, Option(help="How many of them random-cells trains.")] = 150,
+    random_cells: Annotated[int, Option(help="How many of them the correlations use.")] = 150,
     seed: Annotated[int, Option("--seed", "--train-seed", help="Seeds the weights, the probe and the batches.")] = 0,
     workers: options.Workers = None,
     device: options.Device = "auto",

@@ -16,6 +16,7 @@ from gene_nas.evaluation.benchmark.pools import Method, choose, resample, standa
 from gene_nas.evaluation.benchmark.store import Store
 from gene_nas.evaluation.benchmark.study import Study, draw_sample
 from gene_nas.evaluation.truth import Truth
+from gene_nas.strategy import Strategy
 from tests.engine.fakes import SPACE, Staged, settings
 
 STAGED = settings(60, strategy={"screen": "logsynflow", "finalists": 8, "halvings": 2}, steps=40)
@@ -90,6 +91,10 @@ def test_the_tables_of_a_truth_that_the_screen_knows(laboratory, tmp_path, monke
     some = study.sample[:30]
     expected = spearmanr(some, [accuracies[index] for index in some]).statistic
     assert compare("random-cells", study, tmp_path)[0].rows[1]["spearman"] == pytest.approx(expected)
+    (free,) = compare("training-free", study, tmp_path)[0].rows
+    assert (free["score"], free["spearman"]) == ("logsynflow", pytest.approx(expected))
+    with pytest.raises(UserError, match="no score to compare"):
+        compare("training-free", replace(study, method=METHOD._replace(strategy=Strategy()), scores=["tse"]), tmp_path)
     rows = {row["score"]: row for row in compare("paper-pools", study, tmp_path)[0].rows}
     assert rows["logsynflow"]["mean"] == rows["the pool's best"]["mean"]
     assert [table.rows[0]["deviation of regret"] for table in compare("ablation", study, tmp_path)] == pytest.approx(

@@ -4,13 +4,14 @@ from pathlib import Path
 
 from gene_nas.evaluation.benchmark.ablation import ablation, paper_training
 from gene_nas.evaluation.benchmark.paper import paper_pools
-from gene_nas.evaluation.benchmark.regret import random_cells, regret
+from gene_nas.evaluation.benchmark.regret import random_cells, regret, training_free
 from gene_nas.evaluation.benchmark.report import as_markdown, plot_regret
 from gene_nas.evaluation.benchmark.study import Study, Table
 
 _COMPARISONS = {
     "regret": regret,
     "random-cells": random_cells,
+    "training-free": training_free,
     "ablation": ablation,
     "paper-pools": paper_pools,
     "paper-training": paper_training,

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from gene_nas.criteria import CRITERIA
+from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.pools import Method, choose, resample, standard_error
 from gene_nas.evaluation.benchmark.study import POOL_SIZE, Study, Table
 from gene_nas.evaluation.regret import correlations
@@ -30,16 +31,33 @@ def random_cells(study: Study) -> Iterator[Table]:
     cells, recipe = study.sample[: study.random_cells], study.method.recipe
     names = list(dict.fromkeys([study.method.strategy.score, "gene", *study.scores]))
     rows = _regrets(study, [Method(Strategy(score=name), recipe) for name in names], cells, None)
-    accuracy = dict(zip(cells, study.accuracies(cells), strict=True))
     for name, row in zip(names, rows, strict=True):
-        trials = study.laboratory.trials(cells, CRITERIA[name], recipe, study.seed).values()
-        row |= correlations([trial for trial in trials if trial.status == "ok"], CRITERIA[name], accuracy)
+        row |= _correlations(study, name, cells)
     yield Table(
         "Random cells, with no stages",
         f"{len(cells)} {study.half}-indexed cells, each scored in full with seed {study.seed}. The correlations "
         f"include disconnected cells. Regret is the mean over pools of {min(POOL_SIZE, len(cells))} of them.",
         rows,
     )
+
+
+def training_free(study: Study) -> Iterator[Table]:
+    cells, own = study.sample[: study.random_cells], study.method.strategy
+    names = dict.fromkeys([own.score, *[own.screen] * own.screens, *study.scores])
+    rows = [{"score": name} | _correlations(study, name, cells) for name in names if not CRITERIA[name].needs_training]
+    if not rows:
+        raise UserError("training-free has no score to compare: name one that needs no training in --against")
+    yield Table(
+        "Rank correlation of the training-free scores",
+        f"{len(cells)} {study.half}-indexed cells, disconnected ones included, with seed {study.seed}.",
+        rows,
+    )
+
+
+def _correlations(study: Study, name: str, cells: Sequence[int]) -> dict[str, float | None]:
+    accuracy = dict(zip(cells, study.accuracies(cells), strict=True))
+    trials = study.laboratory.trials(cells, CRITERIA[name], study.method.recipe, study.seed).values()
+    return correlations([trial for trial in trials if trial.status == "ok"], CRITERIA[name], accuracy)
 
 
 def _regrets(
