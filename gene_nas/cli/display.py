@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from gene_nas.criteria import CRITERIA
+from gene_nas.engine.outcome import Outcome
 from gene_nas.trial import Trial
 
 _SHOWN_CELLS = 10
@@ -52,8 +53,9 @@ def measured(trial: Trial, names: Iterable[str]) -> str:
     return ", ".join(f"{_SCORE_NAMES.get(name, name)} {_number(trial.value(name))}" for name in names)
 
 
-def print_search(ranking: Sequence[Trial], summary: dict[str, Any], out: Path, wording: Wording, whole: bool) -> None:
+def print_search(ranking: Sequence[Trial], outcome: Outcome, out: Path, wording: Wording, whole: bool) -> None:
     """Unless `whole`, the table has only the best and the front."""
+    summary = outcome.summary()
     criterion, on_front = CRITERIA[summary["selected_by"]], summary["front"]["parameters"]
     names = list(dict.fromkeys([*(_SCORE_NAMES if criterion.needs_training else ()), *criterion.weights, "parameters"]))
     repeated = any(trial.repeats for trial in ranking)
@@ -67,7 +69,7 @@ def print_search(ranking: Sequence[Trial], summary: dict[str, Any], out: Path, w
     _print_table((*header, *("deviation", "against the best") * repeated, wording.noun), rows, text=wording.noun)
     print(f"* has fewer parameters than every {wording.noun} above it: the front of score against size")
     fates = ", ".join(f"{summary[count]:,} {words}" for count, words in _FATES.items() if summary[count])
-    untried = summary["pool_size"] - sum(summary[count] for count in _FATES if count != "disconnected")
+    untried = outcome.pool_size - len(outcome.trials)
     stored = f", {untried:,} not yet tried. The others" if untried > 0 else ". All"
     print(f"\nOf {summary['pool_size']:,} {wording.plural}: {fates}{stored} are in {out / 'trials.jsonl'}")
     if not summary["finished"]:

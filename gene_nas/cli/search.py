@@ -88,4 +88,4 @@ def search(
         display.print_json({"run": str(plan.out), **outcome.summary(), "ranking": ranking})
     ranked = outcome.require_ranking()
     if not json:
-        display.print_search(ranked, outcome.summary(), plan.out, wording, whole=bool(plan.settings.cells))
+        display.print_search(ranked, outcome, plan.out, wording, whole=bool(plan.settings.cells))
