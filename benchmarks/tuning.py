@@ -1,4 +1,4 @@
-"""The tables behind the weights of `stable-flow` and `flow-loss`, and the recipes. They read stored scores alone."""
+"""The tables behind the weights of this project's scores, and the recipes. They read stored scores alone."""
 
 import argparse
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,15 +13,19 @@ from gene_nas.criteria import CRITERIA, Criterion
 from gene_nas.engine.ranker import merits
 from gene_nas.evaluation.benchmark.pools import resample
 from gene_nas.evaluation.benchmark.store import Assay, Store
+from gene_nas.evaluation.regret import correlations
 from gene_nas.evaluation.truth import load_truth
 from gene_nas.presets import preset_recipe
 from gene_nas.recipe import Recipe
+from gene_nas.training.worker import unmeasured
 from gene_nas.trial import Trial
 
 _GROUPS, _FINALISTS, _POOL = 4000, 8, 100
 _GRADIENT_WEIGHTS = (0, 0.1, 0.25, 0.5, 1)
 _LOSS_WEIGHTS = (0, 5, 10, 15, 20, 40)
-_SCREEN = CRITERIA["stable-flow"]
+_CONSENSUS_WEIGHTS = (0, 0.25, 0.5, 0.75, 1, 1.5)
+_DATASETS = ("cifar10", "cifar100")
+_SCREEN, _CONSENSUS = CRITERIA["stable-flow"], CRITERIA["consensus"]
 
 
 def _even_trials(store: Store, *assays: Assay) -> list[Trial]:
@@ -39,8 +43,8 @@ def _regret(trials: list[Trial], truth: Mapping[int, float], criterion: Criterio
     return f"{(accuracy.max(1) - np.take_along_axis(accuracy, first, 1).max(1)).mean():.2f}"
 
 
-def _weighted(name: str, weight: float) -> Criterion:
-    return replace(_SCREEN, weights={k: w for k, w in {**_SCREEN.weights, name: -weight}.items() if w})
+def _weighted(name: str, weight: float, base: Criterion = _SCREEN) -> Criterion:
+    return replace(base, weights={k: w for k, w in {**base.weights, name: -weight}.items() if w})
 
 
 def _recipes(store: Store, screens: Sequence[Assay], truth: Mapping[int, float], dataset: str) -> Table:
@@ -78,12 +82,27 @@ def tables(scores: Path, truth_path: Path | None, dataset: str) -> Iterator[Tabl
     yield _recipes(store, screens, truth, dataset)
 
 
+def consensus_table(scores: Path, truth_path: Path | None) -> Table:
+    """Measured on CIFAR-10's images, and judged by the accuracies of both data sets."""
+    measured = _even_trials(Store(scores / "cifar10"), *(Assay(0, name) for name in _CONSENSUS.instruments))
+    trials = [replace(trial, macs=unmeasured(SPACE, trial.index, classes=10).macs) for trial in measured]
+    criteria = [*(_weighted("gradient_norm", w, _CONSENSUS) for w in _CONSENSUS_WEIGHTS), CRITERIA["az-nas"]]
+    rows = []
+    for dataset in _DATASETS:
+        truth = load_truth(truth_path, dataset, SPACE, {trial.index for trial in trials}).accuracies
+        rows.append([dataset, "spearman", *(f"{correlations(trials, c, truth)['spearman']:.3f}" for c in criteria)])
+        rows.append([dataset, "regret", *(_regret(trials, truth, c, _POOL) for c in criteria)])
+    title = f"consensus on {len(trials)} even cells, by the gradient norm's weight"
+    return Table(title, ["judged by", "figure", *map(str, _CONSENSUS_WEIGHTS), "az-nas"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.tuning", description=__doc__)
     parser.add_argument("--scores", type=Path, default=Path("results/tuning/scores"))
     parser.add_argument("--truth", type=Path, help="as for gene-nas evaluate")
     options = parser.parse_args()
-    for dataset in ("cifar10", "cifar100"):
+    print(consensus_table(options.scores, options.truth))
+    for dataset in _DATASETS:
         print(*tables(options.scores, options.truth, dataset), sep="\n")
 
 

@@ -40,6 +40,7 @@ class Criterion:
         return tuple(sorted({_INSTRUMENTS[name] for name in self.weights if name in _INSTRUMENTS}))
 
 
+_AZ_NAS = {"expressivity": 1, "progressivity": 1, "trainability": 1, "macs": 1}
 CRITERIA = {
     "gene": Criterion({"gene": -1}),
     "train-loss": Criterion({"train_loss": -1}),
@@ -53,6 +54,7 @@ CRITERIA = {
     "logsynflow": Criterion({"logsynflow": 1}),
     "stable-flow": Criterion({"logsynflow": 1, "gradient_norm": -0.25}, "logarithms"),
     "te-nas": Criterion({"ntk_condition": -1, "linear_regions": 1}, "ranks"),
-    "az-nas": Criterion({"expressivity": 1, "progressivity": 1, "trainability": 1, "macs": 1}, "log ranks"),
+    "az-nas": Criterion(_AZ_NAS, "log ranks"),
+    "consensus": Criterion({**_AZ_NAS, "naswot": 1, "logsynflow": 1, "gradient_norm": -0.75}, "log ranks"),
 }
 TRAINING_FREE = tuple(name for name, criterion in CRITERIA.items() if not criterion.needs_training)

@@ -207,6 +207,7 @@ def test_the_user_s_images_may_move_but_not_change(search, digits, tmp_path):
         ({"cells": []}, "lists no cell"),
         ({"cells": [3], "samples": 5}, "leave out --samples"),
         ({"space": {"a": mlp(2)}, "score": "az-nas"}, "choose another"),
+        ({"space": {"a": mlp(2)}, "score": "consensus"}, "choose another"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_no_folder(search, tmp_path, options, cause):
