@@ -32,7 +32,7 @@ class Run(NamedTuple):
 
 def evaluate(paths: Sequence[Path], truth_path: Path | None, epoch: int | None, dataset: str | None) -> dict[str, Any]:
     """The figures of each run under `runs`. Those of a single run are also at the top; several have an `aggregate`."""
-    runs = [_read_run(path, epoch) for path in paths]
+    runs = [read_run(path, epoch) for path in paths]
     truth = truth_for(runs, truth_path, dataset)
     judged = [judge(run, truth) for run in runs]
     report = {
@@ -68,7 +68,7 @@ def _require_built_in(path: Path, space: str) -> None:
         raise UserError(f"{path} searched {space}, and only {' and '.join(BUILT_IN)} have known accuracies")
 
 
-def _read_run(path: Path, epoch: int | None) -> Run:
+def read_run(path: Path, epoch: int | None = None) -> Run:
     folder = RunFolder(path)
     settings, summary = folder.read_record().settings, folder.read_summary()
     _require_built_in(path, settings.space)
