@@ -11,6 +11,7 @@ from benchmarks.bench import Table
 from benchmarks.cells import SPACE
 from gene_nas.criteria import CRITERIA, Criterion
 from gene_nas.engine.ranker import merits
+from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.pools import resample
 from gene_nas.evaluation.benchmark.store import Assay, Store
 from gene_nas.evaluation.regret import correlations
@@ -101,9 +102,12 @@ def main() -> None:
     parser.add_argument("--scores", type=Path, default=Path("results/tuning/scores"))
     parser.add_argument("--truth", type=Path, help="as for gene-nas evaluate")
     options = parser.parse_args()
-    print(consensus_table(options.scores, options.truth))
-    for dataset in _DATASETS:
-        print(*tables(options.scores, options.truth, dataset), sep="\n")
+    try:
+        print(consensus_table(options.scores, options.truth))
+        for dataset in _DATASETS:
+            print(*tables(options.scores, options.truth, dataset), sep="\n")
+    except UserError as error:
+        parser.error(str(error))
 
 
 if __name__ == "__main__":
