@@ -15,6 +15,7 @@ _PUBLISHED: dict[str, dict[str, tuple[float | None, ...]]] = {  # Chen et al., 2
     "Gene, 1 epoch": {"cifar10": (93.68, 0.12, 93.84), "cifar100": (72.02, 1.43, 73.15)},
     "Gene, 2 epochs": {"cifar10": (93.79, 0.18, 94.02), "cifar100": (72.76, 0.33, 73.15)},
 }
+_CAVEAT = " Its rows are from an earlier release of the benchmark, and its TE-NAS prunes a supernet."
 
 
 def paper_pools(study: Study) -> Iterator[Table]:
@@ -26,16 +27,15 @@ def paper_pools(study: Study) -> Iterator[Table]:
         found = study.accuracies([each.selected[0] for each in choices])
         rows.append(study.label(method.strategy) | _figures(found) | {"core-seconds": cost})
     rows.append({"score": "the pool's best"} | _figures(np.array([study.accuracies(p).max() for p in pools.values()])))
-    for name, published in _PUBLISHED.items():
-        if study.truth.dataset == study.dataset:
+    if has_published := study.truth.dataset == study.dataset:
+        for name, published in _PUBLISHED.items():
             rows.append(
                 {"score": name, "recipe": "as published"} | dict(zip(_FIGURES, published[study.dataset], strict=True))
             )
     yield Table(
         "The paper's table",
         "The selected cell's accuracy on the pools of seeds 1 to 4, each also its training seed. The paper does not "
-        "give its seeds, but these fit its figures. Its rows are from an earlier release of the benchmark, and its "
-        "TE-NAS prunes a supernet.",
+        f"give its seeds, but these fit its figures.{_CAVEAT * has_published}",
         rows,
     )
 
