@@ -38,7 +38,7 @@ class Wording(NamedTuple):
     def plural(self) -> str:
         return f"{self.noun}s"
 
-    def count(self, number: int) -> str:
+    def counted(self, number: int) -> str:
         return f"{number:,} {self.noun if number == 1 else self.plural}"
 
     def name(self, trial: Trial, capital: bool = False) -> str:
@@ -74,7 +74,7 @@ def print_search(ranking: Sequence[Trial], outcome: Outcome, out: Path, wording:
     fates = ", ".join(f"{summary[count]:,} {words}" for count, words in _FATES.items() if summary[count])
     untried = outcome.pool_size - len(outcome.trials)
     stored = f", {untried:,} not yet tried. The others" if untried > 0 else ". All"
-    print(f"\nOf {wording.count(summary['pool_size'])}: {fates}{stored} are in {out / 'trials.jsonl'}")
+    print(f"\nOf {wording.counted(summary['pool_size'])}: {fates}{stored} are in {out / 'trials.jsonl'}")
     if not summary["finished"]:
         print("The time budget ended the search early. The same command goes on with it.")
     if repeated and len(ranking) > 1:

@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_UPDATES = 1.0
 
 def watch(trials: Iterable[Trial], leg: Leg, wording: Wording = CELLS) -> Iterator[Trial]:
     """A stage of a search."""
-    stage, entrants = leg.stage, wording.count(leg.size)
+    stage, entrants = leg.stage, wording.counted(leg.size)
 
     def best(done: Sequence[Trial]) -> str:
         leaders = rank(done, stage.criterion, stage.status)
@@ -37,7 +37,7 @@ def watch(trials: Iterable[Trial], leg: Leg, wording: Wording = CELLS) -> Iterat
 
 def count(trials: Iterable[Trial], name: str, size: int) -> Iterator[Trial]:
     """A measurement for a benchmark."""
-    return _show(trials, f"Measuring {CELLS.count(size)} for {name}", size, (), lambda _: "", math.inf, CELLS)
+    return _show(trials, f"Measuring {CELLS.counted(size)} for {name}", size, (), lambda _: "", math.inf, CELLS)
 
 
 def _show(
