@@ -9,8 +9,8 @@ import torch
 
 from benchmarks import candidate, engine, fidelity, kernels, machine, moments, step
 from benchmarks.bench import Bench
+from gene_nas.devices import describe, resolve_device
 from gene_nas.errors import UserError
-from gene_nas.training.hardware import describe, resolve_device
 
 BENCHMARKS = {
     "moments": moments.moments,

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.cells import TIMED_CELLS
-from gene_nas.data.datasets import load_dataset
-from gene_nas.data.images import ImageSet
+from gene_nas.tasks.images.datasets import load_dataset
+from gene_nas.tasks.images.image_set import ImageSet
 
 
 @dataclass(frozen=True)

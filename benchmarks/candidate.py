@@ -11,12 +11,12 @@ from benchmarks.cells import SPACE
 from benchmarks.moments import network, samples
 from benchmarks.step import textbook_step
 from benchmarks.timing import Work, own_process, prepare, take_turn, timed
+from gene_nas.devices import reproducible
 from gene_nas.presets import preset_recipe
 from gene_nas.recipe import Recipe
-from gene_nas.training.hardware import reproducible
+from gene_nas.search.worker import Worker
 from gene_nas.training.loop import Observer, make_optimiser, train
 from gene_nas.training.trainee import GeneObserver
-from gene_nas.training.worker import Worker
 from gene_nas.trial import Job
 
 _PUBLISHED_STEPS = 3

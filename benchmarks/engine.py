@@ -17,15 +17,15 @@ from benchmarks.bench import Bench, Table
 from benchmarks.cells import SPACE
 from benchmarks.timing import timed
 from gene_nas.cli.progress import watch
-from gene_nas.data.datasets import load_dataset
-from gene_nas.data.images import ImageSet
-from gene_nas.engine.executor import MakeRunner
-from gene_nas.engine.funnel import Leg
-from gene_nas.engine.placement import Placement
-from gene_nas.engine.search import search
-from gene_nas.engine.settings import Settings
+from gene_nas.executors.placement import Placement
+from gene_nas.executors.protocol import MakeRunner
 from gene_nas.presets import preset_recipe
-from gene_nas.training.worker import Worker, unmeasured
+from gene_nas.search.funnel import Leg
+from gene_nas.search.search import search
+from gene_nas.search.worker import Worker, unmeasured
+from gene_nas.settings import Settings
+from gene_nas.tasks.images.datasets import load_dataset
+from gene_nas.tasks.images.image_set import ImageSet
 from gene_nas.trial import Hardware, Job, Trial
 
 _DRAWS_FOR_EVERY_CELL = 300_000

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from benchmarks.bench import Table
 from gene_nas.criteria import CRITERIA
-from gene_nas.engine.ranker import rank
 from gene_nas.errors import UserError
 from gene_nas.evaluation.regret import read_run, spread, truth_for
+from gene_nas.search.ranker import rank
 
 _SCORES = ("flow-loss", "gene", "train-loss", "stable-flow")
 

@@ -20,9 +20,9 @@ from torch import Tensor, nn
 from benchmarks.bench import Table
 from benchmarks.timing import timed
 from gene_nas import gradient_moments
+from gene_nas.devices import describe, resolve_device
 from gene_nas.gradients import gradient_paths
 from gene_nas.gradients.samples import apply, call, count, take
-from gene_nas.training.hardware import describe, resolve_device
 
 _TOKENS = 64
 _FLOAT64_AGREEMENT = 1e-7

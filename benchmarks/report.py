@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.browser import CHROMIUM, browser
-from gene_nas.engine.outcome import Outcome
-from gene_nas.engine.run_folder import Record, RunFolder
-from gene_nas.engine.settings import Settings
 from gene_nas.presets import preset_recipe
+from gene_nas.search.outcome import Outcome
+from gene_nas.settings import Settings
+from gene_nas.storage.run_folder import Record, RunFolder
 from gene_nas.strategy import Strategy
 from gene_nas.trial import GeneScore, Trial
 from search_spaces import NasBench201, NetworkShape

@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from benchmarks.browser import browser
-from gene_nas.evaluation.report.write import write_report
+from gene_nas.report.write import write_report
 
 _RUN, _PICTURE = Path("results/cifar10-staged-seed1"), Path("docs/report.png")
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from gene_nas.training.hardware import reproducible, resolve_device
+from gene_nas.devices import reproducible, resolve_device
 
 Work = Callable[[], object]
 

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from benchmarks.cells import SPACE
 from gene_nas import gradient_moments
-from gene_nas.data.datasets import load_dataset
+from gene_nas.devices import reproducible
+from gene_nas.metrics.gene.path import ProbedPath, Schedule
 from gene_nas.presets import preset_recipe
-from gene_nas.scores.path import ProbedPath, Schedule
-from gene_nas.training.hardware import reproducible
+from gene_nas.search.worker import Worker
+from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.training.loop import make_optimiser, train
-from gene_nas.training.worker import Worker
 from gene_nas.trial import Job
 
 RECIPES = {

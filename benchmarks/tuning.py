@@ -10,7 +10,6 @@ import numpy as np
 from benchmarks.bench import Table
 from benchmarks.cells import SPACE
 from gene_nas.criteria import CRITERIA, Criterion
-from gene_nas.engine.ranker import merits
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.pools import resample
 from gene_nas.evaluation.benchmark.store import Assay, Store
@@ -18,7 +17,8 @@ from gene_nas.evaluation.regret import correlations
 from gene_nas.evaluation.truth import load_truth
 from gene_nas.presets import preset_recipe
 from gene_nas.recipe import Recipe
-from gene_nas.training.worker import unmeasured
+from gene_nas.search.ranker import merits
+from gene_nas.search.worker import unmeasured
 from gene_nas.trial import Trial
 
 _GROUPS, _FINALISTS, _POOL = 4000, 8, 100

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gene_nas.api.search import run_search
     from gene_nas.errors import DivergedError
     from gene_nas.gradients import GradientMoments, gradient_moments, gradient_paths, register_rule
-    from gene_nas.scores import GeneTracker
+    from gene_nas.metrics.gene import GeneTracker
     from gene_nas.trial import GeneScore, Trial
 
 __version__ = "0.1.0"
@@ -33,7 +33,7 @@ __all__ = [
 _HOMES = {
     "DivergedError": "errors",
     "GeneScore": "trial",
-    "GeneTracker": "scores",
+    "GeneTracker": "metrics.gene",
     "GradientMoments": "gradients",
     "Trial": "trial",
     "gene_score": "api.score",

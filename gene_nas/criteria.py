@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-# What every training records, and what needs an instrument: see `gene_nas.scores.rivals`.
+# What every training records, and what needs an instrument: see `gene_nas.metrics.baselines`.
 _TRAINED = {"gene", "train_loss", "u_sgd", "tse", "lga"}
 TRAINED_INSTRUMENTS = {"lga"}
 _INSTRUMENTS = {

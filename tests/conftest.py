@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from gene_nas.data.datasets import load_dataset
+from gene_nas.tasks.images.datasets import load_dataset
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gene_nas.engine.ray_cluster import private_environment
+from gene_nas.executors.ray_cluster import private_environment
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 EXPECTED = {

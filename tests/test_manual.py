@@ -11,9 +11,9 @@ import typer
 from PIL import Image
 
 from gene_nas.cli import app, main
-from gene_nas.data.cifar import CIFARS
-from gene_nas.data.download import cache_dir
 from gene_nas.presets import full_recipe
+from gene_nas.tasks.download import cache_dir
+from gene_nas.tasks.images.cifar import CIFARS
 from tests.data.files import write_cifar
 
 ROOT = Path(__file__).parents[1]

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from gene_nas.api.problem import PathLike, Space
-from gene_nas.engine.own_space import find_space
 from gene_nas.errors import UserError
+from gene_nas.search.own_space import find_space
 from gene_nas.training.classifier import Classifier, sample_logits
 from gene_nas.training.model_file import MODEL_FILE, unpack
 from search_spaces import BUILT_IN

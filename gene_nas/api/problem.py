@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from gene_nas.criteria import CRITERIA
-from gene_nas.data.datasets import load_dataset, load_own
-from gene_nas.data.images import ImageSet
-from gene_nas.engine.own_space import Factories, find_space
 from gene_nas.errors import UserError
 from gene_nas.presets import DATASETS, dataset_name, fitted_recipe, preset_recipe
 from gene_nas.recipe import Recipe
+from gene_nas.search.own_space import Factories, find_space
+from gene_nas.tasks.images.datasets import load_dataset, load_own
+from gene_nas.tasks.images.image_set import ImageSet
 from search_spaces import NetworkShape, SearchSpace
 from search_spaces.family import ModelFamily
 

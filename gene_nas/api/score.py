@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gene_nas.data.sources import Pair, SeededFeed, Source, open_source
-from gene_nas.engine.settings import require_seed
+from gene_nas.devices import resolve_device
 from gene_nas.errors import UserError, require_range
 from gene_nas.gradients.isolation import default_generator, restoring_generators
 from gene_nas.gradients.losses import LossFn, batch_loss
 from gene_nas.gradients.samples import apply, call
 from gene_nas.recipe import Recipe
-from gene_nas.training.hardware import resolve_device
+from gene_nas.settings import require_seed
+from gene_nas.tasks.sources import Pair, SeededFeed, Source, open_source
 from gene_nas.training.loop import RELATIVE_LR, make_optimiser, train
 from gene_nas.training.trainee import GeneObserver
 from gene_nas.trial import GeneScore

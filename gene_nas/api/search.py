@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from gene_nas.api.problem import Dataset, PathLike, Problem, Space, pose
-from gene_nas.data.cell_list import Cells, listed_cells
-from gene_nas.engine.funnel import Leg, Watcher
-from gene_nas.engine.outcome import Outcome
-from gene_nas.engine.placement import Placement
-from gene_nas.engine.run_folder import RunFolder
-from gene_nas.engine.search import search
-from gene_nas.engine.settings import Settings
 from gene_nas.errors import UserError, require_positive
+from gene_nas.executors.placement import Placement
 from gene_nas.presets import preset_strategy
+from gene_nas.search.cell_list import Cells, listed_cells
+from gene_nas.search.funnel import Leg, Watcher
+from gene_nas.search.outcome import Outcome
+from gene_nas.search.search import search
+from gene_nas.settings import Settings
+from gene_nas.storage.run_folder import RunFolder
 from gene_nas.strategy import NO_SCREEN, Strategy
 from gene_nas.trial import Trial
 from search_spaces import BUILT_IN, NasBench201

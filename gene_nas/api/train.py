@@ -11,16 +11,16 @@ import torch
 
 from gene_nas.api.training_folder import Record, TrainingFolder
 from gene_nas.api.winner import Winner
-from gene_nas.engine.files import write_whole
-from gene_nas.engine.signature import Signature
+from gene_nas.devices import reproducible
 from gene_nas.errors import DivergedError, UserError
+from gene_nas.search.signature import Signature
+from gene_nas.search.worker import Worker, trained_shape
+from gene_nas.storage.files import write_whole
 from gene_nas.training.behaviour import behaviour
 from gene_nas.training.classifier import Classifier, Preprocessing, count_correct, sample_logits
 from gene_nas.training.course import Course
 from gene_nas.training.export import ExportError, export
-from gene_nas.training.hardware import reproducible
 from gene_nas.training.model_file import Description, pack
-from gene_nas.training.worker import Worker, trained_shape
 from gene_nas.trial import Job
 
 Watcher = Callable[[Course, Iterator[None]], None]

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gene_nas.engine.files import LOCK, PARTIAL, hold, write_whole
-from gene_nas.engine.signature import require_same_space
 from gene_nas.errors import UserError
+from gene_nas.search.signature import require_same_space
+from gene_nas.storage.files import LOCK, PARTIAL, hold, write_whole
 from gene_nas.training.model_file import MODEL_FILE
 
 FORMAT_VERSION = 1

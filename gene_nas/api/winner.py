@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from gene_nas.api.problem import Problem, pose
-from gene_nas.data.cifar import CIFARS
-from gene_nas.data.split import Split, split_images
-from gene_nas.data.tables import cell_index
-from gene_nas.engine.outcome import Outcome
-from gene_nas.engine.own_space import find_space
-from gene_nas.engine.run_folder import Record, RunFolder
-from gene_nas.engine.settings import require_seed
-from gene_nas.engine.signature import differs
 from gene_nas.errors import UserError
 from gene_nas.presets import DATASETS, dataset_name, full_recipe
 from gene_nas.recipe import Recipe
+from gene_nas.search.cell_table import cell_index
+from gene_nas.search.outcome import Outcome
+from gene_nas.search.own_space import find_space
+from gene_nas.search.signature import differs
+from gene_nas.search.worker import trained_shape
+from gene_nas.settings import require_seed
+from gene_nas.storage.run_folder import Record, RunFolder
+from gene_nas.tasks.images.cifar import CIFARS
+from gene_nas.tasks.images.split import Split, split_images
 from gene_nas.training.behaviour import behaviour
-from gene_nas.training.worker import trained_shape
 from search_spaces import BUILT_IN, NasBench201, NetworkShape, SearchSpace
 
 

@@ -10,10 +10,10 @@ from typer import Argument, Exit, Option
 
 from gene_nas.cli import options
 from gene_nas.criteria import CRITERIA
-from gene_nas.engine.placement import Placement
-from gene_nas.engine.settings import require_seed
 from gene_nas.errors import require_choice, require_range
+from gene_nas.executors.placement import Placement
 from gene_nas.presets import preset_recipe, preset_strategy
+from gene_nas.settings import require_seed
 from search_spaces import NasBench201
 
 _COMPARISONS = ("regret", "random-cells", "training-free", "ablation", "paper-pools", "paper-training")

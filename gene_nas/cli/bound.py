@@ -10,9 +10,9 @@ from typer import Exit, Option
 
 from gene_nas import __version__
 from gene_nas.cli import options
-from gene_nas.engine.placement import Placement
-from gene_nas.engine.settings import require_seed
 from gene_nas.errors import UserError, require_choice, require_range
+from gene_nas.executors.placement import Placement
+from gene_nas.settings import require_seed
 
 _DATASETS = ("digits", "mnist", "cifar10")
 _PRESETS = ("smoke", "paper")
@@ -58,10 +58,10 @@ def bound(
 
     from gene_nas.cli import bound_output as output
     from gene_nas.cli.display import print_json
-    from gene_nas.engine.files import hold
+    from gene_nas.devices import describe, reproducible, resolve_device
+    from gene_nas.storage.files import hold
     from gene_nas.theory.experiment.run import run_experiment
     from gene_nas.theory.experiment.setup import load_two_classes, preset_experiment
-    from gene_nas.training.hardware import describe, reproducible, resolve_device
 
     overrides = {"train_size": train_size, "sets": sets, "time": duration, "width": width, "batch_size": batch_size}
     experiment = preset_experiment(preset, dataset, seed, **overrides)

@@ -12,8 +12,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
-from gene_nas.engine.files import write_whole
 from gene_nas.errors import UserError
+from gene_nas.storage.files import write_whole
 from gene_nas.theory.experiment.figures import bound_figure, machine_figure, noise_figure
 
 _NUMBERS = "bound.json"

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from gene_nas.criteria import CRITERIA
-from gene_nas.engine.outcome import Outcome
+from gene_nas.search.outcome import Outcome
 from gene_nas.trial import Trial
 
 _SHOWN_CELLS = 10

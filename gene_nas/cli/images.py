@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-from gene_nas.data.cifar import CIFARS
-from gene_nas.data.datasets import load_dataset
-from gene_nas.data.images import ImageSet
 from gene_nas.presets import DATASETS
+from gene_nas.tasks.images.cifar import CIFARS
+from gene_nas.tasks.images.datasets import load_dataset
+from gene_nas.tasks.images.image_set import ImageSet
 
 
 def load_images(dataset: str, data_dir: Path | None) -> ImageSet:

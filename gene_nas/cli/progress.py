@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from gene_nas.cli.display import CELLS, Wording, measured
-from gene_nas.engine.funnel import Leg
-from gene_nas.engine.ranker import rank
+from gene_nas.search.funnel import Leg
+from gene_nas.search.ranker import rank
 from gene_nas.trial import Trial
 
 _SECONDS_BETWEEN_UPDATES = 1.0

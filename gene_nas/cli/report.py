@@ -33,7 +33,7 @@ def report(
     if is_table and csv:
         raise UserError("--out and --csv both name a CSV file: give --out an .html file, or leave out --csv")
 
-    from gene_nas.evaluation.report.write import write_report
+    from gene_nas.report.write import write_report
 
     page, table = (None, out) if is_table else (out, csv)
     write_report(runs, page, table, truth, dataset)

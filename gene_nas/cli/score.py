@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from gene_nas.cli.options import DataDir, Dataset, Device, Json, Preset, Space, Threads, score_name, with_recipe_flags
 from gene_nas.criteria import CRITERIA
-from gene_nas.engine.placement import Placement
 from gene_nas.errors import UserError, require_choice
+from gene_nas.executors.placement import Placement
 from gene_nas.strategy import Strategy
 from search_spaces import BUILT_IN, NasBench201
 
@@ -35,8 +35,8 @@ def score(
 
     from gene_nas.api.problem import pose
     from gene_nas.cli import display, images
-    from gene_nas.data.tables import cell_index
-    from gene_nas.engine.search import score_one
+    from gene_nas.search.cell_table import cell_index
+    from gene_nas.search.search import score_one
 
     if space in BUILT_IN:
         cell_index(cell.strip(), BUILT_IN[space]())  # a mistake shows before the images are loaded

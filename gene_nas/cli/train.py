@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from gene_nas.cli.options import INTERRUPTED, DataDir, Device, Json, expanded
-from gene_nas.engine.placement import Placement
+from gene_nas.executors.placement import Placement
 
 
 def train(

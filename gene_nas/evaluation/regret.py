@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import scipy  # its `stats` loads on first use, which takes over a second
 
 from gene_nas.criteria import CRITERIA, Criterion
-from gene_nas.engine.outcome import Outcome
-from gene_nas.engine.ranker import at_epoch, merits
-from gene_nas.engine.run_folder import RunFolder
 from gene_nas.errors import UserError, require_range
 from gene_nas.evaluation.truth import Truth, load_truth
+from gene_nas.search.outcome import Outcome
+from gene_nas.search.ranker import at_epoch, merits
+from gene_nas.storage.run_folder import RunFolder
 from gene_nas.trial import Trial
 from search_spaces import BUILT_IN
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from gene_nas.data.tables import find_table, located, read_text, require_single, row_index
 from gene_nas.errors import UserError
+from gene_nas.search.cell_table import find_table, located, read_text, require_single, row_index
 from search_spaces import SearchSpace
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from gene_nas.data.download import fetch
 from gene_nas.errors import UserError
 from gene_nas.evaluation.table import MissingColumnError, read_accuracies
+from gene_nas.tasks.download import fetch
 from search_spaces import NasBench201, NatsSize, SearchSpace
 
 _PUBLIC_URL = (

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from gene_nas.training.hardware import reproducible
+from gene_nas.devices import reproducible
 from gene_nas.trial import Trial
 
 Behaviour = dict[str, Any]

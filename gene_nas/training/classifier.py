@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gene_nas.data.batches import resized
-from gene_nas.data.images import ImageSet
 from gene_nas.errors import DivergedError, UserError
+from gene_nas.tasks.images.batches import resized
+from gene_nas.tasks.images.image_set import ImageSet
 
 _WHITE = 255
 _SAMPLE_LOGITS = 10

@@ -13,9 +13,9 @@ from torch import nn
 from gene_nas.errors import DivergedError
 from gene_nas.gradients.isolation import default_generator
 from gene_nas.gradients.losses import LossFn
+from gene_nas.metrics.gene import GeneTracker
+from gene_nas.metrics.gene.path import Probe, path_length
 from gene_nas.recipe import Recipe
-from gene_nas.scores import GeneTracker
-from gene_nas.scores.path import Probe, path_length
 from gene_nas.training.loop import Feed, make_optimiser, train
 from gene_nas.trial import GeneScore
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gene_nas.cli.bound_output import saved_levels
-from gene_nas.data.cifar import CIFARS
+from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.theory.experiment import run as experiment
 from tests.cli.test_commands import run  # noqa: F401
 from tests.data.files import write_cifar

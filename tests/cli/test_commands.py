@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gene_nas.cli import main
-from gene_nas.data.cifar import CIFARS
+from gene_nas.tasks.images.cifar import CIFARS
 from search_spaces import NasBench201
 from tests.api.own import write_models
 from tests.data.files import write_cifar
@@ -123,7 +123,7 @@ def test_a_benchmark_reloads_without_the_images(run, tmp_path, monkeypatch):
 
 def test_a_web_server_or_a_silent_port_is_not_taken_for_ray(run, server, monkeypatch):
     assert "something else listens there" in run(f"search --ray-address {server[1].removeprefix('http://')}")[2]
-    monkeypatch.setattr("gene_nas.engine.ray_cluster._CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr("gene_nas.executors.ray_cluster._CONNECT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         assert "timed out" in run(f"search --ray-address 127.0.0.1:{silent.getsockname()[1]}")[2]
 

@@ -9,8 +9,8 @@ import torch
 
 from gene_nas import load_model, run_search
 from gene_nas.api import train as api
-from gene_nas.data.cifar import CIFARS
-from gene_nas.engine.files import hold
+from gene_nas.storage.files import hold
+from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.training import loop
 from gene_nas.training.export import ExportError
 from tests.cli.test_commands import run  # noqa: F401

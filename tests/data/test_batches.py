@@ -4,9 +4,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from gene_nas.data.batches import Batches, DeviceImages, flip_and_crop
-from gene_nas.data.images import ImageSet
 from gene_nas.recipe import Recipe
+from gene_nas.tasks.images.batches import Batches, DeviceImages, flip_and_crop
+from gene_nas.tasks.images.image_set import ImageSet
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (10, 32, 32, 3), dtype=np.uint8)
 NUMBERED = ImageSet(IMAGES, np.arange(10), 10, (100.0, 110.0, 120.0), (50.0, 60.0, 70.0))

@@ -1,7 +1,7 @@
 import pytest
 
-from gene_nas.data.cell_list import listed_cells
 from gene_nas.errors import UserError
+from gene_nas.search.cell_list import listed_cells
 from search_spaces import NasBench201
 from search_spaces.family import ModelFamily
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gene_nas.data.cifar import CIFARS, load_cifar
-from gene_nas.data.download import cache_dir
 from gene_nas.errors import UserError
+from gene_nas.tasks.download import cache_dir
+from gene_nas.tasks.images.cifar import CIFARS, load_cifar
 from tests.data.files import write_cifar
 
 CIFAR10 = CIFARS["cifar10"]

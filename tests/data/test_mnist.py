@@ -4,9 +4,9 @@ import hashlib
 import numpy as np
 import pytest
 
-from gene_nas.data import mnist
-from gene_nas.data.mnist import load_mnist
 from gene_nas.errors import UserError
+from gene_nas.tasks.images import mnist
+from gene_nas.tasks.images.mnist import load_mnist
 
 
 def arrays():

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from gene_nas.data.datasets import load_own
 from gene_nas.errors import UserError
+from gene_nas.tasks.images.datasets import load_own
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 5, 8, 3), dtype=np.uint8)
 PIXELS[0, 0, :2] = [[0], [255]]

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from gene_nas.engine.settings import Settings
 from gene_nas.presets import preset_recipe
+from gene_nas.search.worker import unmeasured
+from gene_nas.settings import Settings
 from gene_nas.strategy import Strategy
-from gene_nas.training.worker import unmeasured
 from gene_nas.trial import GeneScore, Hardware
 from search_spaces import NasBench201
 

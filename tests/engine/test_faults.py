@@ -14,11 +14,11 @@ from pathlib import Path
 
 import pytest
 
-from gene_nas.engine.placement import Placement
-from gene_nas.engine.run_folder import RunFolder
-from gene_nas.engine.samplers import random_pool
-from gene_nas.engine.search import search
 from gene_nas.errors import UserError
+from gene_nas.executors.placement import Placement
+from gene_nas.search.samplers import random_pool
+from gene_nas.search.search import search
+from gene_nas.storage.run_folder import RunFolder
 from tests.engine.fakes import SPACE, Staged, settings
 from tests.engine.faults import Faulty, attempts, is_gone, wait_for
 

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from gene_nas.engine.own_space import find_space
 from gene_nas.errors import UserError
+from gene_nas.search.own_space import find_space
 from search_spaces import NatsSize
 
 CLASS = "from search_spaces import NatsSize\nclass Mine(NatsSize):\n    pass\n"

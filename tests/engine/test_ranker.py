@@ -1,5 +1,5 @@
 from gene_nas.criteria import CRITERIA, Criterion
-from gene_nas.engine.ranker import rank
+from gene_nas.search.ranker import rank
 from gene_nas.trial import Trial
 
 

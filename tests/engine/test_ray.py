@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 from gene_nas.api.search import run_search
-from gene_nas.engine.placement import Placement
-from gene_nas.engine.run_folder import RunFolder
-from gene_nas.engine.samplers import random_pool
-from gene_nas.engine.search import search
+from gene_nas.executors.placement import Placement
+from gene_nas.search.samplers import random_pool
+from gene_nas.search.search import search
+from gene_nas.storage.run_folder import RunFolder
 from tests.api.own import QUICK, write_models
 from tests.engine.fakes import SPACE, settings
 from tests.engine.faults import attempts, is_gone, wait_for

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from gene_nas.criteria import CRITERIA
-from gene_nas.engine.placement import Placement
-from gene_nas.engine.ranker import rank
-from gene_nas.engine.repeats import averaged, with_noise
-from gene_nas.engine.search import search
+from gene_nas.executors.placement import Placement
+from gene_nas.search.ranker import rank
+from gene_nas.search.repeats import averaged, with_noise
+from gene_nas.search.search import search
 from gene_nas.trial import GeneScore, Trial
 from tests.engine.fakes import SPACE, Staged, settings
 

@@ -3,10 +3,10 @@ import statistics
 import pytest
 from torch import nn
 
-from gene_nas.engine.placement import Placement
-from gene_nas.engine.samplers import make_sampler
-from gene_nas.engine.search import search
 from gene_nas.errors import UserError
+from gene_nas.executors.placement import Placement
+from gene_nas.search.samplers import make_sampler
+from gene_nas.search.search import search
 from search_spaces import Size
 from tests.engine.fakes import SPACE, NearTarget, settings
 

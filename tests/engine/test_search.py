@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from gene_nas.criteria import CRITERIA
-from gene_nas.engine.placement import Placement
-from gene_nas.engine.ranker import rank
-from gene_nas.engine.run_folder import RunFolder
-from gene_nas.engine.search import search
 from gene_nas.errors import UserError
+from gene_nas.executors.placement import Placement
+from gene_nas.search.ranker import rank
+from gene_nas.search.search import search
+from gene_nas.storage.run_folder import RunFolder
 from gene_nas.trial import Trial
 from tests.engine.fakes import SPACE, ByIndex, settings
 

@@ -6,11 +6,11 @@ from itertools import islice
 
 import pytest
 
-from gene_nas.engine.placement import Placement
-from gene_nas.engine.run_folder import RunFolder
-from gene_nas.engine.samplers import random_pool
-from gene_nas.engine.search import search
 from gene_nas.errors import UserError
+from gene_nas.executors.placement import Placement
+from gene_nas.search.samplers import random_pool
+from gene_nas.search.search import search
+from gene_nas.storage.run_folder import RunFolder
 from search_spaces import NetworkShape
 from tests.engine.fakes import SPACE, Staged, settings
 

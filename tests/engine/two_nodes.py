@@ -7,12 +7,12 @@ from pathlib import Path
 import psutil
 
 from gene_nas.api.search import run_search
-from gene_nas.data.datasets import load_dataset
-from gene_nas.engine.placement import Placement
-from gene_nas.engine.ray_cluster import private_environment
-from gene_nas.engine.samplers import random_pool
-from gene_nas.engine.search import search
 from gene_nas.errors import UserError
+from gene_nas.executors.placement import Placement
+from gene_nas.executors.ray_cluster import private_environment
+from gene_nas.search.samplers import random_pool
+from gene_nas.search.search import search
+from gene_nas.tasks.images.datasets import load_dataset
 from tests.api.own import QUICK, write_models
 from tests.engine.fakes import SPACE, settings
 from tests.engine.faults import Faulty

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from gene_nas.engine.outcome import Outcome
-from gene_nas.engine.run_folder import Record, RunFolder
+from gene_nas.search.outcome import Outcome
+from gene_nas.storage.run_folder import Record, RunFolder
 from gene_nas.trial import Trial
 from tests.engine.fakes import SPACE, settings
 

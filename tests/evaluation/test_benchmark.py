@@ -6,9 +6,6 @@ import pytest
 from scipy.stats import spearmanr
 
 from gene_nas.criteria import CRITERIA
-from gene_nas.engine.placement import Placement
-from gene_nas.engine.samplers import random_pool
-from gene_nas.engine.search import search
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.comparisons import compare
 from gene_nas.evaluation.benchmark.laboratory import Laboratory
@@ -16,6 +13,9 @@ from gene_nas.evaluation.benchmark.pools import Method, choose, resample, standa
 from gene_nas.evaluation.benchmark.store import Store
 from gene_nas.evaluation.benchmark.study import Study, draw_sample
 from gene_nas.evaluation.truth import Truth
+from gene_nas.executors.placement import Placement
+from gene_nas.search.samplers import random_pool
+from gene_nas.search.search import search
 from gene_nas.strategy import Strategy
 from tests.engine.fakes import SPACE, Staged, settings
 

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 from gene_nas.cli import main
 from gene_nas.criteria import CRITERIA
-from gene_nas.data.cell_list import listed_cells
-from gene_nas.engine.files import hold
-from gene_nas.engine.placement import Placement
-from gene_nas.engine.search import search
-from gene_nas.evaluation.report import charts
-from gene_nas.evaluation.report.plot import Axis
-from gene_nas.evaluation.report.standing import Standing
+from gene_nas.executors.placement import Placement
+from gene_nas.report import charts
+from gene_nas.report.plot import Axis
+from gene_nas.report.standing import Standing
+from gene_nas.search.cell_list import listed_cells
+from gene_nas.search.search import search
+from gene_nas.storage.files import hold
 from gene_nas.trial import GeneScore
 from tests.engine.fakes import SPACE, Staged, settings
 from tests.evaluation.runs import trial, write_run

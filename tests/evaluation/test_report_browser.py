@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.browser import CHROMIUM, browser
-from gene_nas.evaluation.report.write import write_report
+from gene_nas.report.write import write_report
 from tests.evaluation.runs import HOSTILE, trial, write_run
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")

@@ -12,15 +12,15 @@ from torch import nn
 
 from benchmarks.textbook import copy_weights, textbook_network
 from gene_nas.criteria import CRITERIA
-from gene_nas.data.datasets import load_dataset
+from gene_nas.metrics.baselines.az_nas import entropy, isometry
+from gene_nas.metrics.baselines.gradient_norm import loss_gradient_norm
+from gene_nas.metrics.baselines.lga import alignment
+from gene_nas.metrics.baselines.naswot import agreements
+from gene_nas.metrics.baselines.synflow import flows
+from gene_nas.metrics.baselines.te_nas import linear_regions, ntk_condition
 from gene_nas.presets import preset_recipe
-from gene_nas.scores.rivals.az_nas import entropy, isometry
-from gene_nas.scores.rivals.gradient_norm import loss_gradient_norm
-from gene_nas.scores.rivals.lga import alignment
-from gene_nas.scores.rivals.naswot import agreements
-from gene_nas.scores.rivals.synflow import flows
-from gene_nas.scores.rivals.te_nas import linear_regions, ntk_condition
-from gene_nas.training.worker import Worker
+from gene_nas.search.worker import Worker
+from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.trial import Job
 from search_spaces import NasBench201, NetworkShape
 

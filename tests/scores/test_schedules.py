@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks.traces import Trace
-from gene_nas.scores.schedules import Adaptive, Geometric
+from gene_nas.metrics.gene.schedules import Adaptive, Geometric
 
 
 def trace(speeds):

@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from gene_nas.presets import preset_recipe
-from gene_nas.training.worker import Worker
+from gene_nas.search.worker import Worker
 from gene_nas.trial import Job
 from search_spaces import BUILT_IN, ArchitectureError, NetworkShape
 from search_spaces.family import ModelFamily

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from gene_nas.criteria import CRITERIA
-from gene_nas.engine.ranker import rank
 from gene_nas.evaluation.benchmark.pools import resample
 from gene_nas.evaluation.benchmark.study import Study, Table, draw_paper_pools
 from gene_nas.evaluation.regret import GENE_PARTS, correlations
 from gene_nas.presets import preset_recipe
 from gene_nas.recipe import Recipe
+from gene_nas.search.ranker import rank
 
 _CELLS, _SEEDS, _GROUP, _GROUPS = 24, 3, 12, 2000
 _POOL_SEED = 1

@@ -9,15 +9,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gene_nas.criteria import TRAINED_INSTRUMENTS, Criterion
-from gene_nas.data.images import ImageSet
-from gene_nas.engine.crew import settle_precision
-from gene_nas.engine.executor import Executor, MakeRunner
-from gene_nas.engine.launch import launch
-from gene_nas.engine.placement import Placement
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.store import Assay, Store
+from gene_nas.executors.launch import launch
+from gene_nas.executors.placement import Placement
+from gene_nas.executors.protocol import Executor, MakeRunner
 from gene_nas.recipe import Recipe
-from gene_nas.training.worker import Worker, unmeasured
+from gene_nas.search.crew import settle_precision
+from gene_nas.search.worker import Worker, unmeasured
+from gene_nas.tasks.images.image_set import ImageSet
 from gene_nas.trial import Job, Trial
 from search_spaces import SearchSpace
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gene_nas.criteria import CRITERIA
-from gene_nas.engine.ranker import rank
-from gene_nas.engine.samplers import random_pool
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.laboratory import Laboratory
 from gene_nas.evaluation.benchmark.pools import Method
 from gene_nas.evaluation.truth import Truth
+from gene_nas.search.ranker import rank
+from gene_nas.search.samplers import random_pool
 from gene_nas.strategy import Strategy
 
 POOL_SIZE = 100

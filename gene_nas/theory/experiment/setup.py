@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gene_nas.data.datasets import load_dataset
-from gene_nas.data.mnist import load_mnist
 from gene_nas.errors import UserError, require_positive, require_range
 from gene_nas.gradients.per_sample import Pair
+from gene_nas.tasks.images.datasets import load_dataset
+from gene_nas.tasks.images.mnist import load_mnist
 from gene_nas.theory.flow import GradientFlow
 
 CLASSES = {"digits": (1, 7), "mnist": (1, 7), "cifar10": (3, 5)}

@@ -1,1 +1,0 @@
-"""Reading, downloading and batching images."""

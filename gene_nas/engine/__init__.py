@@ -1,1 +1,0 @@
-"""A candidate's way through a search: sampler, worker, journal, ranker."""

@@ -1,0 +1,1 @@
+"""Where jobs run: in this process, in a child of it, or on Ray."""

@@ -1,0 +1,135 @@
+"""Starting a private Ray on this machine, or joining the user's."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import search_spaces
+from gene_nas.errors import UserError
+from gene_nas.executors.placement import Node
+
+_TOKEN = secrets.token_hex(32)  # one for the process, since Ray reads it once
+_CONNECT_SECONDS = 7
+_HTTP2_SETTINGS = b"\0\0\0\4\0\0\0\0\0"  # a frame whose fourth byte is its type
+_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + _HTTP2_SETTINGS
+_PACKAGES = [str(Path(__file__).parents[1]), *search_spaces.__path__]
+
+
+@contextmanager
+def private_environment() -> Iterator[None]:
+    """A Ray imported and started in here listens on loopback only, needs a token, and contacts no other host."""
+    with tempfile.TemporaryDirectory(prefix="gene-nas-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # without it, a head looks up cloud metadata
+        switches = {
+            "HOME": home,
+            "PYTHONUSERBASE": site.getuserbase(),  # it would move with HOME
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: take loopback as the node's address
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+            "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process slows a worker thirty times
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": _TOKEN,
+        }
+        before = {name: os.environ[name] for name in switches if name in os.environ}
+        os.environ.update(switches)
+        try:
+            yield
+        finally:
+            for name in switches:
+                os.environ.pop(name, None)
+            os.environ.update(before)
+
+
+@contextmanager
+def local(machine: Node) -> Iterator[list[Node]]:
+    with (
+        private_environment(),
+        _loopback_only(),
+        _connected("local", num_cpus=machine.cpus, num_gpus=machine.gpus, include_dashboard=False) as nodes,
+    ):
+        yield nodes
+
+
+@contextmanager
+def _loopback_only() -> Iterator[None]:
+    """Ray reads that switch once, on import, and the program may have imported it earlier or join a cluster later."""
+    was_imported = "ray" in sys.modules
+    from ray._private import ray_constants
+
+    before = ray_constants.ENABLE_RAY_CLUSTER if was_imported else not ray_constants.IS_WINDOWS_OR_OSX
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+@contextmanager
+def joined(address: str, sources: list[str]) -> Iterator[list[Node]]:
+    """This package's source travels to the nodes, and so do these modules and packages."""
+    if address != "auto":
+        _require_listener(address)
+    modules = list(dict.fromkeys([*_PACKAGES, *sources]))
+    with _connected(address, runtime_env={"py_modules": modules, "excludes": ["__pycache__"]}) as nodes:
+        yield nodes
+
+
+def _require_listener(address: str) -> None:
+    """Ray itself keeps trying for minutes, even if what listens is not gRPC, as at its dashboard's port."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError("expected HOST:PORT, ray://HOST:PORT or auto")
+        with socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS) as connection:
+            if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
+                connection.sendall(_HTTP2_GREETING)
+                with connection.makefile("rb") as reply:
+                    if reply.read(4)[3:] != _HTTP2_SETTINGS[3:4]:
+                        raise ValueError("something else listens there. Give the port of `ray start --head`")
+    except (OSError, ValueError) as error:
+        raise UserError(f"no Ray cluster answers at {address}: {error}") from error
+
+
+@contextmanager
+def _connected(address: str, **options: Any) -> Iterator[list[Node]]:
+    import ray
+
+    if ray.is_initialized():
+        raise UserError("this process is already connected to Ray: call ray.shutdown() first, or give workers=1")
+    try:
+        try:
+            with _keeping_sigterm():
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        except (ConnectionError, RuntimeError) as error:
+            raise UserError(f"could not connect to Ray at {address}: {error}") from error
+        resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        yield [Node(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources]
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray's start replaces the program's handler with one that exits."""
+    handler, was_sent = signal.getsignal(signal.SIGTERM), False
+    try:
+        yield
+    except SystemExit as ending:
+        was_sent = ending.code == signal.SIGTERM
+        raise
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+            if was_sent:
+                signal.raise_signal(signal.SIGTERM)

@@ -1,0 +1,47 @@
+"""Giving a candidate another try after a failure that need not be its own."""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from gene_nas.executors.protocol import Executor
+from gene_nas.trial import Job, Trial
+
+ATTEMPTS = 3
+
+
+class _Queue:
+    """Jobs to try again come first. It can run dry and then have more."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        self._fresh = iter(jobs)
+        self.again: deque[Job] = deque()
+        self.drawn: dict[int, Job] = {}
+
+    def __iter__(self) -> "_Queue":
+        return self
+
+    def __next__(self) -> Job:
+        job = self.again.popleft() if self.again else next(self._fresh)
+        self.drawn[job.index] = job
+        return job
+
+
+class Retrying:
+    """For jobs of distinct candidates. The last attempt takes no checkpoint, in case that is what is damaged."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor, self.stations = executor, executor.stations
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
+        queue, failures = _Queue(jobs), Counter[int]()
+        for trial in self._executor.run(queue):
+            job = queue.drawn.pop(trial.index)
+            if trial.is_settled:
+                yield trial
+                continue
+            failures[job.index] += 1
+            if left := ATTEMPTS - failures[job.index]:
+                queue.again.append(job if left > 1 else replace(job, checkpoint=None))
+            else:
+                yield replace(trial, reason=f"{trial.reason} (tried {ATTEMPTS} times)")

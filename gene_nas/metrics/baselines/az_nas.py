@@ -1,0 +1,52 @@
+"""AZ-NAS's three measurements (Lee and Ham, 2024), from the feature maps around the network's `blocks`."""
+
+import math
+import statistics
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gene_nas.metrics.baselines.specimen import Specimen
+
+_IMAGES = 64
+
+
+def az_nas(specimen: Specimen) -> dict[str, float]:
+    model, side, maps = specimen.network(), specimen.shape.resolution, []
+    blocks = list(model.get_submodule("blocks").children())
+    blocks[0].register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0]))
+    for block in blocks:
+        block.register_forward_hook(lambda _, inputs, output: maps.append(output))
+    model(specimen.noise(_IMAGES, 3, side, side))
+    entropies = [entropy(each.detach()) for each in maps]
+    signs = {shape: specimen.noise(*shape).sign() for shape in {each.shape for each in maps}}
+    return {
+        "expressivity": sum(entropies),
+        "progressivity": min(after - before for before, after in pairwise(entropies)),
+        "trainability": statistics.fmean(isometry(x, y, signs[y.shape]) for x, y in pairwise(maps)),
+    }
+
+
+def entropy(features: Tensor) -> float:
+    """Of the eigenvalues of the channels' covariance, scaled to sum to 1. A constant map has none."""
+    variances = torch.linalg.eigvalsh(_by_channel(features).T.cov().double()).clamp_min(0)
+    return torch.special.entr(variances / variances.sum()).sum().item() if variances.any() else 0.0
+
+
+def isometry(x: Tensor, y: Tensor, v: Tensor) -> float:
+    """2 - s - 1/s, where s is the top singular value of the mean of u v', and u is v sent back from y to x.
+
+    It is minus infinity for a block that is the identity or passes nothing back.
+    """
+    u = torch.autograd.grad(y, x, v, retain_graph=True, allow_unused=True)[0] if x.requires_grad and y.grad_fn else None
+    if u is None or not u.any() or torch.equal(u, v):
+        return -math.inf
+    u, v = _by_channel(F.pixel_unshuffle(u, x.shape[-1] // y.shape[-1])), _by_channel(v)
+    s = torch.linalg.matrix_norm((u.T @ v / len(v)).double(), 2).item()
+    return 2 - s - 1 / s
+
+
+def _by_channel(features: Tensor) -> Tensor:
+    return features.movedim(1, -1).flatten(0, -2)

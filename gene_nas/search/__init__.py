@@ -1,0 +1,1 @@
+"""A candidate's way through a search: sampler, stages, worker and ranking."""

@@ -1,0 +1,1 @@
+"""Everything that is kept on disk. Only this package knows the stored formats."""

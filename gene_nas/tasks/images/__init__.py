@@ -1,0 +1,1 @@
+"""Labelled images: the built-in sets, and the user's folders and arrays."""

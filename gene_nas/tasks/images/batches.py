@@ -1,0 +1,91 @@
+"""Batches made on the device by tensor operations. A batch follows from the seed and the step alone."""
+
+import warnings
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gene_nas.recipe import Recipe
+from gene_nas.tasks.images.image_set import ImageSet
+
+_PROBE_STREAM, _EPOCH_STREAM = 0, 1
+_SIDE_PER_PADDING = 8  # 4 pixels at 32
+
+
+class DeviceImages:
+    """A training set that stays on the device, as bytes."""
+
+    def __init__(self, data: ImageSet, device: torch.device) -> None:
+        with warnings.catch_warnings():  # Ray's shared arrays are read-only, and these tensors are only ever read
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            self.images = torch.from_numpy(data.images).to(device)
+            self.labels = torch.from_numpy(data.labels).to(device)
+        self.mean, self.deviation = (torch.tensor(v, device=device)[:, None, None] for v in (data.mean, data.deviation))
+        self.device, self.classes, self.flips = device, data.classes, data.flips
+        self.image_size = data.image_size
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+class Batches:
+    """The probe and the training batches of one recipe and seed, in channels-last float32."""
+
+    def __init__(self, data: DeviceImages, recipe: Recipe, seed: int) -> None:
+        self._data, self._recipe, self._seed = data, recipe, seed
+        self._size = data.image_size(recipe.resolution)
+        self._padding = min(self._size) // _SIDE_PER_PADDING
+        self._drawn: dict[int, Tensor] = {}
+
+    def probe(self) -> tuple[Tensor, Tensor]:
+        order = np.random.default_rng([self._seed, _PROBE_STREAM]).permutation(len(self._data))
+        picks = torch.from_numpy(order[: self._recipe.probe_size]).to(self._data.device)
+        return self._normalise(self._pixels(picks)), self._data.labels[picks]
+
+    def batch(self, step: int) -> tuple[Tensor, Tensor]:
+        """An epoch's last batch may be partial. A lone image, on which BatchNorm can fail, gets the one before it."""
+        epoch, position = divmod(step, self._recipe.steps_per_epoch(len(self._data)))
+        if epoch not in self._drawn:
+            self._drawn = {epoch: self._draw(epoch)}
+        start = position * self._recipe.batch_size
+        stop = start + self._recipe.batch_size
+        if 0 < start == len(self._data) - 1 < stop - 1:
+            start -= 1
+        picks, top, left, flip = self._drawn[epoch][:, start:stop]
+        pixels = self._pixels(picks)
+        if self._recipe.augment:
+            pixels = flip_and_crop(pixels, flip.bool(), top, left, self._padding)
+        return self._normalise(pixels), self._data.labels[picks]
+
+    def _draw(self, epoch: int) -> Tensor:
+        """All of an epoch's random choices, moved to the device in one copy."""
+        random, count = np.random.default_rng([self._seed, _EPOCH_STREAM, epoch]), len(self._data)
+        order = random.permutation(count)
+        top, left = random.integers(0, 2 * self._padding + 1, (2, count))
+        flip = random.integers(0, 2, count) * (self._data.flips and self._recipe.flip)
+        return torch.from_numpy(np.stack([order, top, left, flip])).to(self._data.device)
+
+    def _pixels(self, picks: Tensor) -> Tensor:
+        return resized(self._data.images[picks].permute(0, 3, 1, 2).float(), self._size)
+
+    def _normalise(self, pixels: Tensor) -> Tensor:
+        return ((pixels - self._data.mean) / self._data.deviation).contiguous(memory_format=torch.channels_last)
+
+
+def resized(pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    if pixels.shape[2:] == size:
+        return pixels
+    return F.interpolate(pixels, size, mode="area" if max(size) < min(pixels.shape[2:]) else "bilinear")
+
+
+def flip_and_crop(pixels: Tensor, flip: Tensor, top: Tensor, left: Tensor, padding: int) -> Tensor:
+    """Mirror the images marked in `flip`, pad all with black, and cut each back to size at its own offset."""
+    count, _, height, width = pixels.shape
+    padded = F.pad(pixels.permute(0, 2, 3, 1), (0, 0, *[padding] * 4))
+    rows = top[:, None] + torch.arange(height, device=pixels.device)
+    columns = left[:, None] + torch.arange(width, device=pixels.device)
+    columns = torch.where(flip[:, None], width + 2 * padding - 1 - columns, columns)
+    each = torch.arange(count, device=pixels.device)
+    return padded[each[:, None, None], rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
