@@ -1,0 +1,111 @@
+"""Reading a column of dates or times, however they are spelled, as days since 1970."""
+
+import numpy as np
+import pandas as pd
+
+from gene_nas.tasks.tables.cells import GAPS_AMONG_NUMBERS, as_text, cell_error, is_among
+from gene_nas.tasks.tables.numbers import sample_of
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]*[.]?"
+_YEAR = "(?:[0-9]{4}|[0-9]{2})"
+_DAY_OR_MONTH_FIRST = rf"[0-9]{{1,2}}[/-][0-9]{{1,2}}[/-]{_YEAR}"
+_DAY = (
+    rf"(?:[0-9]{{4}}[/.-][0-9]{{1,2}}[/.-][0-9]{{1,2}}|{_DAY_OR_MONTH_FIRST}|[0-9]{{1,2}}[.][0-9]{{1,2}}[.][0-9]{{4}}"
+    rf"|[0-9]{{2}}[.][0-9]{{2}}[.][0-9]{{2}}|[0-9]{{1,2}}[.]?[ -]{_MONTH},?[ -]{_YEAR}"
+    rf"|{_MONTH} [0-9]{{1,2}},? [0-9]{{4}}|(?:19|20)[0-9]{{2}}-(?:0[1-9]|1[0-2]))"
+)
+_TIME = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.][0-9]+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|[+-][0-9]{2}(?::?[0-9]{2})?))?"
+_DATE = rf"(?:{_DAY}(?:(?:t|,? ){_TIME})?|(?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9])?(?: ?[ap]m)?)"
+_ADVICE = "Write the column's dates as year-month-day, as in 2024-12-31"
+
+
+def _filled(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    text = as_text(cells)
+    is_filled = ~is_among(text, GAPS_AMONG_NUMBERS)
+    return is_filled, text[is_filled]
+
+
+def holds_dates(cells: pd.Series) -> bool:
+    """Whether a column is meant to hold dates or times of day."""
+    if pd.api.types.is_datetime64_any_dtype(cells):
+        return True
+    if pd.api.types.is_numeric_dtype(cells):
+        return False
+    text = sample_of(_filled(cells)[1]).str.lower()
+    return len(text) > 0 and bool(text.str.fullmatch(_DATE).mean() > 0.8)
+
+
+def shown_day_first(cells: pd.Series) -> bool | None:
+    """Whether a column's dates like 31/12/2024 begin with the day, or None if no date in it tells."""
+    if pd.api.types.is_datetime64_any_dtype(cells):
+        return None
+    text = as_text(cells)
+    day_first = text.str.match("(?:1[3-9]|2[0-9]|3[01])[/-][0-9]{1,2}[/-]").sum()
+    month_first = text.str.match("[0-9]{1,2}[/-](?:1[3-9]|2[0-9]|3[01])[/-]").sum()
+    return bool(day_first > month_first) if day_first or month_first else None
+
+
+def read_dates(cells: pd.Series, usual_day_first: bool | None = None) -> np.ndarray:
+    """A column as float64 days since 1970 in UTC, with NaN for its gaps.
+
+    Args:
+        cells: The column.
+        usual_day_first: How to read 01/02/2024 where no other date in the column tells.
+
+    Raises:
+        UserError: A cell is not a date, or nothing tells its day from its month.
+
+    Example:
+        >>> read_dates(pd.Series(["13/01/1970", "02/01/1970 12:00", "3 Jan 1970", ""])).tolist()
+        [12.0, 1.5, 2.0, nan]
+    """
+    if pd.api.types.is_datetime64_any_dtype(cells):
+        return _days(pd.to_datetime(cells, utc=True))
+    is_filled, text = _filled(cells)
+    codes, distinct = pd.factorize(text)
+    dates = pd.Series(distinct).str.lower()
+    is_date = dates.str.fullmatch(_DATE).to_numpy(bool)
+    day_first = shown_day_first(dates)
+    if day_first is None:
+        day_first = usual_day_first
+    if day_first is None and (doubtful := dates.str.match(_DAY_OR_MONTH_FIRST).to_numpy(bool)).any():
+        raise cell_error(text, int(doubtful[codes].argmax()), f"could begin with the day or the month. {_ADVICE}")
+    parsed = pd.to_datetime(_in_iso_order(dates, bool(day_first)), format="ISO8601", utc=True, errors="coerce")
+    days = _days(parsed)
+    if not (is_date := is_date & ~np.isnan(days)).all():
+        problem = f"is not a date like the column's others. {_ADVICE}, or leave the cell empty"
+        raise cell_error(text, int(is_date[codes].argmin()), problem)
+    # The hours 1 to 11 of the afternoon, and 12 of the morning, were read as if they had no suffix.
+    is_twelve = dates.str.contains("(?:^|[ t])12:").to_numpy(bool)
+    is_early = dates.str.contains("(?:^|[ t])(?:0?[0-9]|1[01]):").to_numpy(bool)
+    days = days + 0.5 * (dates.str.contains("[0-9] ?pm").to_numpy(bool) & is_early)
+    days = days - 0.5 * (dates.str.contains("[0-9] ?am").to_numpy(bool) & is_twelve)
+    values = np.full(len(cells), np.nan)
+    values[is_filled] = days[codes]
+    return values
+
+
+def _days(moments: pd.Series) -> np.ndarray:
+    since_1970 = moments.dt.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64("1970-01-01")
+    return since_1970 / np.timedelta64(1, "D")
+
+
+def _in_iso_order(dates: pd.Series, day_first: bool) -> pd.Series:
+    """Lower-case dates rewritten as ISO 8601, which pandas reads quickly and without guessing."""
+    if dates.str.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[t ][0-9:.+-]+z?)?").all():
+        return dates.str.upper()
+    rewrites = [(r"([0-9]) ?[ap]m", r"\1"), (" ?utc$", ""), (rf"^({_MONTH}) ([0-9]+),?", r"\2 \1")]
+    if dates.str.contains(_MONTH).any():
+        for number, month in enumerate(_MONTHS, 1):
+            rewrites.append((rf"^([0-9]+)[.]?[ -]{month}[a-z]*[.]?,?[ -]", rf"\1.{number}."))
+    rewrites += [
+        (r"^([0-9]{1,2})[/-]([0-9]{1,2})[/-]", r"\1.\2." if day_first else r"\2.\1."),
+        (r"^([0-9]{1,2}[.][0-9]{1,2})[.]([3-9][0-9])($|[^0-9])", r"\1.19\2\3"),  # 1930 to 2029, as Excel has it
+        (r"^([0-9]{1,2}[.][0-9]{1,2})[.]([0-2][0-9])($|[^0-9])", r"\1.20\2\3"),
+        (r"^([0-9]{1,2})[.]([0-9]{1,2})[.]([0-9]{4}),?", r"\3-\2-\1"),
+        (r"^([0-9]{1,2}:)", r"1970-01-01 \1"),
+    ]
+    for pattern, replacement in rewrites:
+        dates = dates.str.replace(pattern, replacement, regex=True)
+    return dates.str.upper()

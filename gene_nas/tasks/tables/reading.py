@@ -1,0 +1,234 @@
+"""Reading a CSV, TSV or Parquet file into a DataFrame, with every cell of a text file as it was typed."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+import pyarrow.parquet as parquet
+
+from gene_nas.errors import UserError
+from gene_nas.tasks.tables.cells import find_columns, name_key
+from gene_nas.tasks.tables.numbers import shown_decimal_mark
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+MAX_BYTES = 2**30
+MAX_ROWS = 10_000_000
+MAX_COLUMNS = 5_000
+MAX_CELLS = 200_000_000
+
+_HEAD_LINES = 100  # the header is among these
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
+
+
+class _Layout(NamedTuple):
+    """Where a text file's header is, and how its lines are split."""
+
+    separator: str
+    header: list[str]
+    header_line: int  # the last line of the header, counted from 1
+    width: int  # cells in a row, which exceeds the header's where rows end in a separator
+    merit: tuple[int, ...]
+
+
+def read_table(path: Path, columns: Sequence[str] = ()) -> pd.DataFrame:
+    """Read a CSV, TSV or Parquet file.
+
+    The cells of a text file stay text, since only a column's role tells whether "007" is a number or a label.
+    ``read_target`` and ``Preparation`` convert them. For their messages and their reading of "1.234", the index holds
+    the line numbers and ``attrs`` the file's name and dialect, so select rows with ``frame.iloc[...]``.
+
+    Args:
+        path: The file.
+        columns: Names that the header must hold, whatever their letter case and spacing. They help to find the header
+            below title rows, and the result spells them as they are given here.
+
+    Returns:
+        The table without its title, empty rows, repeated headers and closing row of totals.
+
+    Raises:
+        UserError: The file is unreadable, malformed, empty or too large, or lacks one of the columns.
+
+    Example:
+        >>> frame = read_table(Path("customers.csv"), ["churned"])  # doctest: +SKIP
+    """
+    path = Path(path)
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        raise UserError(f"{path} is not a table that can be read: save it as {', '.join(TABLE_SUFFIXES)}")
+    try:
+        _require_at_most(path, path.stat().st_size, MAX_BYTES, "bytes")
+        frame = _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_text(path, columns)
+    except (OSError, pa.ArrowException, csv.Error) as error:
+        raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    frame.attrs["file"] = path.name
+    frame = frame.rename(columns=dict(zip(find_columns(frame, columns), columns, strict=True)))
+    if frame.empty:
+        raise UserError(f"{path} has a header but no rows")
+    return frame
+
+
+def _require_at_most(path: Path, count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise UserError(f"{path} has {count:,} {what}, and the limit is {limit:,}: use a part of the table")
+
+
+def _require_size(path: Path, rows: int, columns: int) -> None:
+    _require_at_most(path, rows, MAX_ROWS, "rows")
+    _require_at_most(path, columns, MAX_COLUMNS, "columns")
+    _require_at_most(path, rows * columns, MAX_CELLS, "cells")
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    with parquet.ParquetFile(path) as file:
+        _require_size(path, file.metadata.num_rows, file.metadata.num_columns)
+        table = file.read()
+    # Whole numbers with gaps would otherwise turn into floats, and the label 1 into "1.0".
+    frame = table.to_pandas(
+        ignore_metadata=True,
+        date_as_object=False,
+        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None,
+    )
+    frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
+    return frame.drop(columns=[name for name in frame if name.startswith("__index_level_")])
+
+
+def _read_text(path: Path, columns: Sequence[str]) -> pd.DataFrame:
+    content = path.read_bytes()
+    _require_utf8(path, content)
+    head = list(islice(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline=""), _HEAD_LINES))
+    if not any(line.strip() for line in head):
+        raise UserError(f"{path} is empty")
+    layout = max((_find_layout(head, separator, columns) for separator in ",;\t|"), key=lambda layout: layout.merit)
+    _require_size(path, max(content.count(b"\n"), content.count(b"\r")) - layout.header_line, layout.width)
+
+    start = len("".join(head[: layout.header_line]).encode()) + (3 if content.startswith(b"\xef\xbb\xbf") else 0)
+    if start == len(content):
+        raise UserError(f"{path} has a header but no rows")
+    frame = _split_cells(path, content, start, layout)
+    header = [" ".join(name.split()) for name in layout.header] + [""] * (layout.width - len(layout.header))
+    frame = _name_columns(path, _without_decoration(frame, header), header)
+    frame.attrs.update(separator=layout.separator, decimal_mark=shown_decimal_mark(frame))
+    return frame
+
+
+def _require_utf8(path: Path, content: bytes) -> None:
+    try:
+        content.decode()
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UserError(f'{path}, line {line}: this is not UTF-8 text. Save the file as "CSV UTF-8"') from error
+
+
+def _find_layout(head: list[str], separator: str, columns: Sequence[str]) -> _Layout:
+    """The likeliest header if `separator` splits the lines, with a merit by which separators compare."""
+    reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [(row, reader.line_num) for row in reader if row]
+    except csv.Error:  # a wide table's line is one overlong cell under the wrong separator
+        return _Layout(separator, [], 0, 1, ())
+    wanted = {name_key(name) for name in columns}
+
+    def likeness(row: list[str]) -> tuple[int, int]:
+        filled = [position for position, cell in enumerate(row, 1) if cell.strip()]
+        matches = len(wanted.intersection(map(name_key, row))) if wanted else 0
+        # A title fills few cells. A header reaches the last column, though it may leave an index unnamed.
+        return matches, min(max(filled, default=0), 2 * len(filled) - 1, usual_width)
+
+    usual_width = Counter(len(row) for row, _ in reversed(rows)).most_common(1)[0][0]
+    header, header_line = max(rows, key=lambda entry: likeness(entry[0]))
+    body = [row for row, line in rows if line > header_line]
+    fitting = [len(row) for row in body if len(row) >= len(header) and not "".join(row[len(header) :]).strip()]
+    width = Counter(fitting).most_common(1)[0][0] if fitting else len(header)
+    if not fitting and usual_width < len(header) and not "".join(header[usual_width:]).strip():
+        header, width = header[:usual_width], usual_width
+    merit = (likeness(header)[0], len(header) > 1, len(fitting), len(header))
+    return _Layout(separator, header, header_line, width, merit)
+
+
+def _split_cells(path: Path, content: bytes, start: int, layout: _Layout) -> pd.DataFrame:
+    """The cells from byte `start` on as trimmed text, indexed by the line on which each row starts."""
+    skipped: list[int] = []
+    misfits: list[arrow_csv.InvalidRow] = []
+
+    def judge_misfit(row: arrow_csv.InvalidRow) -> str:
+        if row.text.strip(f' \t"-=`{layout.separator}') and not row.text.startswith("#"):
+            if misfits:
+                return "skip"
+            misfits.append(row)
+        skipped.append(row.number)
+        return "skip"
+
+    body = pa.py_buffer(content)[start:]
+    has_quotes = content.find(b'"', start) >= 0
+    if has_quotes and content.find(f'{layout.separator} "'.encode(), start) >= 0:
+        # Arrow takes a quote after a space for text. Spaces are skipped outside quoted cells only.
+        spaces = rb'(?<![^%b\r\n]) *("[^"]*(?:""[^"]*)*")' % re.escape(layout.separator).encode()
+        body = pa.py_buffer(re.sub(spaces, rb"\1", content[start:]))
+    names = [str(position) for position in range(layout.width)]
+    table = arrow_csv.read_csv(
+        body,
+        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
+        arrow_csv.ParseOptions(
+            delimiter=layout.separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=judge_misfit,
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+    )
+    records = np.delete(np.arange(len(table) + len(skipped)), np.array(skipped, dtype=int) - 1)
+    breaks = np.zeros(len(table), dtype=int)
+    cells = {}
+    for name in names:
+        text = pd.Series(table[name], dtype=pd.StringDtype("pyarrow"))
+        table = table.drop_columns(name)
+        if has_quotes:
+            breaks += text.str.count("\n").to_numpy(int)
+        cells[name] = text.str.strip()
+    frame = pd.DataFrame(cells, copy=False)
+    frame.index = pd.Index(layout.header_line + 1 + records + breaks.cumsum() - breaks, name="line")
+    if misfits:
+        row = misfits[0]
+        line = layout.header_line + row.number + breaks[records < row.number].sum()
+        raise UserError(
+            f"{path}, line {line}: {row.text[:60]!r} has {row.actual_columns} cells, not {layout.width}. "
+            f"Complete or delete the line, and put a pair of quotes around any cell that holds {layout.separator!r}"
+        )
+    if breaks.any() and content.count(b'"', start) % 2:
+        line = frame.index[breaks.argmax()]
+        raise UserError(f"{path}, line {line}: a quote opens and takes in the lines below. Close or delete it")
+    return frame
+
+
+def _without_decoration(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
+    """The rows that hold data: not those that are empty, ruled, the header again or the closing totals."""
+    blank, repeated = np.arange(len(frame)), np.arange(len(frame))
+    for (_, cells), name in zip(frame.items(), header, strict=True):
+        blank = blank[cells.iloc[blank].str.fullmatch("(-{3,}|={3,})?").to_numpy(bool)]
+        repeated = repeated[(cells.iloc[repeated] == name).to_numpy(bool)]
+    is_data = np.ones(len(frame), dtype=bool)
+    is_data[blank] = is_data[repeated] = False
+    if is_data.sum() > 2:
+        last = np.flatnonzero(is_data)[-1]
+        cells = next(cells for _, cells in frame.items() if cells.iloc[last])
+        if _TOTAL.fullmatch(cells.iloc[last]) and (cells == cells.iloc[last]).sum() == 1:
+            is_data[last] = False
+    return frame if is_data.all() else frame[is_data]
+
+
+def _name_columns(path: Path, frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
+    """The frame under its header's names, less the columns that have neither a name nor a value."""
+    kept = [position for position, name in enumerate(header) if name or (frame.iloc[:, position] != "").any()]
+    names = [header[position] or f"Unnamed: {position - kept[0]}" for position in kept]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise UserError(f"{path} has {count} columns called {name!r}: give each its own name in the header")
+    return frame.iloc[:, kept].set_axis(names, axis="columns")

@@ -1,0 +1,61 @@
+"""Recognising the columns that a model must not learn from: identifiers, free text and copies of the target."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from gene_nas.tasks.tables.numbers import sample_of
+
+_IDENTIFIER_WORDS = frozenset({"id", "uid", "uuid", "guid", "key", "no", "nr", "number", "idx", "rowid", "#"})
+_TIME_WORDS = frozenset({"year", "month", "week", "day", "days", "hour", "time", "age"})
+
+
+def is_numeric_identifier(name: str, numbers: np.ndarray) -> bool:
+    """Whether numbers without gaps only name their rows: whole, seldom repeated, and called so or counting the rows."""
+    if len(numbers) < 5 or (numbers % 1).any():
+        return False
+    distinct = len(pd.unique(numbers))
+    words = re.findall(r"[a-z]+|#", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()) or [""]
+    if words[-1] in _IDENTIFIER_WORDS or words[0] == "id" or words in (["index"], ["row"], ["unnamed"]):
+        return distinct > 0.9 * len(numbers)
+    span = np.ptp(numbers) + 1
+    # So many measurements within so narrow a span would repeat a value, but for one time in a thousand.
+    counts_rows = distinct == len(numbers) and span <= 4 * distinct and distinct**2 / (2 * span) >= 7
+    return bool(counts_rows and _TIME_WORDS.isdisjoint(words))
+
+
+def why_not_categories(text: pd.Series) -> str | None:
+    """The reason that text without gaps recurs too seldom to learn from, or None if it makes categories."""
+    distinct = text.nunique()
+    if distinct <= max(10, len(text) / 2) and (distinct < len(text) or distinct < 5):
+        return None
+    return "free text" if sample_of(text).str.count(" ").mean() >= 3 else "identifiers"
+
+
+def is_relabelled(codes: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether the values and the targets determine each other, on enough rows to rule out chance."""
+    codes, levels = pd.factorize(codes)
+    if len(levels) < 2 or len(codes) < max(10, 2 * len(levels)):
+        return False
+    target_of = np.empty(len(levels), targets.dtype)
+    target_of[codes] = targets
+    return len(np.unique(target_of)) == len(levels) and bool((target_of[codes] == targets).all())
+
+
+def is_rescaled(numbers: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether numbers are a linear function of the targets, with no more error than rounding explains."""
+    if len(numbers) < 5 or np.ptp(numbers) == 0 or np.ptp(targets) == 0:
+        return False
+    x, y = (numbers - numbers.mean()) / np.ptp(numbers), (targets - targets.mean()) / np.ptp(targets)
+    slope = (x @ y) / (y @ y)
+    residuals = x - slope * y
+    if residuals @ residuals > 1e-3 * (x @ x):
+        return False
+    rounding = _rounding_step(numbers) / np.ptp(numbers) + abs(slope) * _rounding_step(targets) / np.ptp(targets)
+    return bool(np.abs(residuals).max() <= 0.75 * rounding + 1e-6)
+
+
+def _rounding_step(numbers: np.ndarray) -> float:
+    """The last decimal place that the numbers use, or 0 if they are not rounded."""
+    return next((10.0**-places for places in range(9) if (numbers.round(places) == numbers).all()), 0.0)
