@@ -1,94 +1,103 @@
-"""A folder with a folder of images for each class."""
+"""Labelled images from a folder of classes, and unlabelled ones from any files."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
 
 from gene_nas.errors import UserError
-from gene_nas.tasks.images.image_set import ImageSet
-from gene_nas.tasks.images.pictures import Size, common_size, gather, normalised_set
+from gene_nas.tasks.images.files import (
+    files_range,
+    pixel_type,
+    read_eight_bit,
+    read_eight_bit_header,
+    read_files,
+    read_header,
+)
+from gene_nas.tasks.images.image_set import ImageSet, fewest_channels, held_out_set, training_set
+from gene_nas.tasks.images.layout import Split, files_below, find_eight_bit_splits, find_splits, is_image
+from gene_nas.tasks.images.pixel_range import Range
+from gene_nas.tasks.images.pixels import Size, common_size, gather
 
-_SUFFIXES = {
-    ".avif", ".bmp", ".gif", ".heic", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm",
-    ".tga", ".tif", ".tiff", ".webp",
-}  # fmt: skip
-_SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
-_TRAINING_SPLITS = ("train", "training")
-_SIDEWAYS = (5, 6, 7, 8)  # of the EXIF orientations
 
-
-def load_folder(root: Path, longest: int | None, like: ImageSet | None = None) -> ImageSet:
-    """Classes and files are taken in the order of their names. If a folder `train` holds the classes, it is read.
-
-    With `like`, the images get the size and the scale that it got.
-    """
-    root = next((each for each in _entries(root) if _is_training_split(each)), root)
-    paths, labels, skipped = [], [], []
-    for entry in _entries(root):
-        files = list(_files(entry)) if entry.is_dir() else []
-        found = [path for path in files if path.suffix.lower() in _SUFFIXES]
-        skipped += sorted({*files} - {*found}) if found else [entry]
-        paths += found
-        labels += [entry.name] * len(found)
+def load_folder(root: Path, longest: int | None, eight_bit: bool) -> ImageSet:
+    """Load the training images of a folder, with classes and files in the order of their names."""
+    split = (find_eight_bit_splits if eight_bit else find_splits)(root)[0]
+    paths, labels, skipped = _list(split)
     if not paths:
         raise UserError(f"{root} has no folders of images: it needs one for each class, as in {root / 'cat' / '1.png'}")
-    sizes, depths = zip(*map(_size_and_depth, paths), strict=True)
-    if like:
-        size, depth = like.image_size()[::-1], int(like.pixel_range[1]).bit_length()
+    if eight_bit:
+        sizes, depths = zip(*map(read_eight_bit_header, paths), strict=True)
+        pixel_range: Range = (0, 2 ** max(depths) - 1)
+        images = _read_eight_bit(paths, common_size(sizes, longest, np.uint8), pixel_range)
     else:
-        size, depth = common_size(sizes, longest), max(depths)
-    images = gather(lambda place: _picture(paths[place], size, depth), len(paths), size)
-    data = normalised_set(images, np.array(labels), str(root))
-    return replace(data, pixel_range=(0, 2**depth - 1), skipped=tuple(map(str, skipped)))
+        headers = [read_header(path) for path in paths]
+        size = common_size([header.size for header in headers], longest, pixel_type(headers))
+        pixel_range = files_range(headers, str(root))
+        images = read_files(headers, size, pixel_range)
+    return replace(training_set(images, labels, pixel_range, str(root)), skipped=skipped)
 
 
-def _entries(folder: Path) -> list[Path]:
-    return sorted(each for each in folder.iterdir() if each.name[0] != "." and each.name.lower() not in _SYSTEM_NAMES)
+def load_folder_split(root: Path, data: ImageSet, kind: str, eight_bit: bool) -> tuple[ImageSet, str] | None:
+    """Load a folder's split of that kind like `data`. Unlabelled images, as competitions give, are no split."""
+    splits = (find_eight_bit_splits if eight_bit else find_splits)(root)
+    for split in sorted(splits, key=lambda split: len(split.name)):  # test comes before test_extra
+        if split.kind == kind and (len(split.classes) > 1 or split.classes.keys() & {*data.class_names}):
+            paths, labels, skipped = _list(split)
+            images = (_read_eight_bit if eight_bit else read_images)(paths, data.image_size(), data.pixel_range)
+            held_out = held_out_set(fewest_channels(images), labels, data, str(root / split.name))
+            return replace(held_out, skipped=skipped), split.name
+    return None
 
 
-def _is_training_split(path: Path) -> bool:
-    """As opposed to a class of railway pictures."""
-    if path.name.lower() not in _TRAINING_SPLITS or not path.is_dir():
-        return False
-    entries = _entries(path)
-    return sum(each.is_dir() for each in entries) > sum(each.suffix.lower() in _SUFFIXES for each in entries)
+def image_files(paths: Sequence[Path]) -> list[Path]:
+    """List image files in the order given, with each folder replaced by the images below it in sorted order.
+
+    Raises `UserError` if a path does not exist, or is a folder with no image.
+    """
+    files = []
+    for path in paths:
+        if not path.exists():
+            raise UserError(f"{path} does not exist")
+        images = list(filter(is_image, files_below(path))) if path.is_dir() else [path]
+        if not images:
+            raise UserError(f"the folder {path} has no images")
+        files += images
+    return files
 
 
-def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    if (real := folder.resolve()) not in above:  # a link may lead back
-        for entry in _entries(folder):
-            yield from _files(entry, (*above, real)) if entry.is_dir() else [entry]
+def read_images(files: Sequence[Path], size: Size, pixel_range: Range) -> np.ndarray:
+    """Read image files exactly as training images are read.
+
+    Args:
+        files: The files, such as `image_files` lists.
+        size: The height and the width to which each is stretched.
+        pixel_range: Black and white in files of more than 8 bits, as the training set has them.
+
+    Returns:
+        An array of shape (count, height, width, 3), in which 0 is black and 255 is white. It is uint8, or float32 if
+        any file has more than 8 bits.
+
+    Raises:
+        UserError: If a file cannot be read, or its pixels are on another scale.
+    """
+    return read_files([read_header(path) for path in files], (size[0], size[1]), pixel_range)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path) as image:
-            yield image
-    except Exception as error:  # a damaged file can raise nearly anything
-        raise UserError(f"the image {path} cannot be read ({error}): replace or remove it") from error
+def _list(split: Split) -> tuple[list[Path], np.ndarray, tuple[str, ...]]:
+    """Return a split's images, their class names, and the other files and folders."""
+    paths, labels, skipped = [], [], list(split.skipped)
+    for name, folder in split.classes.items():
+        for path in files_below(folder):
+            if is_image(path):
+                paths.append(path)
+                labels.append(name)
+            else:
+                skipped.append(path)
+    return paths, np.array(labels), tuple(map(str, sorted(skipped)))
 
 
-def _size_and_depth(path: Path) -> tuple[Size, int]:
-    """The depth is the bits in use: a camera may fill only 12 of a file's 16."""
-    with _opened(path) as image:
-        depth = 8
-        if image.mode[0] in "IF":
-            if image.mode == "F" or (pixels := np.asarray(image)).min() < 0:
-                raise ValueError("its pixels are fractions or negative, which only an .npz may hold")
-            depth = max(depth, int(pixels.max()).bit_length())
-        sideways = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS
-        return ((image.height, image.width) if sideways else image.size), depth
-
-
-def _picture(path: Path, size: Size, depth: int) -> Image.Image:
-    with _opened(path) as image:
-        image.draft(None, (max(size), max(size)))  # a large JPEG decodes at a fraction of its size
-        upright = ImageOps.exif_transpose(image)
-        if upright.mode[0] != "I":
-            return upright
-        return Image.fromarray((np.asarray(upright) >> (depth - 8)).clip(0, 255).astype(np.uint8))
+def _read_eight_bit(files: Sequence[Path], size: Size, pixel_range: Range) -> np.ndarray:
+    depth = int(pixel_range[1]).bit_length()
+    return gather(lambda place: read_eight_bit(files[place], size, depth), (len(files), *size, 3), np.uint8)

@@ -1,6 +1,6 @@
 """The images that a full training learns from, and those that judge it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +8,8 @@ import numpy as np
 from gene_nas.errors import UserError
 from gene_nas.presets import DATASETS
 from gene_nas.tasks.images.cifar import CIFARS, load_cifar
+from gene_nas.tasks.images.datasets import load_split
 from gene_nas.tasks.images.image_set import ImageSet
-from gene_nas.tasks.images.own_splits import class_names, find_test_set
-from gene_nas.tasks.images.pictures import normalised_set
 
 HELD_OUT = "held-out"
 
@@ -29,10 +28,14 @@ class Split:
 def split_images(data: ImageSet, dataset: str, data_dir: Path | None, holdout: float | None) -> Split:
     """`dataset` is the name or the path that `data` was loaded from. A share held out takes a test set's place."""
     is_own, parts = dataset not in DATASETS, None
-    names = class_names(Path(dataset), data) if is_own else [str(label) for label in range(data.classes)]
+    names = list(data.class_names)
     if not holdout and dataset in CIFARS:
         parts = data, load_cifar(CIFARS[dataset], data_dir, test=True), "test"
-    elif not holdout and is_own and (found := find_test_set(Path(dataset), data)):
+    elif (
+        not holdout
+        and is_own
+        and (found := load_split(Path(dataset), data, "test") or load_split(Path(dataset), data, "validation"))
+    ):
         parts = data, *found
     if holdout is None:
         holdout = 0.0 if parts else _HOLDOUT
@@ -40,8 +43,7 @@ def split_images(data: ImageSet, dataset: str, data_dir: Path | None, holdout: f
         parts = *hold_out(data, holdout), HELD_OUT
     train, test, test_name = parts or (data, None, None)
     if dataset not in CIFARS:  # whose published statistics are the benchmark's
-        alone = normalised_set(train.images, train.labels, dataset)
-        train = replace(train, mean=alone.mean, deviation=alone.deviation)
+        train = train.with_own_statistics()
     return Split(train, test, test_name, holdout, names)
 
 
