@@ -21,14 +21,12 @@ from gene_nas.executors.placement import Node
 
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray reads it once
 _CONNECT_SECONDS = 7
-_HTTP2_SETTINGS = b"\0\0\0\4\0\0\0\0\0"  # a frame whose fourth byte is its type
-_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + _HTTP2_SETTINGS
 _PACKAGES = [str(Path(__file__).parents[1]), *search_spaces.__path__]
 
 
 @contextmanager
 def private_environment() -> Iterator[None]:
-    """A Ray imported and started in here listens on loopback only, needs a token, and contacts no other host."""
+    """Set the environment in which a new Ray listens on loopback only, needs a token, and contacts no other host."""
     with tempfile.TemporaryDirectory(prefix="gene-nas-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # without it, a head looks up cloud metadata
         switches = {
@@ -41,18 +39,26 @@ def private_environment() -> Iterator[None]:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": _TOKEN,
         }
-        before = {name: os.environ[name] for name in switches if name in os.environ}
-        os.environ.update(switches)
-        try:
+        with environment(switches):
             yield
-        finally:
-            for name in switches:
-                os.environ.pop(name, None)
-            os.environ.update(before)
+
+
+@contextmanager
+def environment(variables: dict[str, str]) -> Iterator[None]:
+    """Set environment variables for the processes that are started within, and restore them afterwards."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 @contextmanager
 def local(machine: Node) -> Iterator[list[Node]]:
+    """Run a private Ray with the cores and GPUs of `machine`, and yield its one node."""
     with (
         private_environment(),
         _loopback_only(),
@@ -63,7 +69,7 @@ def local(machine: Node) -> Iterator[list[Node]]:
 
 @contextmanager
 def _loopback_only() -> Iterator[None]:
-    """Ray reads that switch once, on import, and the program may have imported it earlier or join a cluster later."""
+    """Keep Ray on loopback even if the program imported it earlier, which is when Ray reads its environment."""
     was_imported = "ray" in sys.modules
     from ray._private import ray_constants
 
@@ -77,7 +83,10 @@ def _loopback_only() -> Iterator[None]:
 
 @contextmanager
 def joined(address: str, sources: list[str]) -> Iterator[list[Node]]:
-    """This package's source travels to the nodes, and so do these modules and packages."""
+    """Join the cluster at `address`, and yield its nodes. Raises `UserError` if no cluster answers.
+
+    The nodes are sent this package's source, and the modules and packages at the paths `sources`.
+    """
     if address != "auto":
         _require_listener(address)
     modules = list(dict.fromkeys([*_PACKAGES, *sources]))
@@ -86,19 +95,30 @@ def joined(address: str, sources: list[str]) -> Iterator[list[Node]]:
 
 
 def _require_listener(address: str) -> None:
-    """Ray itself keeps trying for minutes, even if what listens is not gRPC, as at its dashboard's port."""
+    """Raise `UserError` unless a gRPC server answers at `address`. Ray itself would keep trying for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not (parts.hostname and parts.port):
             raise ValueError("expected HOST:PORT, ray://HOST:PORT or auto")
-        with socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS) as connection:
-            if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
-                connection.sendall(_HTTP2_GREETING)
-                with connection.makefile("rb") as reply:
-                    if reply.read(4)[3:] != _HTTP2_SETTINGS[3:4]:
-                        raise ValueError("something else listens there. Give the port of `ray start --head`")
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+        if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
+            _check_health(parts.netloc)
     except (OSError, ValueError) as error:
         raise UserError(f"no Ray cluster answers at {address}: {error}") from error
+
+
+def _check_health(target: str) -> None:
+    """Make gRPC's standard health check. A server that declines it, for want of a token, still speaks gRPC."""
+    import grpc
+
+    with grpc.insecure_channel(target, options=[("grpc.enable_http_proxy", 0)]) as channel:  # as Ray connects
+        try:
+            channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=_CONNECT_SECONDS)
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise TimeoutError("timed out") from error
+            if error.code() == grpc.StatusCode.UNAVAILABLE:
+                raise ValueError("something else listens there. Give the port of `ray start --head`") from error
 
 
 @contextmanager
@@ -121,7 +141,7 @@ def _connected(address: str, **options: Any) -> Iterator[list[Node]]:
 
 @contextmanager
 def _keeping_sigterm() -> Iterator[None]:
-    """Ray's start replaces the program's handler with one that exits."""
+    """Restore the program's SIGTERM handler, which Ray's start replaces with one that exits."""
     handler, was_sent = signal.getsignal(signal.SIGTERM), False
     try:
         yield
