@@ -9,7 +9,6 @@ from gene_nas.report.standing import Standing
 from gene_nas.trial import Trial
 
 _CURVES = 5
-_GUIDE_POINTS = 200
 _UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 Values = Mapping[int, float | None]
@@ -24,8 +23,7 @@ def _parts(run: Standing) -> Iterator[Chart]:
         return
     drawn = chart("L_S against U_sgd", f"The {run.noun}s scored in full.", "U_sgd", "L_S", series)
     if run.score.name == "gene" and (gene := run.ranking[0].gene) is not None:
-        along = (drawn.x.value(step / _GUIDE_POINTS) for step in range(_GUIDE_POINTS + 1))
-        level = [Point(u, gene - 2 * u) for u in along if drawn.y.holds(gene - 2 * u)]
+        level = drawn.trace(lambda u_sgd: gene - 2 * u_sgd)
         drawn.series.append(Series("equal Gene", "guide", level, dots=False, line=True))
         drawn.caption += " Gene is L_S + 2 U_sgd, so all above the dashed line are worse than the best."
     yield drawn

@@ -11,7 +11,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gene_nas import __version__
-from gene_nas.report import charts, overview, plot, tables
+from gene_nas.report import charts, overview, tables
 from gene_nas.report.scale import LABELS
 from gene_nas.report.standing import Standing
 from search_spaces.nb201.cell import Cell
@@ -26,7 +26,7 @@ def render(runs: Sequence[Standing], starting: Sequence[Path]) -> str:
     )
     templates.filters.update(number=tables.number, duration=_duration, argument=_argument)
     templates.globals.update(
-        charts=charts, overview=overview, plot=plot, tables=tables, LABELS=LABELS, Cell=Cell, asdict=asdict, zip=zip
+        charts=charts, overview=overview, tables=tables, LABELS=LABELS, Cell=Cell, asdict=asdict, zip=zip
     )
     script = (files(_PACKAGE) / "templates/tables.js").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

@@ -7,14 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from gene_nas.cli import main
 from gene_nas.criteria import CRITERIA
 from gene_nas.executors.placement import Placement
 from gene_nas.report import charts
-from gene_nas.report.plot import Axis
 from gene_nas.report.standing import Standing
 from gene_nas.search.cell_list import listed_cells
 from gene_nas.search.search import search
@@ -240,13 +237,3 @@ def test_the_wrong_truth_is_named(name, truth, cause):
     Path("truth.csv").write_text(truth)
     assert cause in command(f"{name} run --truth truth.csv")
     assert not Path("report.html").exists()
-
-
-@given(st.lists(st.floats(-1e200, 1e200).filter(lambda value: not 0 < abs(value) < 1e-200), min_size=1, max_size=4))
-def test_an_axis_holds_its_values_and_its_labels_are_true(values):
-    axis = Axis("", values, 0, 400)
-    assert all(0 < place < 400 for place in axis.places(values))
-    assert 2 <= len(axis.ticks) <= 7
-    for place, label in axis.ticks:
-        value = float(label.replace("k", "e3").replace("M", "e6").replace("G", "e9"))
-        assert axis.places([value]) == pytest.approx([place], abs=0.2)

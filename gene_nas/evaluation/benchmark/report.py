@@ -10,16 +10,19 @@ _LEAST_SECONDS = 1  # the plot's axis is logarithmic, and counting parameters ta
 
 
 def as_json(table: Table) -> dict[str, Any]:
+    """Return the table as plain values, with None in place of NaN."""
     return table._asdict() | {"rows": [{name: _defined(value) for name, value in row.items()} for row in table.rows]}
 
 
 def as_markdown(table: Table) -> str:
+    """Return the table as a section of Markdown, with its title and note."""
     header = list(dict.fromkeys(name for row in table.rows for name in row))
     lines = [header, ["---"] * len(header), *([_text(row.get(name)) for name in header] for row in table.rows)]
     return f"## {table.title}\n\n{table.note}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def plot_regret(table: Table, title: str, path: Path) -> None:
+    """Save a plot of each row's mean regret against its cost, in the format that the suffix of `path` names."""
     from matplotlib import colormaps, rc_context
     from matplotlib.figure import Figure
 
@@ -36,9 +39,11 @@ def plot_regret(table: Table, title: str, path: Path) -> None:
             capsize=3,
             label=f"{row['score']}, {row['stages']}" if staged else row["score"],
         )
-    axes.set(xscale="log", xlabel="core-seconds for a pool", ylabel="mean regret, with 95% interval", title=title)
+    axes.set(xscale="log", xlabel="core-seconds for a pool", ylabel="mean regret, with 95% interval")
+    axes.set_title(title, parse_math=False)
     axes.set_ylim(bottom=0)
-    figure.legend(loc="outside right upper", frameon=False, fontsize="small")
+    for label in figure.legend(loc="outside right upper", frameon=False, fontsize="small").get_texts():
+        label.set_parse_math(False)  # a user's score may have any name
     with rc_context({"svg.hashsalt": "gene-nas", "svg.fonttype": "none"}):  # the same table gives the same file
         figure.savefig(path, metadata={"Date": None})
 

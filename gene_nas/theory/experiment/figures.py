@@ -19,6 +19,7 @@ _BOUND, _GAP = r"bound: 2 min($U_1$, $U_2$)", "gap: held-out minus training loss
 
 
 def machine_figure(result: Result, title: str) -> Figure:
+    """Draw held-out losses over time under the network and under its kernel machine, and how far they differ."""
     figure, (losses, errors) = _two_panels(title)
     series = result["over_time"]
     for name, (_, style) in _STYLES.items():
@@ -34,6 +35,7 @@ def machine_figure(result: Result, title: str) -> Figure:
 
 
 def bound_figure(result: Result, title: str) -> Figure:
+    """Draw the bounds beside the generalisation gap over time, and the mean losses."""
     figure, (gaps, losses) = _two_panels(title)
     series = {name: np.array(values) for name, values in result["over_time"].items()}
     time = series["time"]
@@ -51,6 +53,7 @@ def bound_figure(result: Result, title: str) -> Figure:
 
 
 def noise_figure(results: Sequence[Result], title: str) -> Figure:
+    """Draw the bounds against the share of flipped labels, from one result for each share."""
     figure, (final, in_time) = _two_panels(title)
     results = sorted(results, key=lambda result: result["label_noise"])
     series = {name: np.array([result[name] for result in results]) for name in results[0]["over_time"]}
@@ -65,7 +68,7 @@ def noise_figure(results: Sequence[Result], title: str) -> Figure:
 
 def _two_panels(title: str) -> tuple[Figure, Any]:
     figure = Figure(figsize=(11, 4.2), layout="constrained")
-    figure.suptitle(title)
+    figure.suptitle(title, parse_math=False)
     return figure, figure.subplots(1, 2)
 
 
