@@ -19,7 +19,7 @@ from gene_nas.storage.files import write_whole
 from gene_nas.training.behaviour import behaviour
 from gene_nas.training.classifier import Classifier, Preprocessing, count_correct, sample_logits
 from gene_nas.training.course import Course
-from gene_nas.training.export import ExportError, export
+from gene_nas.training.export import ExportError, export_program
 from gene_nas.training.model_file import Description, pack
 from gene_nas.trial import Job
 
@@ -127,7 +127,7 @@ def _saved(classifier: Classifier, description: Description, folder: TrainingFol
     about: dict[str, Any] = {"input": description.preprocessing.describe(), "class_names": description.class_names}
     write_whole(folder.model, pack(classifier.network, replace(description, sample_logits=sample_logits(classifier))))
     try:
-        write_whole(folder.exported, export(classifier, about))
+        write_whole(folder.exported, export_program(classifier, torch.rand(3, *classifier.input_shape), about))
     except ExportError as error:
         return about | {"export_error": str(error)}
     return about | {"export_error": None}

@@ -53,7 +53,8 @@ def average_pool(x: Tensor) -> Tensor:
     On CUDA, the kernel's gradient is shifted for a padded channels-last tensor (pytorch/pytorch#188344).
     """
     _, channels, height, width = x.shape
-    if x.is_cpu and (x.dtype == torch.float64 or height < _DEPTHWISE_POOL_FROM_SIDE):
+    exporting = torch.compiler.is_exporting() or torch.jit.is_tracing()  # ONNX has no `divisor_override`
+    if exporting or (x.is_cpu and (x.dtype == torch.float64 or height < _DEPTHWISE_POOL_FROM_SIDE)):
         return F.avg_pool2d(x, 3, stride=1, padding=1, count_include_pad=False)
     counts = F.avg_pool2d(x.new_ones(1, 1, height, width), 3, stride=1, padding=1, divisor_override=1)
     counts = counts.expand(1, channels, height, width).contiguous(memory_format=torch.channels_last)

@@ -36,7 +36,7 @@ TRAIN = "train noisy --space nets.py --dataset shades.npz --epochs 3 --threads 1
 @pytest.fixture
 def cli(run, monkeypatch):  # noqa: F811
     """Beside models and images of dark and light squares. Exporting is slow, and has its own tests."""
-    monkeypatch.setattr(api, "export", lambda *_: b"exported")
+    monkeypatch.setattr(api, "export_program", lambda *_: b"exported")
     Path("nets.py").write_text(MODELS)
     light = np.arange(60) % 2
     images = np.random.default_rng(0).integers(0, 100, (60, 8, 8)) + 120 * light[:, None, None]
@@ -196,7 +196,7 @@ def test_a_folder_that_is_not_ours_is_left_alone(cli, name, content, message):
 
 def test_divergence_names_the_rate_and_a_failed_export_keeps_the_weights(cli, monkeypatch):
     assert "give an --lr below 1e+30" in cli(f"{TRAIN} --lr 1e30 --out o")[2]
-    failing(monkeypatch, api, "export", 1, ExportError("it branches"))
+    failing(monkeypatch, api, "export_program", 1, ExportError("it branches"))
     status, out, _ = cli(f"{TRAIN} --holdout 0 --out o")
     assert (status, "No accuracy" in out, "Not exported" in out) == (0, True, True)
     assert load_model("o", "nets.py").class_names == ["dark", "light"]

@@ -1,48 +1,121 @@
 import io
 import json
 import zipfile
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 
-from gene_nas import load_model
+from gene_nas.errors import UserError
+from gene_nas.gradients.samples import call, take, tensors
+from gene_nas.metrics import onnx_graph
 from gene_nas.training.classifier import Classifier, Preprocessing
-from gene_nas.training.export import ExportError, export
-from search_spaces.family import Adapted
-from tests.api.test_load import SAVED
+from gene_nas.training.export import ExportError, export_onnx, export_program
+from gene_nas.training.fidelity import without_fast_paths
+from search_spaces import NasBench201, NetworkShape
+from tests.metrics.models import BiasedAttention, Lambda, TextModel, text
+
+ABOUT = {"class_names": ["a", "b"], "input": "rows"}
+CELL = "|nor_conv_3x3~0|+|nor_conv_1x1~0|avg_pool_3x3~1|+|skip_connect~0|none~1|nor_conv_1x1~2|"
+FOLDERS = [str(Path(file).parents[1]).encode() for file in (__file__, torch.__file__)]
 
 
-class Head(nn.Linear):
-    def __init__(self, then):
-        super().__init__(4, 2)
-        self.then = then
+def cell(side, network_side):
+    steps = Preprocessing(
+        input_shape=(3, 12, 12), network_size=(network_side,) * 2, mean=(9.0,) * 3, deviation=(50.0,) * 3
+    )
+    network = NasBench201().build(CELL, NetworkShape(classes=2, channels=2, cells_per_stage=1))
+    return Classifier(network, steps, ["a", "b"]), torch.rand(7, 3, side, side)
 
+
+def table():
+    def forward(m, numbers, categories):
+        return SimpleNamespace(logits=m.head(torch.cat([numbers.nan_to_num(), m.table(categories)], 1)))
+
+    numbers = torch.randn(7, 2)
+    numbers[::2, 0] = torch.nan
+    return Lambda(forward, table=nn.Embedding(5, 3), head=nn.Linear(5, 2)), (numbers, torch.randint(5, (7,)))
+
+
+class Guarded(BiasedAttention):
     def forward(self, x):
-        return self.then(super().forward(x.view(len(x), -1)))
+        with without_fast_paths():
+            return super().forward(x.view(len(x), 5, 8)).squeeze()  # `len` needs strict tracing
 
 
-def own(then):
-    steps = Preprocessing(input_shape=(1, 2, 2), network_size=(2, 2), mean=(9.0,) * 3, deviation=(50.0,) * 3)
-    return Classifier(Adapted(Head(then), 1), steps, ["a", "b"]).eval()
+def recurrent():
+    model = Lambda(lambda m, x: m.lstm(x)[0][:, -1], lstm=nn.LSTM(3, 4, batch_first=True))
+    return model, torch.randn(7, 5, 3)
 
 
-@pytest.mark.parametrize("make", [lambda: load_model(SAVED / "cell.safetensors"), lambda: own(torch.squeeze)])
-def test_an_export_gives_the_same_logits_at_any_batch_size(make):
-    model, extra = make(), {"about.json": ""}
-    images = torch.rand(7, *model.input_shape)
-    expected, content = model(images), export(model, {"class_names": ["a", "b"]})
-    program = torch.export.load(io.BytesIO(content), extra_files=extra)
-    exported = program.module()
+MODELS = {
+    "cell": lambda: cell(12, 8),
+    "table": table,
+    "transformer": lambda: (TextModel(), text(7)),
+    "attention bias": lambda: (Guarded(), torch.randn(7, 40)),
+    "lstm": recurrent,
+}
+
+
+def assert_same_at_any_batch_size(run, model, inputs):
+    (expected,) = tensors(call(model.eval(), inputs))
     for size in (1, 2, 7):
-        torch.testing.assert_close(exported(images[:size]), expected[:size])
-    assert json.loads(extra["about.json"]) == {"class_names": ["a", "b"]}
-    with pytest.raises(RuntimeError, match="dtype"):  # bytes would be taken for fractions
-        exported((255 * images).byte())
+        (actual,) = run(take(inputs, slice(size)))
+        torch.testing.assert_close(actual.view(size, -1), expected[:size], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_program_gives_the_model_s_outputs_and_holds_nothing_private(name):
+    (model, inputs), extra = MODELS[name](), {"about.json": ""}
+    content = export_program(model, take(inputs, slice(3)), ABOUT)
+    assert model.training and torch.backends.mha.get_fastpath_enabled()
+    program = torch.export.load(io.BytesIO(content), extra_files=extra)
+    loaded = program.module()
+    assert_same_at_any_batch_size(lambda batch: tensors(call(loaded, batch)), model, inputs)
+    assert json.loads(extra["about.json"]) == ABOUT
+    assert not any(tensor.any() for tensor in tensors(program.example_inputs))
     archive = zipfile.ZipFile(io.BytesIO(content))
-    assert not any(b"cgene_nas" in archive.read(name) for name in archive.namelist())  # how a pickle names a module
+    for private in (b"cgene_nas", *FOLDERS):  # the first is how a pickle names a module
+        assert not any(private in archive.read(member) for member in archive.namelist())
+    if name == "cell":
+        with pytest.raises(RuntimeError, match="dtype"):  # bytes would be taken for fractions
+            loaded((255 * inputs).byte())
 
 
-def test_a_model_that_branches_on_its_values_is_not_exported():
-    with pytest.raises(ExportError):
-        export(own(lambda logits: logits if logits.sum() > 0 else -logits), {})
+@pytest.mark.skipif(not onnx_graph.has_onnx(), reason="the extra `onnx` is not installed")
+@pytest.mark.parametrize("name", MODELS)
+def test_an_onnx_file_gives_the_model_s_outputs_and_holds_no_path(name, capfd):
+    model, inputs = MODELS[name]()
+    content = export_onnx(model, take(inputs, slice(3)), ABOUT)
+    assert capfd.readouterr() == ("", "")
+    session = onnx_graph.open_session(content)
+    names = [each.name for each in session.get_inputs()]
+    assert names == {"table": ["input_0", "input_1"], "transformer": ["ids", "mask"]}.get(name, ["input"])
+    assert {each.shape[0] for each in session.get_inputs()} == {"batch"}
+
+    def run(batch):
+        arrays = {name: tensor.numpy() for name, tensor in zip(names, tensors(batch), strict=True)}
+        return map(torch.from_numpy, session.run(None, arrays))
+
+    assert_same_at_any_batch_size(run, model, inputs)
+    assert session.get_modelmeta().custom_metadata_map == {"class_names": '["a", "b"]', "input": "rows"}
+    assert not any(folder in content for folder in FOLDERS)
+
+
+@pytest.mark.parametrize("export", [export_program, *([export_onnx] if onnx_graph.has_onnx() else [])])
+def test_a_model_that_branches_on_its_values_is_not_exported(export):
+    with pytest.raises(ExportError, match=r"data-dependent"):
+        export(Lambda(lambda m, x: x if x.sum() > 0 else -x), torch.ones(3, 2), {})
+
+
+def test_a_file_that_gives_other_outputs_is_not_exported():
+    with pytest.raises(ExportError, match="does not give the model's outputs"):
+        export_program(Lambda(lambda m, x: x + torch.compiler.is_exporting()), torch.ones(3, 2), {})
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.setattr(onnx_graph, "has_onnx", lambda: False)
+    with pytest.raises(UserError, match=r"gene-nas\[onnx\]"):
+        export_onnx(nn.Linear(2, 2), torch.ones(3, 2), {})
