@@ -7,7 +7,7 @@ from pathlib import Path
 import joblib
 import torch
 
-from benchmarks import candidate, engine, fidelity, kernels, machine, moments, step
+from benchmarks import candidate, engine, fidelity, kernels, latency, machine, moments, step
 from benchmarks.bench import Bench
 from gene_nas.devices import describe, resolve_device
 from gene_nas.errors import UserError
@@ -26,6 +26,7 @@ BENCHMARKS = {
     "schedules": fidelity.schedules,
     "precision": fidelity.precision,
     "compile": step.compiled,
+    "latency": latency.steadiness,
 }
 
 
