@@ -1,13 +1,15 @@
 """The built-in spaces' test accuracies, from a NATS-Bench folder, a CSV file or the public table."""
 
+import bz2
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gene_nas.errors import UserError
 from gene_nas.evaluation.table import MissingColumnError, read_accuracies
+from gene_nas.tasks.archive import unpickle_data
 from gene_nas.tasks.download import fetch
 from search_spaces import NasBench201, NatsSize, SearchSpace
 
@@ -42,11 +44,12 @@ _BENCHMARKS = {
 TRUTH_DATASETS = tuple(_BENCHMARKS)
 _UNLABELLED_COLUMN = "accuracy"
 _ROUNDING = 0.5
+_NATS_SUFFIX = "pickle.pbz2"
 
 
 @dataclass(frozen=True)
 class Truth:
-    """Percentages by cell index, averaged over the benchmark's training seeds."""
+    """A benchmark's accuracies, as percentages by cell index, averaged over its training seeds."""
 
     dataset: str
     source: str
@@ -56,7 +59,11 @@ class Truth:
 
 
 def load_truth(path: Path | None, dataset: str, space: SearchSpace, cells: Collection[int]) -> Truth:
-    """The accuracies of those `cells` that the source has."""
+    """Load the true accuracies of those `cells` that the source has.
+
+    `path` is a NATS-Bench folder or a CSV file. If it is None, the public table is downloaded. Raises `UserError` if
+    the source is damaged or ambiguous, or is of another data set or space.
+    """
     if dataset not in _BENCHMARKS:
         raise UserError(f"NATS-Bench has no accuracies for {dataset}: give --dataset {' or '.join(_BENCHMARKS)}")
     path = path or _fetch_public(dataset, space)
@@ -69,7 +76,8 @@ def _fetch_public(dataset: str, space: SearchSpace) -> Path:
     advice = "Give --truth a NATS-Bench folder or a CSV file"
     if dataset not in _PUBLIC_SHA256 or space.name != NasBench201.name:
         raise UserError(f"there is no public table for {dataset} in the space {space.name}. {advice}")
-    return fetch(_PUBLIC_URL.format(dataset), f"sha256:{_PUBLIC_SHA256[dataset]}", f"{dataset}-accuracies.csv", advice)
+    url = _PUBLIC_URL.format(dataset)
+    return fetch([url], f"sha256:{_PUBLIC_SHA256[dataset]}", f"{dataset}-accuracies.csv", advice)
 
 
 def _from_table(path: Path, dataset: str, space: SearchSpace) -> Truth:
@@ -94,24 +102,38 @@ def _from_table(path: Path, dataset: str, space: SearchSpace) -> Truth:
 
 
 def _from_nats(path: Path, dataset: str, space: SearchSpace, cells: Collection[int]) -> Truth:
-    import nats_bench
-
     edition = _EDITIONS[space.name]
     folder = f"NATS-{edition.nats_name}-...-simple"
     try:
-        api = nats_bench.create(str(path), edition.nats_name, fast_mode=True, verbose=False)
-    except (AssertionError, ValueError, KeyError, OSError, EOFError) as error:
+        count = len(_read_pickle(path / f"meta.{_NATS_SUFFIX}")["meta_archs"])
+    except Exception as error:  # a damaged pickle can raise nearly anything
         raise UserError(f"{path} is not a NATS-Bench {edition.title} folder ({folder}): {error}") from error
-    if len(api) != len(space):
-        raise UserError(f"{path} has {len(api):,} architectures, not {len(space):,}: give the folder {folder}")
+    if count != len(space):
+        raise UserError(f"{path} has {count:,} architectures, not {len(space):,}: give the folder {folder}")
     accuracies = {}
     for index in cells:
-        try:
-            info = api.get_more_info(index, _BENCHMARKS[dataset].nats_name, hp=str(edition.epochs), is_random=False)
-        except AssertionError:  # how nats_bench says that the cell's file is absent
-            continue
-        except (OSError, EOFError) as error:
-            raise UserError(f"the file of cell {index} in {path} is damaged: {error}") from error
-        accuracies[index] = float(info["test-accuracy"])
-        api.arch2infos_dict.pop(index)  # megabytes a cell
+        files = (path / f"{number}.{_NATS_SUFFIX}" for number in (f"{index:06d}", index))
+        if file := next(filter(Path.is_file, files), None):
+            try:
+                accuracies[index] = _nats_accuracy(file, edition, _BENCHMARKS[dataset])
+            except Exception as error:
+                raise UserError(f"the file of cell {index} in {path} is not that of {folder}: {error}") from error
     return Truth(dataset, f"NATS-Bench folder {path.resolve().name}", accuracies, epochs=edition.epochs)
+
+
+def _nats_accuracy(file: Path, edition: _Edition, benchmark: _Benchmark) -> float:
+    """Have nats_bench look up one cell's record. It gets no path, since it would unpickle that without restriction."""
+    import nats_bench
+
+    schedule = str(edition.epochs)
+    record = _read_pickle(file)[schedule]
+    if not isinstance(record, dict):  # nats_bench would take a string for a path
+        raise ValueError("it holds no results")
+    content = {"meta_archs": [record["arch_str"]], "arch2infos": {0: {schedule: record}}, "evaluated_indexes": {0}}
+    api = nats_bench.create(content, edition.nats_name, verbose=False)
+    return float(api.get_more_info(0, benchmark.nats_name, hp=schedule, is_random=False)["test-accuracy"])
+
+
+def _read_pickle(path: Path) -> Any:
+    with bz2.open(path) as file:
+        return unpickle_data(file)

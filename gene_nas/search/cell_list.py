@@ -6,14 +6,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gene_nas.errors import UserError
-from gene_nas.search.cell_table import cell_index, find_table, located, read_text, row_index
+from gene_nas.search.cell_table import RowCells, cell_index, find_table, located, named_index, numbered_index, read_text
 from search_spaces import SearchSpace
 
 Cells = str | os.PathLike[str] | Iterable[str | int]
 
 
 def listed_cells(cells: Cells, space: SearchSpace) -> tuple[int, ...]:
-    """The indices of a file's cells, or of strings and indices, each once and in the order given."""
+    """Return the indices of the listed cells, each once and in the order given.
+
+    `cells` is the path of a list or a table, or strings and indices. Raises `UserError`, naming the line or the place,
+    if an entry is no cell of `space`.
+    """
     if isinstance(cells, str | os.PathLike):
         source, indices = str(cells), _from_file(Path(cells).expanduser(), space)
     else:
@@ -26,7 +30,7 @@ def listed_cells(cells: Cells, space: SearchSpace) -> tuple[int, ...]:
 def _from_values(cells: Iterable[str | int], space: SearchSpace) -> Iterator[int]:
     for place, cell in enumerate(cells):
         with located(f"cells[{place}]"):
-            yield row_index({"arch" if isinstance(cell, str) else "index": str(cell).strip()}, space)
+            yield (cell_index if isinstance(cell, str) else numbered_index)(str(cell).strip(), space)
 
 
 def _from_file(path: Path, space: SearchSpace) -> Iterator[int]:
@@ -34,16 +38,17 @@ def _from_file(path: Path, space: SearchSpace) -> Iterator[int]:
         raise UserError(f"the list of cells {path} is not a file")
     text = read_text(path)
     if table := find_table(path, text):
+        cells = RowCells(space)
         for line, values in table.rows:
             if any(values) and not (_is_comment(values[0]) and not any(values[1:])):
                 with located(f"{path}, line {line}"):
-                    yield row_index(table.named(values), space)
+                    yield cells.index(table.named(values))
     else:
         yield from _from_lines(path, text, space)
 
 
 def _from_lines(path: Path, text: str, space: SearchSpace) -> Iterator[int]:
-    """A spreadsheet may have added quotes and empty columns."""
+    """Read a cell from each line, without the quotes and empty columns that a spreadsheet may have added."""
     for line, content in enumerate(text.split("\n"), start=1):
         cell = re.sub(r"""^(["'])(.*)\1$""", r"\2", content.strip().strip(",;\t ")).strip()
         if cell and not _is_comment(cell):
@@ -52,12 +57,12 @@ def _from_lines(path: Path, text: str, space: SearchSpace) -> Iterator[int]:
 
 
 def _is_comment(text: str) -> bool:
-    """A spreadsheet's error values begin alike, and stand where a cell was meant."""
+    """Say whether `text` is a comment, and not a spreadsheet's error value where a cell was meant."""
     return text.startswith("#") and not re.fullmatch(r"#(N/[AVD]|NV|[A-Z/0]+[!?])", text)
 
 
 def _named(text: str, space: SearchSpace) -> int:
     try:
-        return space.index(text)
+        return named_index(text, space)
     except (ValueError, LookupError):
         raise ValueError(f"{text!r} is not one cell: give one a line, or a table with a column arch or index") from None

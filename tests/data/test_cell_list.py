@@ -24,7 +24,12 @@ def read(tmp_path, content, space=SPACE):
         '"INDEX"\n 7\n# 5\n"3"\n',
         f'\ufeffsep=;\r\nNote; ARCH \r\n"a; b\nc"; "{SEVEN}" \r\n;\r\n;{THREE};\r\n',
         'index;note\n7;"a,"\n3;sorted, index\n',
-        f",index,arch\n0,1,{SEVEN}\n1,3,\n",
+        f",index,arch\n0,7,{SEVEN}\n1,3,\n",
+        f"Index,Architecture,accuracy\n0,{SEVEN},91\n1,{THREE},92\n",
+        f"index,model,parent\n0,{SEVEN},{THREE}\n1,{THREE},\n",
+        "index,cell\n0,7\n1,3\n",
+        "index,arch_id\n0,7\n1,3\n",
+        f"index,name,string\n7,mine,{SEVEN}\n3,yours,{THREE}\n",
         "index\tnote\n7\tcafé\n3\t\n".encode("cp1252"),
     ],
 )
@@ -47,6 +52,9 @@ def test_a_list_as_people_save_it(tmp_path, content):
         ("7,0", "line 1: '7,0' is not one cell"),
         ("cell;note\n7;good", "line 1: .* with a column arch or index"),
         ('note,index\n"two\nlines",7\nlost,\n', "line 4: it has neither"),
+        (f"index,spec\n0,{SEVEN}", "line 2: its column spec holds another cell than its index 0"),
+        (f"index,architecture\n0,{SEVEN}\n1,", "line 3: a row has only an index"),
+        ("index,architecture\n0,conv-pool", "line 2: malformed cell"),
         ("index\n7,3", "line 2: it has more values"),
         ('index,note\n7,"open\n3,', "line 2: a quote is never closed"),
         ("7".encode("utf-16"), "not UTF-8"),
@@ -61,3 +69,15 @@ def test_a_model_s_name_comes_before_an_index(tmp_path):
     space = ModelFamily(dict.fromkeys(["wide, deep", "0", "50", "x'"]), (8, 8))
     assert read(tmp_path, "0\nwide, deep\n2\nx'", space) == (1, 0, 2, 3)
     assert listed_cells([0, "0"], space) == (0, 1)
+
+
+def test_the_apostrophe_that_keeps_a_name_from_being_a_formula_is_no_part_of_it(tmp_path):
+    space = ModelFamily(dict.fromkeys(["+dropout", "-bn", "a;=b", "@2", "'tis"]), (8, 8))
+    assert read(tmp_path, "run,index,arch\nr,0,'+dropout\nr,1,'-bn\nr,2,a;'=b\nr,3,'@2\nr,4,'tis", space) == (
+        0,
+        1,
+        2,
+        3,
+        4,
+    )
+    assert read(tmp_path, "'-bn\n+dropout\na;'=b", space) == (1, 0, 2)

@@ -1,17 +1,19 @@
 import gzip
 import hashlib
+import ntpath
 import os
 import pickle
 import shutil
 import tarfile
 from dataclasses import replace
-from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from gene_nas.errors import UserError
+from gene_nas.tasks.archive import unpack
 from gene_nas.tasks.download import cache_dir
 from gene_nas.tasks.images.cifar import CIFARS, load_cifar
 from tests.data.files import write_cifar
@@ -77,7 +79,7 @@ def served(tmp_path, server):
     images, _ = write_cifar(tmp_path / "source", CIFAR10)
     archive = Path(shutil.make_archive(folder / "cifar", "gztar", tmp_path / "source"))
     return (
-        replace(CIFAR10, url=f"{address}/{archive.name}", md5=hashlib.md5(archive.read_bytes()).hexdigest()),
+        replace(CIFAR10, urls=(f"{address}/{archive.name}",), md5=hashlib.md5(archive.read_bytes()).hexdigest()),
         archive,
         images,
     )
@@ -101,16 +103,6 @@ def test_a_bad_download_is_not_kept(served):
     assert not [path for path in cache_dir().iterdir() if path.suffix != ".lock"]
 
 
-def test_a_connection_that_breaks_leaves_nothing_and_the_next_try_succeeds(served, monkeypatch):
-    cifar, _, images = served
-    with monkeypatch.context() as patch:
-        patch.setattr(SimpleHTTPRequestHandler, "copyfile", lambda _, file, wire: wire.write(file.read(100_000)))
-        with pytest.raises(UserError, match="could not download"):
-            load_cifar(cifar, None)
-    assert not [path for path in cache_dir().iterdir() if path.suffix != ".lock"]
-    assert np.array_equal(load_cifar(cifar, None).images, images)
-
-
 @pytest.mark.parametrize("layout", ["python", "binary"])
 def test_an_archive_in_the_folder_is_read_and_left_as_it_is(tmp_path, layout):
     images, _ = write_cifar(tmp_path / "source", CIFAR10, layout)
@@ -127,8 +119,8 @@ def test_an_archive_in_the_folder_is_read_and_left_as_it_is(tmp_path, layout):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"name": "a/../../escaped"}, "leaves its folder"),
-        ({"name": "/escaped"}, "leaves its folder"),
+        ({"name": "a/../../escaped"}, "outside the destination"),
+        ({"name": "pipe", "type": tarfile.FIFOTYPE}, "special file"),
         ({"name": "link", "type": tarfile.SYMTYPE, "linkname": "../escaped"}, "is a link"),
         ({"name": "huge", "size": 2**31}, "more than 1 GiB"),
         ({"name": "other"}, "holds neither"),
@@ -155,3 +147,17 @@ def test_a_downloaded_archive_cannot_leave_its_folder(served):
 def test_a_mistyped_folder_starts_no_download(served, tmp_path):
     with pytest.raises(UserError, match="is not a folder"):
         load_cifar(served[0], tmp_path / "typo")
+    with pytest.raises(UserError, match=r"has no cifar-10-batches-py/.* leave it out"):
+        load_cifar(served[0], tmp_path)
+    assert not cache_dir().exists()
+
+
+def test_an_absolute_path_stays_in_its_folder(tmp_path, monkeypatch):
+    archive, folder = tmp_path / "set.tar.gz", tmp_path / "unpacked"
+    archive.write_bytes(gzip.compress(tarfile.TarInfo(str(tmp_path / "escaped")).tobuf() + bytes(1024)))
+    unpack(archive, folder)
+    assert [folder in path.parents for path in tmp_path.rglob("escaped")] == [True]
+    archive.write_bytes(gzip.compress(tarfile.TarInfo("C:/x").tobuf() + bytes(1024)))
+    monkeypatch.setattr(tarfile, "os", SimpleNamespace(**vars(os) | {"path": ntpath, "sep": "\\"}))  # as on Windows
+    with pytest.raises(UserError, match="'C:/x' has an absolute path"):
+        unpack(archive, folder)

@@ -46,10 +46,13 @@ def test_every_layout_gives_the_same_images(tmp_path):
 def test_a_download_is_checked_and_kept(server, monkeypatch):
     folder, address = server
     np.savez(folder / "mnist.npz", **arrays())
-    monkeypatch.setattr(mnist, "URL", f"{address}/mnist.npz")
+    monkeypatch.setattr(mnist, "URLS", [f"{address}/mnist.npz"])
     with pytest.raises(UserError, match="checksum"):
         load_mnist(None)
-    monkeypatch.setattr(mnist, "CHECKSUM", hashlib.sha256((folder / "mnist.npz").read_bytes()).hexdigest())
+    monkeypatch.setattr(mnist, "CHECKSUM", "sha256:" + hashlib.sha256((folder / "mnist.npz").read_bytes()).hexdigest())
+    (folder / "other").mkdir()
+    with pytest.raises(UserError, match=r"other has no mnist.* leave it out"):
+        load_mnist(folder / "other")
     assert_whole(load_mnist(None))
     (folder / "mnist.npz").unlink()
     assert_whole(load_mnist(None))

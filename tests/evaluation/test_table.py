@@ -19,6 +19,7 @@ def read(tmp_path, content):
         "\ufeffIndex;CIFAR10 Test\r\n3;91,5\r\n;\r\n7;80\r\n",
         "My table, 2026\n\nnote\tINDEX\tcifar10-test\n\t3.0\t91.5%\nx\t7\t 80 \n\t9\t\n",
         "index,cifar10_test,note\n3,91.5,café\n7,80,\n".encode("cp1252"),
+        f"index,architecture,cifar10_test\n0,{SPACE.arch(3)},91.5\n1,{SPACE.arch(7)},80",
         f'arch, cifar10_test\n{SPACE.arch(3)}, "91.5"\n{SPACE.arch(7)},80\n{SPACE.arch(7)},80',
     ],
 )
@@ -38,6 +39,8 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("index;cifar10_test\n1.000;91", "not a plain whole number"),
         ('index,cifar10_test,note\n3,91,"open\n7,80,', "line 2: a quote is never closed"),
         ("index,Index,cifar10_test\n3,4,91", "more than one column index"),
+        ("index,cifar10_test\n3,92.99\n7,0.93", "line 3: the accuracy 0.93 is a fraction among percentages"),
+        ("index,cifar10_test\n7,0.83\n3,92.99", "line 2: the accuracy 0.83 is a fraction"),
         ("index,cifar10_test\n3,0.91", "give percentages"),
         ("index,cifar10_test\n3,91".encode("utf-16"), "not UTF-8"),
     ],

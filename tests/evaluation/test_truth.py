@@ -1,4 +1,6 @@
+import bz2
 import hashlib
+import pickle
 import shutil
 
 import pytest
@@ -60,3 +62,32 @@ def test_the_size_space_has_its_own_accuracies(real_benchmark):
 def test_another_folder_is_refused(tmp_path):
     with pytest.raises(UserError, match="not a NATS-Bench topology folder"):
         load_truth(tmp_path, "cifar10", SPACE, [0])
+
+
+@pytest.mark.parametrize(("dataset", "chance"), [("cifar100", 1.0), ("imagenet16-120", 0.83)])
+def test_an_accuracy_at_chance_is_no_fraction(tmp_path, dataset, chance):
+    (path := tmp_path / "truth.csv").write_text(f"index,accuracy\n0,{chance}\n1,45\n")
+    assert load_truth(path, dataset, SPACE, []).accuracies == {0: chance, 1: 45}
+    path.write_text("index,accuracy\n0,0.44\n1,45\n")
+    with pytest.raises(UserError, match="a fraction among percentages"):
+        load_truth(path, dataset, SPACE, [])
+
+
+def test_nothing_that_a_nats_folder_names_is_run(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return open, (str(tmp_path / "written"), "w")
+
+    def write(name, content):
+        (tmp_path / f"{name}.pickle.pbz2").write_bytes(bz2.compress(pickle.dumps(content)))
+
+    write("meta", Payload())
+    with pytest.raises(UserError, match="open, which is refused"):
+        load_truth(tmp_path, "cifar10", SPACE, [0])
+    write("meta", {"meta_archs": [""] * len(SPACE)})
+    write("000000", Payload())
+    write("000001", {"200": str(tmp_path / "000000.pickle.pbz2")})
+    for cell, cause in enumerate(["open, which is refused", "holds no results"]):
+        with pytest.raises(UserError, match=f"cell {cell} .*{cause}"):
+            load_truth(tmp_path, "cifar10", SPACE, [cell])
+    assert not (tmp_path / "written").exists()

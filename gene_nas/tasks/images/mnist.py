@@ -9,7 +9,7 @@ import numpy as np
 from gene_nas.errors import UserError
 from gene_nas.tasks.download import fetch
 
-URL = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/mnist.npz"
+URLS = ("https://storage.googleapis.com/tensorflow/tf-keras-datasets/mnist.npz",)
 CHECKSUM = "sha256:731c5ac602752760c8e48fbffcf8c3b850d9dc2a2aedcf2cc48468fc17b673d1"
 
 _SIDE = 28
@@ -19,7 +19,7 @@ _LAYOUTS = "mnist*.npz, or the four idx files"
 
 
 class Mnist(NamedTuple):
-    """Images are uint8, with a row of pixels each."""
+    """MNIST's two splits. Each image is a row of uint8 pixels."""
 
     train_images: np.ndarray
     train_labels: np.ndarray
@@ -28,11 +28,17 @@ class Mnist(NamedTuple):
 
 
 def load_mnist(data_dir: Path | None) -> Mnist:
-    """From `data_dir`, which may also be torchvision's root or an archive itself; else from the cache or network."""
-    if data_dir is not None and not data_dir.exists():
+    """Load MNIST from `data_dir`, which may also be torchvision's root or an archive itself, or else download it.
+
+    Raises `UserError` if `data_dir` lacks the set, or a file is damaged.
+    """
+    path: Path | None
+    if data_dir is None:
+        path = fetch(URLS, CHECKSUM, "mnist.npz", f"Give --data-dir a folder that holds {_LAYOUTS}")
+    elif not data_dir.exists():
         raise UserError(f"--data-dir {data_dir} does not exist: give a folder that holds {_LAYOUTS}")
-    advice = f"{data_dir} has no {_LAYOUTS}" if data_dir else f"Give --data-dir a folder that holds {_LAYOUTS}"
-    path = (data_dir and _find(data_dir)) or fetch(URL, CHECKSUM, "mnist.npz", advice)
+    elif (path := _find(data_dir)) is None:
+        raise UserError(f"--data-dir {data_dir} has no {_LAYOUTS}: correct the path, or leave it out to download MNIST")
     try:
         arrays = [_read_idx(path, name) for name in _ORIGINALS] if path.is_dir() else _read_archive(path)
         return Mnist(*_checked(*arrays[:2]), *_checked(*arrays[2:]))
