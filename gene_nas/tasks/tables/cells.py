@@ -85,8 +85,9 @@ def _spelling(text: str) -> str:
 
 
 def _resaved(text: str) -> str:
-    """Text without the differences that saving it elsewhere makes: letter case, decimal mark and padding zeros."""
+    """Text without what saving it elsewhere changes: letter case, decimal mark, padding zeros, and true for 1."""
     text = _spelling(text).casefold()
+    text = {"true": "1", "false": "0"}.get(text, text)
     if number := re.fullmatch(r"\+?(-?)0*(\d+?)(?:[.,](\d*?)0*)?", text):
         return f"{number[1]}{number[2]}.{number[3] or ''}"
     return text
@@ -100,9 +101,12 @@ def count_categories(text: pd.Series) -> dict[str, int]:
         {'Yes': 3, 'no': 1}
     """
     counts = sorted(text.value_counts().items(), key=lambda entry: (-entry[1], entry[0]))
-    # In short codes, such as the letters a and A or the genotypes Aa and aa, the case is the meaning.
-    keeps_case = all(len(typed) <= 2 for typed, _ in counts) and not all(
-        typed.lower() in YES_OR_NO | {"m"} for typed, _ in counts
+    commonest = {typed.casefold(): count for typed, count in reversed(counts)}
+    # In short codes, such as the genotypes Aa and aa, the case is the meaning, unless it seldom varies.
+    keeps_case = (
+        all(len(typed) <= 2 for typed in commonest)
+        and not set(commonest) <= YES_OR_NO | {"m"}
+        and sum(commonest.values()) < 0.9 * len(text)
     )
     names: dict[str, str] = {}
     totals: dict[str, int] = {}

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gene_nas.tasks.tables.cells import GAPS_AMONG_NUMBERS, as_text, cell_error, is_among
-from gene_nas.tasks.tables.numbers import sample_of
+from gene_nas.tasks.tables.numbers import read_numbers, sample_of
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]*[.]?"
@@ -17,6 +17,8 @@ _DAY = (
 )
 _TIME = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.][0-9]+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|[+-][0-9]{2}(?::?[0-9]{2})?))?"
 _DATE = rf"(?:{_DAY}(?:(?:t|,? ){_TIME})?|(?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9])?(?: ?[ap]m)?)"
+_SERIAL = "[1-6][0-9]{4}(?:[.,][0-9]+)?"  # a spreadsheet's count of days, which shows when a cell loses its format
+_SERIAL_OF_1970 = 25_569
 _ADVICE = "Write the column's dates as year-month-day, as in 2024-12-31"
 
 
@@ -63,6 +65,8 @@ def read_dates(cells: pd.Series, usual_day_first: bool | None = None) -> np.ndar
     if pd.api.types.is_datetime64_any_dtype(cells):
         return _days(pd.to_datetime(cells, utc=True))
     is_filled, text = _filled(cells)
+    if len(text) and text.str.fullmatch(_SERIAL).all():
+        return read_numbers(cells) - _SERIAL_OF_1970
     codes, distinct = pd.factorize(text)
     dates = pd.Series(distinct).str.lower()
     is_date = dates.str.fullmatch(_DATE).to_numpy(bool)

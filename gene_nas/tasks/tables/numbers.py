@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gene_nas.tasks.tables.cells import GAPS_AMONG_NUMBERS, as_text, cell_error, is_among
 
@@ -50,6 +51,8 @@ def find_unit(cells: pd.Series) -> str:
     if pd.api.types.is_numeric_dtype(cells):
         return ""
     text = filled_cells(as_text(sample_of(cells)))
+    if _cast(text) is not None:
+        return ""
     matches = [_WITH_UNIT.fullmatch(typed) for typed in text.iloc[:100].str.normalize("NFKC")]
     units = pd.Series([(match[1] or match[2] or "").strip() if match else "" for match in matches], dtype=object)
     commonest = units.mode().iloc[0] if len(units) else ""
@@ -60,10 +63,10 @@ def holds_numbers(cells: pd.Series, unit: str = "") -> bool:
     """Whether a column is meant to hold numbers, so that a word in it is a mistake and not a category."""
     if pd.api.types.is_bool_dtype(cells) or isinstance(cells.dtype, pd.CategoricalDtype):
         return False
-    if pd.api.types.is_numeric_dtype(cells):
+    if pd.api.types.is_numeric_dtype(cells) or pd.api.types.is_timedelta64_dtype(cells):
         return True
     text = as_text(cells)
-    if _cast(text) is not None:
+    if _cast(text) is not None or _cast(text.str.replace(",", ".", regex=False)) is not None:
         return True
     text = filled_cells(text)
     if not _is_number(sample_of(text), unit).any():
@@ -71,11 +74,9 @@ def holds_numbers(cells: pd.Series, unit: str = "") -> bool:
     is_number = _is_number(text, unit)
     if is_number.all():
         return True
-    if is_number.mean() <= 0.5:
-        return False
     words = text[~is_number].value_counts()
     if text[is_number].nunique() <= 20:  # levels, such as 0, 1, 2 and 3+, of which each recurs
-        return bool(words.max() < max(3, 0.01 * len(text)))
+        return bool(is_number.mean() > 0.5 and words.max() < np.clip(0.01 * len(text), 3, 10))
     return bool(len(words) <= 10 or is_number.mean() > 0.9)  # or else codes, of which some lack letters
 
 
@@ -94,6 +95,8 @@ def read_numbers(cells: pd.Series, unit: str = "", usual_mark: str | None = None
         >>> read_numbers(pd.Series(["1.234,5", "(2)", "n/a", "50%"])).tolist()
         [1234.5, -2.0, nan, 0.5]
     """
+    if pd.api.types.is_timedelta64_dtype(cells):
+        cells = cells.dt.total_seconds()
     if pd.api.types.is_numeric_dtype(cells):
         values = cells.to_numpy(np.float64, na_value=np.nan)
     else:
@@ -101,7 +104,11 @@ def read_numbers(cells: pd.Series, unit: str = "", usual_mark: str | None = None
         separator = cells.attrs.get("separator")
         mark = cells.attrs.get("decimal_mark") or usual_mark
         point_is_decimal = mark == "." or (mark is None and separator != ";")
-        plain = _cast(text) if point_is_decimal or not text.str.contains(".", regex=False).any() else None
+        plain = None
+        if point_is_decimal:
+            plain = _cast(text)
+        elif not text.str.contains(".", regex=False).any():
+            plain = _cast(text.str.replace(",", ".", regex=False) if mark == "," else text)
         values = _read_formatted(text, unit, mark, separator) if plain is None else plain
     return np.where(np.isfinite(values), values, np.nan)
 
@@ -112,9 +119,10 @@ def _matches(text: pd.Series, pattern: str) -> np.ndarray:
 
 def _cast(text: pd.Series) -> np.ndarray | None:
     """The column's values if all its cells are empty or plain numbers, which is the common and quick case."""
+    cells = pa.array(text)
     try:
-        for part in (sample_of(text), text):  # a cast that fails is slow, so a sample goes first
-            values = pa.array(part.mask(part == "")).cast(pa.float64())
+        for part in (cells[:100], cells):  # a cast that fails is slow, so a few cells go first
+            values = pc.if_else(pc.equal(part, ""), None, part).cast(pa.float64())
     except pa.ArrowInvalid:
         return None
     return values.to_numpy(zero_copy_only=False)

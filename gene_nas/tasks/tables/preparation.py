@@ -19,7 +19,13 @@ from gene_nas.tasks.tables.cells import (
 )
 from gene_nas.tasks.tables.dates import holds_dates, read_dates, shown_day_first
 from gene_nas.tasks.tables.numbers import find_unit, holds_numbers, read_numbers
-from gene_nas.tasks.tables.screening import is_numeric_identifier, is_relabelled, is_rescaled, why_not_categories
+from gene_nas.tasks.tables.screening import (
+    is_numeric_code,
+    is_numeric_identifier,
+    is_relabelled,
+    is_rescaled,
+    why_not_categories,
+)
 from gene_nas.tasks.tables.target import Target, read_target
 
 __all__ = ["Column", "Preparation", "Target", "read_target"]
@@ -186,15 +192,16 @@ class Preparation:
 def _fit_column(cells: pd.Series, targets: np.ndarray, is_regression: bool) -> Column | str:
     """How to encode a column, or the reason to leave it out."""
     name = str(cells.name)
-    if pd.api.types.is_timedelta64_dtype(cells):
-        raise UserError(f"the column {name!r} holds durations: convert it to numbers, such as seconds")
     if holds_numbers(cells, unit := find_unit(cells)):
         column, values = Column(name, "number", unit=unit), read_numbers(cells, unit)
     elif holds_dates(cells):
         column, values = Column(name, "date", day_first=shown_day_first(cells)), read_dates(cells)
     else:
         return _fit_categories(as_text(cells), targets)
+    values = values.clip(-1e150, 1e150)  # some programs write the largest float for no data, and it cannot be summed
     is_filled = ~np.isnan(values)
+    if column.kind == "number" and is_numeric_code(name, values[is_filled], MAX_CATEGORIES):
+        return _fit_categories(as_text(cells).where(is_filled, ""), targets)
     values, targets = values[is_filled], targets[is_filled]
     if len(values) == 0:
         return "empty"

@@ -1,13 +1,11 @@
 """Reading a CSV, TSV or Parquet file into a DataFrame, with every cell of a text file as it was typed."""
 
-import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +14,8 @@ import pyarrow.csv as arrow_csv
 import pyarrow.parquet as parquet
 
 from gene_nas.errors import UserError
-from gene_nas.tasks.tables.cells import find_columns, name_key
+from gene_nas.tasks.tables.cells import find_columns
+from gene_nas.tasks.tables.layout import Layout, ends_in_totals, find_layout, without_decoration
 from gene_nas.tasks.tables.numbers import shown_decimal_mark
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
@@ -26,17 +25,7 @@ MAX_COLUMNS = 5_000
 MAX_CELLS = 200_000_000
 
 _HEAD_LINES = 100  # the header is among these
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
-
-
-class _Layout(NamedTuple):
-    """Where a text file's header is, and how its lines are split."""
-
-    separator: str
-    header: list[str]
-    header_line: int  # the last line of the header, counted from 1
-    width: int  # cells in a row, which exceeds the header's where rows end in a separator
-    merit: tuple[int, ...]
+_COMMENT = re.compile(r"#(\s|[^,;\t|]*$)")
 
 
 def read_table(path: Path, columns: Sequence[str] = ()) -> pd.DataFrame:
@@ -66,7 +55,7 @@ def read_table(path: Path, columns: Sequence[str] = ()) -> pd.DataFrame:
     try:
         _require_at_most(path, path.stat().st_size, MAX_BYTES, "bytes")
         frame = _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_text(path, columns)
-    except (OSError, pa.ArrowException, csv.Error) as error:
+    except (OSError, pa.ArrowException) as error:
         raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
     frame.attrs["file"] = path.name
     frame = frame.rename(columns=dict(zip(find_columns(frame, columns), columns, strict=True)))
@@ -89,6 +78,8 @@ def _require_size(path: Path, rows: int, columns: int) -> None:
 def _read_parquet(path: Path) -> pd.DataFrame:
     with parquet.ParquetFile(path) as file:
         _require_size(path, file.metadata.num_rows, file.metadata.num_columns)
+        unpacked = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
+        _require_at_most(path, unpacked, 2 * MAX_BYTES, "bytes when unpacked")
         table = file.read()
     # Whole numbers with gaps would otherwise turn into floats, and the label 1 into "1.0".
     frame = table.to_pandas(
@@ -106,7 +97,7 @@ def _read_text(path: Path, columns: Sequence[str]) -> pd.DataFrame:
     head = list(islice(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline=""), _HEAD_LINES))
     if not any(line.strip() for line in head):
         raise UserError(f"{path} is empty")
-    layout = max((_find_layout(head, separator, columns) for separator in ",;\t|"), key=lambda layout: layout.merit)
+    layout = find_layout(head, columns)
     _require_size(path, max(content.count(b"\n"), content.count(b"\r")) - layout.header_line, layout.width)
 
     start = len("".join(head[: layout.header_line]).encode()) + (3 if content.startswith(b"\xef\xbb\xbf") else 0)
@@ -114,9 +105,9 @@ def _read_text(path: Path, columns: Sequence[str]) -> pd.DataFrame:
         raise UserError(f"{path} has a header but no rows")
     frame = _split_cells(path, content, start, layout)
     header = [" ".join(name.split()) for name in layout.header] + [""] * (layout.width - len(layout.header))
-    frame = _name_columns(path, _without_decoration(frame, header), header)
+    frame = _name_columns(path, without_decoration(frame, header), header)
     frame.attrs.update(separator=layout.separator, decimal_mark=shown_decimal_mark(frame))
-    return frame
+    return frame.iloc[:-1] if ends_in_totals(frame) else frame
 
 
 def _require_utf8(path: Path, content: bytes) -> None:
@@ -127,39 +118,13 @@ def _require_utf8(path: Path, content: bytes) -> None:
         raise UserError(f'{path}, line {line}: this is not UTF-8 text. Save the file as "CSV UTF-8"') from error
 
 
-def _find_layout(head: list[str], separator: str, columns: Sequence[str]) -> _Layout:
-    """The likeliest header if `separator` splits the lines, with a merit by which separators compare."""
-    reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
-    try:
-        rows = [(row, reader.line_num) for row in reader if row]
-    except csv.Error:  # a wide table's line is one overlong cell under the wrong separator
-        return _Layout(separator, [], 0, 1, ())
-    wanted = {name_key(name) for name in columns}
-
-    def likeness(row: list[str]) -> tuple[int, int]:
-        filled = [position for position, cell in enumerate(row, 1) if cell.strip()]
-        matches = len(wanted.intersection(map(name_key, row))) if wanted else 0
-        # A title fills few cells. A header reaches the last column, though it may leave an index unnamed.
-        return matches, min(max(filled, default=0), 2 * len(filled) - 1, usual_width)
-
-    usual_width = Counter(len(row) for row, _ in reversed(rows)).most_common(1)[0][0]
-    header, header_line = max(rows, key=lambda entry: likeness(entry[0]))
-    body = [row for row, line in rows if line > header_line]
-    fitting = [len(row) for row in body if len(row) >= len(header) and not "".join(row[len(header) :]).strip()]
-    width = Counter(fitting).most_common(1)[0][0] if fitting else len(header)
-    if not fitting and usual_width < len(header) and not "".join(header[usual_width:]).strip():
-        header, width = header[:usual_width], usual_width
-    merit = (likeness(header)[0], len(header) > 1, len(fitting), len(header))
-    return _Layout(separator, header, header_line, width, merit)
-
-
-def _split_cells(path: Path, content: bytes, start: int, layout: _Layout) -> pd.DataFrame:
+def _split_cells(path: Path, content: bytes, start: int, layout: Layout) -> pd.DataFrame:
     """The cells from byte `start` on as trimmed text, indexed by the line on which each row starts."""
     skipped: list[int] = []
     misfits: list[arrow_csv.InvalidRow] = []
 
     def judge_misfit(row: arrow_csv.InvalidRow) -> str:
-        if row.text.strip(f' \t"-=`{layout.separator}') and not row.text.startswith("#"):
+        if row.text.strip(f' \t"-=`{layout.separator}') and not _COMMENT.match(row.text):
             if misfits:
                 return "skip"
             misfits.append(row)
@@ -206,22 +171,6 @@ def _split_cells(path: Path, content: bytes, start: int, layout: _Layout) -> pd.
         line = frame.index[breaks.argmax()]
         raise UserError(f"{path}, line {line}: a quote opens and takes in the lines below. Close or delete it")
     return frame
-
-
-def _without_decoration(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    """The rows that hold data: not those that are empty, ruled, the header again or the closing totals."""
-    blank, repeated = np.arange(len(frame)), np.arange(len(frame))
-    for (_, cells), name in zip(frame.items(), header, strict=True):
-        blank = blank[cells.iloc[blank].str.fullmatch("(-{3,}|={3,})?").to_numpy(bool)]
-        repeated = repeated[(cells.iloc[repeated] == name).to_numpy(bool)]
-    is_data = np.ones(len(frame), dtype=bool)
-    is_data[blank] = is_data[repeated] = False
-    if is_data.sum() > 2:
-        last = np.flatnonzero(is_data)[-1]
-        cells = next(cells for _, cells in frame.items() if cells.iloc[last])
-        if _TOTAL.fullmatch(cells.iloc[last]) and (cells == cells.iloc[last]).sum() == 1:
-            is_data[last] = False
-    return frame if is_data.all() else frame[is_data]
 
 
 def _name_columns(path: Path, frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:

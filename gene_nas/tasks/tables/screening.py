@@ -8,7 +8,19 @@ import pandas as pd
 from gene_nas.tasks.tables.numbers import sample_of
 
 _IDENTIFIER_WORDS = frozenset({"id", "uid", "uuid", "guid", "key", "no", "nr", "number", "idx", "rowid", "#"})
+_CODE_WORDS = frozenset({"id", "code", "zip", "zipcode", "postcode"})
 _TIME_WORDS = frozenset({"year", "month", "week", "day", "days", "hour", "time", "age"})
+
+
+def _words_of(name: str) -> list[str]:
+    return re.findall(r"[a-z]+|#", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()) or [""]
+
+
+def is_numeric_code(name: str, numbers: np.ndarray, most: int) -> bool:
+    """Whether numbers without gaps stand for up to `most` categories, as those of store_id or zip do."""
+    if _words_of(name)[-1] not in _CODE_WORDS or (numbers % 1).any():
+        return False
+    return len(pd.unique(numbers)) <= min(most, len(numbers) / 2)
 
 
 def is_numeric_identifier(name: str, numbers: np.ndarray) -> bool:
@@ -16,7 +28,7 @@ def is_numeric_identifier(name: str, numbers: np.ndarray) -> bool:
     if len(numbers) < 5 or (numbers % 1).any():
         return False
     distinct = len(pd.unique(numbers))
-    words = re.findall(r"[a-z]+|#", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()) or [""]
+    words = _words_of(name)
     if words[-1] in _IDENTIFIER_WORDS or words[0] == "id" or words in (["index"], ["row"], ["unnamed"]):
         return distinct > 0.9 * len(numbers)
     span = np.ptp(numbers) + 1
