@@ -7,6 +7,10 @@ class UserError(ValueError):
     """A mistake in the input. The message names the cause, and the command line shows it with no traceback."""
 
 
+class UnknownOptimizerError(UserError):
+    """Gene cannot be measured under this optimiser, because the metric in which it moves is not known."""
+
+
 class DivergedError(ArithmeticError):
     """Training left the range in which a score means anything."""
 

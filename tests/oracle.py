@@ -10,16 +10,69 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 
 def kernel(model, inputs, targets, loss_fn=F.cross_entropy):
-    """K_ij = <g_i, g_j>, each sample passing alone through its own copy of the model."""
-    rows = []
+    """K_ij = <g_i, g_j>, where g_i is the gradient of sample i's own loss."""
+    rows = gradients(model, inputs, targets, loss_fn)
+    return rows @ rows.T
+
+
+def gradients(model, inputs, targets, loss_fn=F.cross_entropy):
+    """A row for each sample, which passes alone through its own copy of the model."""
+    passes = _passes(model, inputs, targets)
+    return torch.stack([_gradient(loss_fn(outputs, y), alone) for alone, outputs, y in passes])
+
+
+def batch_gradients(model, inputs, targets, loss_fn):
+    """N times the gradient of the whole batch's loss for each sample's own copy of the model."""
+    copies, outputs, each_target = zip(*_passes(model, inputs, targets), strict=True)
+    loss = loss_fn(torch.cat(outputs), torch.cat(each_target)).mean()
+    return len(copies) * torch.stack([_gradient(loss, alone) for alone in copies])
+
+
+def _passes(model, inputs, targets):
     for i in range(len(tree_leaves(targets)[0])):
         alone = copy.deepcopy(model).cpu().double()
         x, y = tree_map_only(torch.Tensor, partial(_sample, i), (inputs, targets))
-        outputs = alone(**x) if isinstance(x, dict) else alone(*x) if isinstance(x, tuple | list) else alone(x)
-        trainable = [parameter for parameter in alone.parameters() if parameter.requires_grad]
-        gradients = torch.autograd.grad(loss_fn(outputs, y), trainable, materialize_grads=True)
-        rows.append(torch.cat([gradient.to_dense().flatten() for gradient in gradients]))
-    return torch.stack(rows) @ torch.stack(rows).T
+        yield alone, alone(**x) if isinstance(x, dict) else alone(*x) if isinstance(x, tuple | list) else alone(x), y
+
+
+def _gradient(loss, model):
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    parts = torch.autograd.grad(loss, trainable, retain_graph=True, materialize_grads=True)
+    return torch.cat([part.to_dense().flatten() for part in parts])
+
+
+def metric(model, optimizer, rows):
+    """Each entry's learning rate times its factor and its preconditioner, after a step on a batch like the rows.
+
+    A copy of the optimiser takes that step, and its own state is read.
+    """
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    groups, parts = {p: group for group in optimizer.param_groups for p in group["params"]}, []
+    for p, own in zip(trainable, rows.split([p.numel() for p in trainable], 1), strict=True):
+        group = groups.get(p, {"lr": 0})
+        if p not in groups or type(optimizer) is torch.optim.SGD:
+            parts.append(torch.full_like(own[0], group["lr"]))
+            continue
+        decay = 0 if type(optimizer) is torch.optim.AdamW else group["weight_decay"]
+        mean = own.mean(0) + decay * p.detach().cpu().flatten()
+        state = _state_after(optimizer, p, group, (mean**2 + own.var(0, correction=0) / len(own)).sqrt())
+        if type(optimizer) is torch.optim.RMSprop:
+            centre = _state_after(optimizer, p, group, mean).get("grad_avg", 0)
+            v, factor = state["square_avg"] - centre**2, 0.1 / (1 - group["momentum"])
+        else:
+            v = state["max_exp_avg_sq" if group["amsgrad"] else "exp_avg_sq"]
+            v, factor = v / (1 - group["betas"][1] ** state["step"].item()), 0.1
+        parts.append(group["lr"] * factor / (v.sqrt().flatten() + group["eps"]))
+    return torch.cat(parts)
+
+
+def _state_after(optimizer, parameter, group, gradient):
+    twin = parameter.detach().cpu().clone()
+    stepped = type(optimizer)([{**group, "params": [twin], "weight_decay": 0}])
+    stepped.state[twin] = {name: value.cpu().clone() for name, value in optimizer.state.get(parameter, {}).items()}
+    twin.grad = gradient.view_as(twin)
+    stepped.step()
+    return stepped.state[twin]
 
 
 def _sample(i, tensor):

@@ -82,7 +82,7 @@ def gene_score(
             call(model, feed.batch(0)[0])
         built = optimizer(model.parameters()) if optimizer else make_optimiser(model, recipe)
         recipe = recipe.override(lr=_share_lr(built))
-        gene, done = _WithoutEpochs(model, feed, recipe, size, loss_fn), 0
+        gene, done = _WithoutEpochs(model, feed, recipe, size, loss_fn, built), 0
         for stop in sorted({math.ceil(total * (i + 1) / reports) for i in range(reports)}) if callback else [total]:
             train(model, built, feed, recipe, size, [gene], range(done, stop), partial(_loss, loss_fn))
             done = stop

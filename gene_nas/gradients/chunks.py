@@ -1,43 +1,49 @@
 """Working through samples in chunks, which are halved when memory runs out."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import TypeVar
 
 import torch
-
-from gene_nas.gradients.samples import Samples, count, refilled, tensors
 
 Result = TypeVar("Result")
 
 _CPU_MESSAGES = "can't allocate memory", "not enough memory", "std::bad_alloc", "could not create a primitive"
 
+logger = logging.getLogger(__name__)
+
 
 def is_out_of_memory(error: Exception) -> bool:
-    """On a CPU, torch and oneDNN raise a plain RuntimeError."""
+    """Whether an allocation failed. On a CPU, torch and oneDNN raise a plain RuntimeError for that."""
     is_said = isinstance(error, RuntimeError) and any(message in str(error) for message in _CPU_MESSAGES)
     return is_said or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
-def in_chunks(work: Callable[[Samples], Result], samples: Samples, largest: int) -> Iterator[tuple[Samples, Result]]:
-    """Each chunk in order, with what `work` makes of it. Only a single sample that does not fit is an error."""
-    waiting = _split(samples, largest)[::-1]
+def spans(size: int, largest: int, start: int = 0) -> list[slice]:
+    """The fewest slices of nearly equal length that cover `size` items from `start` on, the longest first."""
+    parts = math.ceil(size / largest)
+    length, longer = divmod(size, parts)
+    return [slice(*ends) for ends in pairwise(start + i * length + min(i, longer) for i in range(parts + 1))]
+
+
+def in_chunks(work: Callable[[slice], Result], size: int, largest: int) -> Iterator[tuple[slice, Result]]:
+    """Each chunk's slice in order, with what `work` makes of it. Only a single sample that does not fit is an error."""
+    waiting = spans(size, largest)[::-1]
     while waiting:
-        chunk = waiting.pop()
-        if count(chunk) > largest:
-            waiting += _split(chunk, largest)[::-1]
+        span = waiting.pop()
+        length = span.stop - span.start
+        if length > largest:
+            waiting += spans(length, largest, span.start)[::-1]
             continue
         try:
-            result = work(chunk)
+            result = work(span)
         except Exception as error:
-            if count(chunk) == 1 or not is_out_of_memory(error):
+            if length == 1 or not is_out_of_memory(error):
                 raise
-            largest = math.ceil(count(chunk) / 2)
-            waiting.append(chunk)
+            largest = math.ceil(length / 2)
+            logger.info("%d samples at once ran out of memory, so chunks now hold %d", length, largest)
+            waiting.append(span)
         else:
-            yield chunk, result
-
-
-def _split(samples: Samples, largest: int) -> list[Samples]:
-    parts = (tensor.tensor_split(math.ceil(count(samples) / largest)) for tensor in tensors(samples))
-    return [refilled(samples, chunk) for chunk in zip(*parts, strict=True)]
+            yield span, result

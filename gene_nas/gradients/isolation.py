@@ -16,6 +16,7 @@ from torch.autograd.graph import get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
 from gene_nas.errors import UserError
+from gene_nas.gradients.weights import hooks_as_masks, restoring_weights
 
 _DROPOUTS = {
     *(F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, F.alpha_dropout, F.feature_alpha_dropout),
@@ -27,12 +28,13 @@ _DROPOUT_RATES = {nn.RNNBase: "dropout", nn.MultiheadAttention: "dropout", nn.mo
 
 
 def default_generator(device: torch.device) -> torch.Generator:
+    """The generator that random operations on this device draw from."""
     return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
 
 
 @contextmanager
 def restoring_generators(device: torch.device) -> Iterator[None]:
-    """Those of Python, NumPy and torch: every one that dropout or a Dataset's augmentation may draw from."""
+    """Put back the random state of Python, NumPy and torch, which dropout or an augmentation may draw from."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
@@ -43,7 +45,7 @@ def restoring_generators(device: torch.device) -> Iterator[None]:
 
 
 def saved_tensor_hooks() -> Any:
-    """The innermost ones. Activation checkpointing installs its own."""
+    """The innermost hooks on saved tensors. Activation checkpointing installs its own."""
     return torch._C._autograd._top_saved_tensors_default_hooks(True)
 
 
@@ -60,7 +62,7 @@ def _norms_with_frozen_weights(model: nn.Module) -> list[nn.Module]:
 
 
 def leave_evaluation(model: nn.Module, frozen: Collection[nn.Module] | None = None) -> None:
-    """Training mode, except for `frozen`: by default, the BatchNorm layers whose weights are frozen."""
+    """Switch to training mode, except for `frozen`: by default, the BatchNorm layers whose weights are frozen."""
     model.train()
     for module in _norms_with_frozen_weights(model) if frozen is None else frozen:
         module.training = False
@@ -68,7 +70,7 @@ def leave_evaluation(model: nn.Module, frozen: Collection[nn.Module] | None = No
 
 @contextmanager
 def measuring(model: nn.Module, device: torch.device, frozen: Collection[nn.Module] | None = None) -> Iterator[None]:
-    """Training mode in the model's own precision. Modes and random generators are put back afterwards.
+    """Run the model in training mode and in its own precision, and put back its weights, modes and random state.
 
     Modes stay as the user set them, unless the whole model is in evaluation mode. Then only `frozen` stay in it:
     by default, the BatchNorm layers whose weights are frozen.
@@ -90,8 +92,8 @@ def measuring(model: nn.Module, device: torch.device, frozen: Collection[nn.Modu
         with (
             restoring_generators(device),
             torch.inference_mode(False),
-            _scratch_tables(model),
-            _without_gradient_hooks(model),
+            restoring_weights(model.parameters()),
+            hooks_as_masks(model),
             torch.enable_grad(),
             torch.autocast(device.type, enabled=False),
             # The compiler would trace the rules too. Importing it takes seconds, and until then nothing is compiled.
@@ -111,33 +113,6 @@ def measuring(model: nn.Module, device: torch.device, frozen: Collection[nn.Modu
         for each, training in modes.items():
             if each.training != training:
                 each.training = training
-
-
-@contextmanager
-def _scratch_tables(model: nn.Module) -> Iterator[None]:
-    """An embedding with `max_norm` rewrites the rows that it reads."""
-    tables = (layer for layer in model.modules() if isinstance(layer, nn.Embedding | nn.EmbeddingBag))
-    originals = {w: w.data for table in tables if table.max_norm is not None for w in table.parameters()}
-    try:
-        for weight, values in originals.items():
-            weight.data = values.clone()
-        yield
-    finally:
-        for weight, values in originals.items():
-            weight.data = values
-
-
-@contextmanager
-def _without_gradient_hooks(model: nn.Module) -> Iterator[None]:
-    """The rules never form a parameter's ordinary gradient, so its hooks would act on only some paths."""
-    originals = [(hooks, dict(hooks)) for parameter in model.parameters() if (hooks := parameter._backward_hooks)]
-    try:
-        for hooks, _ in originals:
-            hooks.clear()
-        yield
-    finally:
-        for hooks, original in originals:
-            hooks.update(original)
 
 
 @contextmanager
@@ -189,7 +164,7 @@ class WithoutDropout(TorchFunctionMode):
 
 
 class SamplesAlone(WithoutDropout):
-    """For a pass over `size` samples that each count as a batch of one.
+    """The mode of a pass over `size` samples that each count as a batch of one.
 
     A lone sample has no statistics where BatchNorm sees one value per channel, so there it uses the running ones.
     """
@@ -214,7 +189,7 @@ class SamplesAlone(WithoutDropout):
 
 
 def gradients_alone(outputs: Sequence[Tensor], leaves: Sequence[Tensor], output_gradients: Sequence[Tensor]) -> list:
-    """For one sample. What activation checkpointing computes again must also be without dropout.
+    """Differentiate one sample's outputs, with no dropout in what activation checkpointing computes again.
 
     Given tensors, `grad` would hand itself to the mode, and run with the mode switched off. Given edges, it does not.
     """

@@ -1,18 +1,21 @@
 """Inner products of per-sample gradients, between two sets of samples."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from gene_nas.errors import UserError, require_positive
-from gene_nas.gradients.factors import Factors, Sides, formed, formed_products, joined, left_products
+from gene_nas.gradients.batch_objective import BatchObjective
+from gene_nas.gradients.chunks import spans
+from gene_nas.gradients.driver import SampleGradients
+from gene_nas.gradients.factors import FACTORS, Factors, Sides, as_tensor, formed_products, left_products
 from gene_nas.gradients.isolation import SamplesAlone, measuring, scratch_buffers
 from gene_nas.gradients.losses import LossFn
-from gene_nas.gradients.per_sample import Pair, PerSample, SampleSet, checked_samples, spans
-from gene_nas.gradients.plan import Plan
-from gene_nas.gradients.samples import Samples, apply, call, count, take
+from gene_nas.gradients.per_sample import Pair, PerSample, SampleSet, checked_samples
+from gene_nas.gradients.samples import Samples, apply, call, count, take, tensors
+from gene_nas.gradients.unformed import widened
 
 _MEMORY_GB = 2.0
 _TILES_IN_MEMORY = 3  # at least, one of which is in passing
@@ -41,9 +44,12 @@ def loss_tangent_kernel(
     """
     rows = checked_samples(model, samples, "samples")
     columns = None if others is None else checked_samples(model, others, "others")
-    per_sample = PerSample(model, loss_fn)
-    with measuring(model, per_sample.zero.device):
-        return TangentKernel(per_sample, memory_gb)(rows, columns)
+
+    def gradients(batch: SampleSet) -> SampleGradients:
+        return BatchObjective(model, batch.inputs, batch.targets, loss_fn).gradients()
+
+    with measuring(model, tensors(rows.inputs)[0].device):
+        return TangentKernel(gradients, memory_gb)(rows, columns)
 
 
 def neural_tangent_kernel(
@@ -60,7 +66,7 @@ def neural_tangent_kernel(
     per_sample = PerSample(model, _chosen_output)
     with measuring(model, per_sample.zero.device):
         indices = [torch.arange(_output_count(model, x), device=per_sample.zero.device) for x in sets]
-        kernel = TangentKernel(per_sample, memory_gb)(*map(_each_output, sets, indices))
+        kernel = TangentKernel(per_sample.gradients, memory_gb)(*map(_each_output, sets, indices))
     if len(indices[0]) == len(indices[-1]) == 1:
         return kernel
     return kernel.unflatten(1, (-1, len(indices[-1]))).unflatten(0, (-1, len(indices[0]))).transpose(1, 2)
@@ -96,73 +102,72 @@ class TangentKernel:
     `remember`, they are kept between calls.
     """
 
-    def __init__(self, per_sample: PerSample, memory_gb: float = _MEMORY_GB, *, remember: bool = False) -> None:
+    def __init__(
+        self,
+        gradients: Callable[[SampleSet], SampleGradients],
+        memory_gb: float = _MEMORY_GB,
+        *,
+        remember: bool = False,
+    ) -> None:
         require_positive("memory_gb", memory_gb)
-        self._per_sample, self._bytes, self._remember = per_sample, memory_gb * 1e9, remember
+        self._gradients, self._bytes, self._remember = gradients, memory_gb * 1e9, remember
         self._data: dict[Hashable, Tensor] = {}
         self._grams: dict[Hashable, _Gram] = {}
         self._sample_bytes: dict[Hashable, int] = {}
 
-    def __call__(self, rows: SampleSet, columns: SampleSet | None = None) -> Tensor:
-        if columns is not None and len(columns) < len(rows):
-            return self(columns, rows).T  # hold the smaller set
-        symmetric, columns = columns is None, rows if columns is None else columns
-        column_plan = self._per_sample.plan(columns)
-        alike = rows.shapes == columns.shapes  # a sample or two get no rules from their own plan
-        row_plan = column_plan if alike else self._per_sample.plan(rows)
-        row_spans, column_spans = self._spans(rows, row_plan), self._spans(columns, column_plan)
-        kernel = self._per_sample.zero.new_empty(len(rows), len(columns))
-        room = max(1, self._room(rows, row_plan) // (row_spans[-1].stop - row_spans[-1].start) - 1)
+    def __call__(self, samples: SampleSet, others: SampleSet | None = None) -> Tensor:
+        if others is not None and len(others) < len(samples):
+            return self(others, samples).T  # hold the smaller set
+        symmetric = others is None
+        columns = self._gradients(samples if others is None else others)  # first: a sample or two can check no plan
+        rows = columns if symmetric else self._gradients(samples)
+        row_spans, column_spans = self._spans(rows), self._spans(columns)
+        zero = widened(next(iter(rows.objective.parameters.values())).new_zeros(()))
+        kernel = zero.new_empty(len(rows), len(columns))
+        room = max(1, self._room(rows) // row_spans[0].stop - 1)
         for first in range(0, len(row_spans), room):
             held = {
-                i: self._factors(rows[row_spans[i]], row_plan, ("row", i))
+                i: self._factors(rows[row_spans[i]], ("row", i))
                 for i in range(first, min(first + room, len(row_spans)))
             }
             for j in range(first if symmetric else 0, len(column_spans)):
                 across = column_spans[j]
-                is_held = symmetric and j in held
-                passing = held[j] if is_held else self._factors(columns[across], column_plan, ("column", j))
+                passing = held[j] if symmetric and j in held else self._factors(columns[across], ("column", j))
                 for i in [i for i in held if i <= j or not symmetric]:
-                    block = self._block(held[i], passing, (i, j))
+                    block = zero
+                    for name in [name for name in held[i] if name in passing]:
+                        block = self._products(held[i][name], passing[name], (name, i, j)).add_(block)
                     kernel[row_spans[i], across] = block
                     if symmetric and i < j:
                         kernel.T[row_spans[i], across] = block
             held.clear()
         return kernel
 
-    def _room(self, samples: SampleSet, plan: Plan) -> int:
+    def _room(self, gradients: SampleGradients) -> int:
         """How many samples' gradients fit in the memory."""
-        key = samples.shapes, plan
+        key = tuple(tensor.shape[1:] for tensor in tensors(gradients.inputs)), gradients.plan
         if key not in self._sample_bytes:
-            self._sample_bytes[key] = 1 + sum(f.nbytes for f in self._per_sample.factors(samples[:1], plan).values())
+            self._sample_bytes[key] = 1 + sum(factors.nbytes for factors in gradients[:1].reduce(FACTORS).values())
         return int(self._bytes / self._sample_bytes[key])
 
-    def _spans(self, samples: SampleSet, plan: Plan) -> list[slice]:
-        largest = _LARGEST_CPU_TILE if self._per_sample.zero.is_cpu else _LARGEST_GPU_TILE
-        return spans(len(samples), max(1, min(self._room(samples, plan) // _TILES_IN_MEMORY, largest)))
+    def _spans(self, gradients: SampleGradients) -> list[slice]:
+        largest = _LARGEST_CPU_TILE if gradients.objective.device.type == "cpu" else _LARGEST_GPU_TILE
+        return spans(len(gradients), max(1, min(self._room(gradients) // _TILES_IN_MEMORY, largest)))
 
-    def _factors(self, tile: SampleSet, plan: Plan, place: Hashable) -> dict[str, Factors]:
-        """Data that a layer also read at this place in the last call is replaced by that call's own tensor."""
-        chunks = ((span, self._per_sample.factors(tile[span], plan)) for span in spans(len(tile), plan.chunk_size))
-        found = joined(chunks, len(tile))
-        for name, factors in found.items():
+    def _factors(self, tile: SampleGradients, place: Hashable) -> dict[str, Factors]:
+        """The tile's gradients. Data that a layer also read here in the last call is that call's own tensor."""
+        by_name = tile.reduce(FACTORS)
+        for name, factors in by_name.items():
             if self._remember and isinstance(factors, Sides) and factors.reads_data:
                 known = self._data.get((name, place))
                 if known is None or not torch.equal(known, factors.right):
                     known = self._data[name, place] = factors.right
-                found[name] = factors._replace(right=known)
-        return found
-
-    def _block(self, first: dict[str, Factors], second: dict[str, Factors], place: Hashable) -> Tensor:
-        block = self._per_sample.zero
-        for name in first:
-            if name in second:
-                block = self._products(first[name], second[name], (name, place)).add_(block)
-        return block
+                by_name[name] = factors._replace(right=known)
+        return by_name
 
     def _products(self, a: Factors, b: Factors, key: Hashable) -> Tensor:
         if not (isinstance(a, Sides) and isinstance(b, Sides)):
-            return formed_products(formed(a), formed(b))
+            return formed_products(as_tensor(a), as_tensor(b))
         positions, (size, other_positions) = a.left.shape[1], b.left.shape[:2]
         if positions == other_positions == 1:
             gram = self._grams.get(key)

@@ -1,6 +1,7 @@
-"""The fastest and the slowest way to get a chunk's shares: as one batch under the rules, or one sample at a time."""
+"""The fastest and the slowest pass over a chunk: as one batch under the rules, or one sample at a time."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,21 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from gene_nas.gradients.isolation import SamplesAlone, gradients_alone, scratch_buffers
-from gene_nas.gradients.losses import LossFn, sample_losses
+from gene_nas.gradients.losses import SampleLoss
+from gene_nas.gradients.reductions import Parts, Reduction
 from gene_nas.gradients.rules import RULES
 from gene_nas.gradients.samples import Samples, apply, call, count, take, tensors
-from gene_nas.gradients.shares import Share, widened
 from gene_nas.gradients.tape import Tape
+from gene_nas.gradients.weights import restoring_weights
 
 _QUERIES = {"__get__", "__len__", "size", "dim", "numel"}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Objective:
-    """A model and its loss."""
+    """A model, the loss of each of its samples, and the names of the weights that its forward pass rewrites."""
 
     model: nn.Module
-    loss_fn: LossFn | None
+    loss: SampleLoss
+    rewritten: frozenset[str] = frozenset()
 
     @cached_property
     def parameters(self) -> dict[str, Tensor]:
@@ -37,18 +40,20 @@ class Objective:
     def may_be_channels_last(self) -> bool:
         return any(parameter.ndim == 4 for parameter in self.model.parameters())
 
-    def gradients(self, mode: SamplesAlone, inputs: Samples, targets: Samples, leaves: list[Tensor]) -> list:
-        """The summed loss's gradient for each leaf, or None where it does not depend on the leaf."""
-        with scratch_buffers(self.model):
-            return differentiate(sample_losses(self.outputs(mode, inputs), targets, self.loss_fn), leaves)
+    @contextmanager
+    def scratch_state(self) -> Iterator[None]:
+        """Keep what one pass writes to the buffers and the weights from the next pass."""
+        with scratch_buffers(self.model), restoring_weights(map(self.model.get_parameter, self.rewritten)):
+            yield
 
-    def outputs(self, mode: SamplesAlone, inputs: Samples) -> Any:
+    def outputs(self, mode: torch.overrides.TorchFunctionMode, inputs: Samples) -> Any:
         inputs = apply(torch.clone, inputs)  # the model may work in place
         with mode:
             return call(self.model, inputs)
 
 
 def differentiate(losses: Tensor, leaves: list[Tensor]) -> list:
+    """The gradient of the losses' sum for each leaf, or None where it does not depend on the leaf."""
     if not losses.requires_grad:
         return [None] * len(leaves)
     if losses.numel() == 1:
@@ -57,6 +62,8 @@ def differentiate(losses: Tensor, leaves: list[Tensor]) -> list:
 
 
 class UnderRules(SamplesAlone):
+    """Hands each operation on a whole batch to its rule, and keeps a trace of the operations."""
+
     def __init__(self, tape: Tape) -> None:
         super().__init__(tape.size)
         self.tape = tape
@@ -76,54 +83,66 @@ class UnderRules(SamplesAlone):
         return output
 
 
-class Pass(NamedTuple):
-    """The result of a pass over a chunk. Sizes are per sample."""
+class PassResult(NamedTuple):
+    """What a pass over a chunk gave."""
 
-    shares: dict[str, Share]
-    missed: frozenset[str]  # parameters that the loss uses and that have no share
-    output_bytes: list[int]  # of each ruled call
-    gradient_bytes: int  # of the largest gradient that was formed
+    results: dict[str, Any]  # of the reduction
+    missed: frozenset[str]  # parameters that the loss uses and that have no result
+    output_bytes: list[int]  # of each ruled call, per sample
     trace: tuple = ()  # each operation and then each output, and whether it was taken to have a row per sample
 
 
-def one_pass(
-    objective: Objective, inputs: Samples, targets: Samples, ruled: Collection[str], channels_last: bool
-) -> Pass:
+def batch_pass(
+    objective: Objective,
+    inputs: Samples,
+    targets: Samples,
+    reduction: Reduction,
+    ruled: Collection[str],
+    channels_last: bool,
+) -> PassResult:
     """One forward and one backward pass of the whole batch, with rules for the parameters in `ruled`."""
-    tape = Tape({name: objective.parameters[name] for name in ruled}, count(inputs), channels_last)
+    tape = Tape({name: objective.parameters[name] for name in ruled}, count(inputs), channels_last, reduction)
     mode = UnderRules(tape)
-    with scratch_buffers(objective.model):
+    with objective.scratch_state():
         outputs = objective.outputs(mode, inputs)
         mode.trace += [(None, output.shape[:1] == (tape.size,)) for output in tensors(outputs)]
-        losses = sample_losses(outputs, targets, objective.loss_fn)
+        losses = objective.loss.compute(outputs, targets)
         del outputs
-        return backward(objective, tape, losses, mode.output_bytes)._replace(trace=tuple(mode.trace))
+        return PassResult(*read_tape(objective, tape, losses), mode.output_bytes, tuple(mode.trace))
 
 
-def backward(objective: Objective, tape: Tape, losses: Tensor, output_bytes: list[int]) -> Pass:
-    """The tape keeps parameters out of the graph, so one that autograd still reaches had a use that it missed."""
+def read_tape(objective: Objective, tape: Tape, losses: Any) -> tuple[dict[str, Any], frozenset[str]]:
+    """Run the backward pass, and return the tape's results and the parameters that it missed.
+
+    The tape keeps parameters out of the graph, so one that autograd still reaches had a use that no rule saw.
+    """
+    if tape.reduction.reduce is None:
+        return _values(losses), frozenset()
     parameters = objective.parameters
     _, *ordinary = differentiate(losses, [tape.anchor, *parameters.values()])
     missed = frozenset(name for name, gradient in zip(parameters, ordinary, strict=True) if gradient is not None)
-    shares = {name: share for name, share in (tape.formed | tape.unformed).items() if name not in missed}
-    gradient_bytes = max((share.total.nbytes for share in tape.formed.values()), default=0)
-    return Pass(shares, missed, output_bytes, gradient_bytes)
+    return {name: result for name, result in tape.results.items() if name not in missed}, missed
 
 
-def one_by_one(objective: Objective, inputs: Samples, targets: Samples, names: Collection[str]) -> dict[str, Share]:
-    """The shares of the named parameters from true batches of one: right for any model, at several times the cost."""
+def loop_pass(
+    objective: Objective, inputs: Samples, targets: Samples, reduction: Reduction, names: Collection[str]
+) -> dict[str, Any]:
+    """The results for the named parameters from true batches of one: right for any model, at several times the cost."""
     wanted = {name: parameter for name, parameter in objective.parameters.items() if name in names}
-    shares: dict[str, Share] = {}
+
+    def alone(x: Samples, y: Samples) -> dict[str, Any]:
+        with objective.scratch_state():
+            losses = objective.loss.compute(objective.outputs(SamplesAlone(1), x), y)
+            if reduction.reduce is None:
+                return _values(losses)
+            gradients = zip(wanted, differentiate(losses, list(wanted.values())), strict=True)
+            return {name: reduction.reduce([g.to_dense()[None]]) for name, g in gradients if g is not None}
+
     size = count(inputs)
-    for i in range(size if wanted else 0):
-        x, y = take((inputs, targets), slice(i, i + 1))
-        found = objective.gradients(SamplesAlone(1), x, y, list(wanted.values()))
-        for name, gradient in zip(wanted, found, strict=True):
-            if gradient is None:
-                continue
-            gradient = widened(gradient.to_dense())
-            if name not in shares:
-                shares[name] = Share(torch.zeros_like(gradient), gradient.new_zeros(size))
-            shares[name].total.add_(gradient)
-            shares[name].squares[i] = gradient.square().sum()
-    return shares
+    each = (slice(i, i + 1) for i in range(size if wanted else 0))
+    parts: Parts = ((span, alone(*take((inputs, targets), span))) for span in each)
+    return reduction.join(parts, size)
+
+
+def _values(losses: Any) -> dict[str, Tensor]:
+    return {str(k): tensor.detach() for k, tensor in enumerate(tensors(losses))}

@@ -4,6 +4,7 @@ No rule can see a model that mixes or reorders its batch. So a model is given wh
 are known to act row by row, and a few samples agree with true batches of one.
 """
 
+import logging
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,14 +13,16 @@ from weakref import WeakKeyDictionary, WeakSet
 import torch
 from torch import nn
 
-from gene_nas.gradients.check import Check
-from gene_nas.gradients.lockstep.groups import Lockstep
-from gene_nas.gradients.lockstep.search import find_lockstep, registered_layers
-from gene_nas.gradients.passes import Objective, Pass, one_pass
-from gene_nas.gradients.paths import MODEL_LOOP, RULE
+from gene_nas.gradients.check import DISAGREEMENT, SelfCheck
+from gene_nas.gradients.isolation import SamplesAlone, scratch_buffers
+from gene_nas.gradients.passes import Objective, PassResult, batch_pass
 from gene_nas.gradients.row_audit import row_by_row_calls
 from gene_nas.gradients.rules.registered import LAYER_RULES
 from gene_nas.gradients.samples import Samples, apply, count, take
+from gene_nas.gradients.tape import MODEL_LOOP, RULE
+from gene_nas.gradients.vmap.passes import VmapPlan
+from gene_nas.gradients.vmap.search import find_vmap_plan, registered_layers
+from gene_nas.gradients.weights import gradient_mask, rewritten_weights
 
 _CHECKED_SAMPLES = 3
 
@@ -30,96 +33,122 @@ _CPU_CHUNK_BYTES = 192 * 2**20
 _GPU_MEMORY_SHARE = 1 / 16  # several workers may share a card
 _LARGEST_CHUNK = 1024
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
-class Plan:
-    """In a pass of the whole batch, `ruled` parameters take the rules and `unruled` ones need batches of one.
+class GradientPlan:
+    """How a model's chunks are run.
 
-    The loss used no others. Where some are unruled, a pass in `lockstep` serves them all, if there is one.
+    In a pass of the whole batch, `ruled` parameters take the rules and `unruled` ones need batches of one. The loss
+    used no others. Where some are unruled, a pass under `vmap` serves them all, if there is one.
     """
 
     ruled: frozenset[str]
     unruled: frozenset[str]
     channels_last: bool = False
     chunk_size: int = _LARGEST_CHUNK
+    rewritten: frozenset[str] = frozenset()  # the weights that the forward pass changes
     trace: tuple = field(default=(), compare=False, repr=False)
-    lockstep: Lockstep | None = field(default=None, compare=False)
+    vmap: VmapPlan | None = field(default=None, compare=False)
 
     @property
     def paths(self) -> dict[str, str]:
-        if self.lockstep:
-            return self.lockstep.paths
+        if self.vmap:
+            return self.vmap.paths
         return dict.fromkeys(self.ruled, RULE) | dict.fromkeys(self.unruled, MODEL_LOOP)
 
-    def covers(self, found: Pass, size: int) -> bool:
+    def covers(self, result: PassResult, size: int) -> bool:
         """Whether a pass of the whole batch did what the checked one did. A lone sample has no others to mix with."""
-        return found.missed <= self.unruled and (size == 1 or found.trace == self.trace)
+        return result.missed <= self.unruled and (size == 1 or result.trace == self.trace)
 
 
-_plans: WeakKeyDictionary[nn.Module, dict[Hashable, Plan]] = WeakKeyDictionary()
+_plans: WeakKeyDictionary[nn.Module, dict[Hashable, GradientPlan]] = WeakKeyDictionary()
 _changeable: WeakSet[nn.Module] = WeakSet()
 
 
-def plan_for(objective: Objective, inputs: Samples, targets: Samples) -> Plan:
-    size = count(inputs)
-    if size < _CHECKED_SAMPLES:
-        return Plan(frozenset(), frozenset(objective.parameters))
+def plan_for(objective: Objective, inputs: Samples, targets: Samples) -> GradientPlan:
+    """The fastest plan that agrees with batches of one on a few of these samples. It is kept for later calls."""
     key, known = _key(objective, inputs), _plans.setdefault(objective.model, {})
     if key in known:
         return known[key]
+    with scratch_buffers(objective.model):
+        forward = partial(objective.outputs, SamplesAlone(1), take(inputs, slice(1)))
+        rewritten = rewritten_weights(objective.model, forward)
+    plan, size = GradientPlan(frozenset(), frozenset(objective.parameters), rewritten=rewritten), count(inputs)
+    if size < _CHECKED_SAMPLES:
+        return plan
     picks = torch.linspace(0, size - 1, _CHECKED_SAMPLES, device=objective.device).long()
-    check = Check(objective, *take((inputs, targets), picks))
-    plan = _whole_batch_plan(check)
-    if plan.unruled and (found := find_lockstep(check)):
-        lockstep, checked = found
-        plan = replace(plan, lockstep=replace(lockstep, chunk_size=_chunk_size(checked, objective)))
+    check = SelfCheck(replace(objective, rewritten=rewritten), *take((inputs, targets), picks))
+    whole_batch, model_name = _whole_batch_plan(check), _name(objective)
+    if isinstance(whole_batch, str):
+        logger.info("%s is not given whole batches: %s", model_name, whole_batch)
+    else:
+        plan = whole_batch
+        if plan.unruled:
+            logger.info("%s has parameters that no rule covers: %s", model_name, ", ".join(sorted(plan.unruled)))
+    if plan.unruled:
+        vectorised = find_vmap_plan(check)
+        if isinstance(vectorised, str):
+            logger.info("%s runs one sample at a time, since vmap failed: %s", model_name, vectorised)
+        else:
+            plan = replace(plan, vmap=vectorised[0], chunk_size=_chunk_size(vectorised[1], objective))
     if not check.has_closed_gate:
         known[key] = plan
     return plan
 
 
-def forget_plans(model: nn.Module) -> None:
-    _plans.pop(model, None)
+def distrust(objective: Objective, reason: str) -> None:
+    """Forget the plans of a model that left one. No check holds for its next pass, so it gets no whole batch again."""
+    logger.info("%s left its checked path, so this chunk runs one sample at a time: %s", _name(objective), reason)
+    _plans.pop(objective.model, None)
+    _changeable.add(objective.model)
 
 
-def distrust(model: nn.Module) -> None:
-    """For a model that left its plan. No check holds for its next pass, so it is not given a whole batch again."""
-    forget_plans(model)
-    _changeable.add(model)
+def _name(objective: Objective) -> str:
+    return type(objective.model).__name__
 
 
 def _key(objective: Objective, inputs: Samples) -> tuple:
     layers = tuple((id(m), m.training, id(LAYER_RULES.get(type(m)))) for m in objective.model.modules())
-    loss = getattr(objective.loss_fn, "__code__", type(objective.loss_fn))  # a lambda may be made anew for each call
-    return repr(apply(lambda t: (t.shape[1:], t.dtype, t.device), inputs)), tuple(objective.parameters), layers, loss
+    parameters = tuple((name, gradient_mask(p) is None) for name, p in objective.parameters.items())
+    return repr(apply(lambda t: (t.shape[1:], t.dtype, t.device), inputs)), parameters, layers, objective.loss.key
 
 
-def _whole_batch_plan(check: Check) -> Plan:
-    objective, everything = check.objective, frozenset(check.objective.parameters)
-    if objective.model in _changeable or registered_layers(objective.model):
-        return Plan(frozenset(), everything)
+def _whole_batch_plan(check: SelfCheck) -> GradientPlan | str:
+    """A plan for passes of the whole batch, or the reason why there is none."""
+    objective = check.objective
+    if objective.model in _changeable:
+        return "its operations change from pass to pass"
+    if registered_layers(objective.model):
+        return "it has layers with a registered rule"
+    reason = DISAGREEMENT
     for channels_last in (True, False) if objective.may_be_channels_last else (False,):
-        run = partial(one_pass, ruled=everything, channels_last=channels_last)
+        fast_pass = partial(batch_pass, ruled=objective.parameters, channels_last=channels_last)
         try:
-            if (calls := row_by_row_calls(objective, check.inputs, check.targets, channels_last)) is None:
-                break
-            found = run(objective, check.inputs, check.targets)
-            if calls != [func for func, _ in found.trace if func] or not check.passes(found, run):
+            calls = row_by_row_calls(objective, check.inputs, check.targets, channels_last)
+            if isinstance(calls, str):
+                return calls
+            result = check.run(fast_pass)
+            if calls != [func for func, _ in result.trace if func] or not check.accepts(result, fast_pass):
                 continue
-        except Exception:  # the model works on batches of one, so it is the layout or a rule that it cannot take
+        except Exception as error:  # the model works on batches of one, so it cannot take the layout or a rule
+            reason = f"{type(error).__name__}: {error}"
             continue
-        return Plan(frozenset(found.shares), found.missed, channels_last, _chunk_size(found, objective), found.trace)
-    return Plan(frozenset(), everything)
+        ruled, chunk_size = frozenset(result.results), _chunk_size(result, objective)
+        return GradientPlan(ruled, result.missed, channels_last, chunk_size, objective.rewritten, result.trace)
+    return reason
 
 
-def _chunk_size(found: Pass, objective: Objective) -> int:
+def _chunk_size(result: PassResult, objective: Objective) -> int:
     # At its peak a pass holds about every ruled output, and three tensors the size of one weight's gradients.
-    held = sum(found.output_bytes) + 3 * found.gradient_bytes + 1
+    gradient_bytes = max((each.total.nbytes for each in result.results.values() if each.was_formed), default=0)
+    held = sum(result.output_bytes) + 3 * gradient_bytes + 1
     if objective.device.type == "cuda":
         size = _GPU_MEMORY_SHARE * torch.cuda.get_device_properties(objective.device).total_memory / held
     else:
         # Every chunk reads the weights and adds to their gradients, which a large model must spread over more samples.
         weights = [parameter.nbytes for parameter in objective.model.parameters()]
         chunk_bytes, tensor_bytes = max(_CPU_CHUNK_BYTES, 2 * sum(weights)), max(_CPU_TENSOR_BYTES, *weights)
-        size = min(chunk_bytes / held, tensor_bytes / max([1, *found.output_bytes]))
+        size = min(chunk_bytes / held, tensor_bytes / max([1, *result.output_bytes]))
     return max(1, min(int(size), _LARGEST_CHUNK))

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from gene_nas.gradients.isolation import saved_tensor_hooks, scratch_buffers
-from gene_nas.gradients.losses import sample_losses
+from gene_nas.gradients.isolation import saved_tensor_hooks
 from gene_nas.gradients.passes import Objective, UnderRules
+from gene_nas.gradients.reductions import VALUES
 from gene_nas.gradients.row_operations import ROW_TESTS, Call
 from gene_nas.gradients.samples import Samples, apply, call, count, tensors
 from gene_nas.gradients.tape import Tape
@@ -25,22 +25,26 @@ _IN_PLACE_OPERATORS = {f"__i{name}__": name for name in ("add", "sub", "mul", "d
 
 def row_by_row_calls(
     objective: Objective, inputs: Samples, targets: Samples, channels_last: bool
-) -> list[Callable | None] | None:
-    """The operations of a pass of the whole batch, or None unless each is known to keep the samples apart."""
+) -> list[Callable | None] | str:
+    """The operations of a pass of the whole batch, or the reason why they may not keep the samples apart."""
     model = objective.model
-    with scratch_buffers(model):
+    with objective.scratch_state():
         inputs = apply(torch.clone, inputs)
         attributes = [value for layer in model.modules() for value in vars(layer).values() if isinstance(value, Tensor)]
-        tape = Tape(objective.parameters, count(inputs), channels_last)
+        tape = Tape(objective.parameters, count(inputs), channels_last, VALUES)
         audit = _Audit(tape, tensors(inputs), [*model.parameters(), *model.buffers(), *attributes])
         with audit:
             outputs = call(model, inputs)
-        if not audit.sound or not all(map(audit.knows, tensors(outputs))):
-            return None
+        if audit.doubtful:
+            return f"its use of {audit.doubtful} is not known to keep the samples apart"
+        if not all(map(audit.knows, tensors(outputs))):
+            return "an output is computed where its operations cannot be followed, as in TorchScript"
         outputs = apply(torch.clone, outputs)
         with _Watch(audit) as watch:
-            sample_losses(outputs, targets, objective.loss_fn)
-    return None if watch.saw_rows else [func for func, _ in audit.trace]
+            objective.loss.compute(outputs, targets)
+    if watch.saw_rows:
+        return "the loss reads a tensor that the model kept of its batch"
+    return [func for func, _ in audit.trace]
 
 
 class _Audit(UnderRules):
@@ -48,7 +52,7 @@ class _Audit(UnderRules):
 
     def __init__(self, tape: Tape, rows: list[Tensor], shared: list[Tensor]) -> None:
         super().__init__(tape)
-        self.sound = True
+        self.doubtful: str | None = None  # the first operation that may mix samples
         self._rows, self._shared, self._hooks = set(rows), set(shared), saved_tensor_hooks()
 
     def has_rows(self, tensor: Tensor) -> bool:
@@ -60,7 +64,8 @@ class _Audit(UnderRules):
     def apply(self, func: Callable, args: tuple, kwargs: dict) -> Any:
         ruled = len(self.output_bytes)
         output = super().apply(func, args, kwargs)
-        self.sound = self.sound and self._follow(func, args, kwargs, tensors(output), len(self.output_bytes) > ruled)
+        if not (self.doubtful or self._follow(func, args, kwargs, tensors(output), len(self.output_bytes) > ruled)):
+            self.doubtful = _name(func)
         return output
 
     def _follow(self, func: Any, args: tuple, kwargs: dict, outputs: list[Tensor], ruled: bool) -> bool:
@@ -85,7 +90,7 @@ class _Audit(UnderRules):
 
 
 class _Watch(TorchFunctionMode):
-    """A loss sees one sample at a time, unless it reads a tensor that the model put aside."""
+    """Notices a loss that reads a tensor which the model put aside, and so would see the whole batch."""
 
     def __init__(self, audit: _Audit) -> None:
         super().__init__()

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from gene_nas.errors import UserError
 
@@ -17,16 +18,15 @@ _CONSTANTS = (bool, int, float, str, type(None))
 
 
 def call(model: Callable, inputs: Samples) -> Any:
-    """A mapping gives keyword arguments, a tuple or list positional ones, and anything else is one argument."""
+    """Call the model. A mapping gives keyword arguments, a tuple or list positional ones, and anything else one."""
     if isinstance(inputs, Mapping):
         return model(**inputs)
     return model(*inputs) if isinstance(inputs, tuple | list) else model(inputs)
 
 
 def count(samples: Samples) -> int:
-    """The first dimension, which all the tensors must share.
+    """The number of samples: the first dimension, which all the tensors must share.
 
-    >>> import torch
     >>> count({"tokens": torch.zeros(5, 9), "mask": torch.ones(5, 9), "use_cache": False})
     5
     """
@@ -58,18 +58,57 @@ def apply(function: Callable[[Tensor], Any], samples: Samples) -> Samples:
 
 
 def tensors(samples: Samples) -> list[Tensor]:
-    """In the order in which `apply` visits them."""
+    """The tensors in the nest, in the order in which `apply` visits them."""
     return [samples] if isinstance(samples, Tensor) else [t for part in _parts(samples) for t in tensors(part)]
 
 
 def refilled(samples: Samples, replacements: Iterable) -> Samples:
-    """The inverse of `tensors`."""
+    """The same nest with other tensors, given in the order of `tensors`."""
     remaining = iter(replacements)
     return apply(lambda _: next(remaining), samples)
 
 
 def take(samples: Samples, index: slice | Tensor) -> Samples:
-    return apply(lambda tensor: tensor[index], samples)
+    """Some of the samples. Those of a sparse tensor come as a dense one."""
+    return apply(lambda tensor: tensor[index] if tensor.layout == torch.strided else _dense(tensor, index), samples)
+
+
+def samples_for(model: nn.Module, inputs: Samples, targets: Samples) -> tuple[Samples, Samples]:
+    """Check that the model can be measured on these samples, and put them on its device as dense tensors."""
+    if count(inputs) != count(targets) or count(inputs) == 0:
+        raise UserError(
+            f"expected one target per input and at least one, got {count(inputs)} inputs and {count(targets)} targets"
+        )
+    first = next((parameter for parameter in model.parameters() if parameter.requires_grad), None)
+    if first is None:
+        raise UserError("the model has no trainable parameters")
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad and parameter.is_complex():
+            raise UserError(
+                f"the parameter {name} is complex, and only real ones can be measured: "
+                "store it as torch.view_as_real gives it, and call torch.view_as_complex in the forward pass"
+            )
+    return apply(lambda tensor: tensor.detach().to(first.device).to_dense(), (inputs, targets))
+
+
+def require_finite(inputs: Samples, targets: Samples) -> None:
+    """Raise a `UserError` that names a NaN or an infinity among the samples.
+
+    Call it only once a result is not finite, since a model may fill in missing values, and a loss may skip them.
+    """
+    for kind, test in (("NaN", torch.isnan), ("an infinite value", torch.isinf)):
+        for name, samples in (("inputs", inputs), ("targets", targets)):
+            for tensor in tensors(samples):
+                if (rows := test(tensor).reshape(len(tensor), -1).any(1)).any():
+                    raise UserError(
+                        f"the {name} hold {kind} in {int(rows.sum()):,} of {len(rows):,} samples: "
+                        "fill in those values, or leave those samples out"
+                    )
+
+
+def _dense(sparse: Tensor, index: slice | Tensor) -> Tensor:
+    rows = torch.arange(len(sparse), device=sparse.device)[index]
+    return sparse.to_sparse_coo().index_select(0, rows).to_dense()
 
 
 def _parts(samples: Samples) -> Iterable:
@@ -87,7 +126,7 @@ def _fields(record: Any) -> dict[str, Any]:
 
 
 def _require_tensors(samples: Samples) -> None:
-    """An array or a list of numbers could not be cut into samples, and each would be given the whole of it."""
+    """Refuse an array or a list of numbers, which could not be cut into samples: each would get the whole of it."""
     if isinstance(samples, (Tensor, *_CONSTANTS)):
         return
     if not tensors(samples):

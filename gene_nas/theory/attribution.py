@@ -7,7 +7,8 @@ earlier gradients. Going through the updates backwards keeps one vector per test
 import torch
 from torch import Tensor
 
-from gene_nas.gradients.per_sample import SampleSet, spans
+from gene_nas.gradients.chunks import spans
+from gene_nas.gradients.per_sample import SampleSet
 from gene_nas.theory.learner import Learner, Progress, gauss_legendre
 from gene_nas.theory.updates import Update
 

@@ -75,10 +75,10 @@ def generalisation_bound(
     if any(len(each) != len(fixed) for each in sets):
         raise UserError(f"each training set must have as many samples as the set that is bounded, {len(fixed):,}")
     ledger, path = _Ledger(flow, len(fixed), max_loss, delta), legs(flow, len(fixed))
-    with borrowed(model, loss_fn) as learner:
+    with borrowed(model, loss_fn, None if max_loss else fixed) as learner:
         runs = [Run(learner, each, flow) for each in sets]
         _require_within(learner.losses(fixed), max_loss)
-        tangent_kernel = partial(TangentKernel(learner, remember=True), fixed)
+        tangent_kernel = partial(TangentKernel(learner.gradients, remember=True), fixed)
         kernels, u2 = learner.zero.new_zeros(len(runs), len(fixed), len(fixed), dtype=torch.float64), [0.0]
         for done, leg in enumerate(path):
             if leg.batch is not None:
@@ -124,7 +124,7 @@ def single_run_bound(
         require_count("probe_size", probe_size, 1, len(samples))
         probe = samples[draw_batches(len(samples), probe_size, 1, flow.seed + 1)[0]]
     ledger, path = _Ledger(flow, len(samples), max_loss, delta), legs(flow, len(samples))
-    with borrowed(model, loss_fn) as learner:
+    with borrowed(model, loss_fn, None if max_loss else probe) as learner:  # a cap is meant for each sample
         run, trace = Run(learner, samples, flow), 0.0
         _require_within(learner.losses(probe), max_loss)
         for leg in path:

@@ -11,16 +11,19 @@ import torch
 from torch import Tensor, nn
 
 from gene_nas.errors import UserError, require_range
+from gene_nas.gradients.batch_objective import BatchObjective
 from gene_nas.gradients.isolation import measuring
 from gene_nas.gradients.losses import LossFn
-from gene_nas.gradients.passes import differentiate
 from gene_nas.gradients.per_sample import PerSample, SampleSet
+from gene_nas.gradients.reductions import TOTALS
 
 Progress = Callable[[float], None]  # is told the share of the work that is done
 
+_ADDITIVE_TOLERANCE = 1e-3
+
 
 class Learner(PerSample):
-    """Its trainable parameters are one vector of weights."""
+    """A model in training, whose trainable parameters are handled as one vector of weights."""
 
     def weights(self) -> Tensor:
         return torch.cat([parameter.detach().flatten() for parameter in self.parameters.values()])
@@ -30,7 +33,7 @@ class Learner(PerSample):
             parameter.detach().copy_(values)
 
     def split(self, vector: Tensor) -> list[Tensor]:
-        """Views in the parameters' shapes."""
+        """Cut a vector into views with the parameters' shapes."""
         return [part.view(p.shape) for part, p in zip(vector.split(self.sizes), self.parameters.values(), strict=True)]
 
     def finite_gradient(self, samples: SampleSet) -> Tensor:
@@ -38,13 +41,9 @@ class Learner(PerSample):
 
     def backward(self, samples: SampleSet) -> None:
         """Set each `grad` to the mean gradient. As in torch, it is None for a parameter that no sample uses."""
-        parameters, totals = list(self.parameters.values()), dict[Tensor, Tensor]()
-        for losses in self._plain_passes(samples):
-            for parameter, gradient in zip(parameters, differentiate(losses, parameters), strict=True):
-                if gradient is not None:
-                    totals[parameter] = gradient.to_dense().to(self.zero) + totals.get(parameter, 0)
-        for p in parameters:
-            p.grad = torch.empty_like(p).copy_(_finite(totals[p] / len(samples))) if p in totals else None
+        totals = self.gradients(samples).reduce(TOTALS)
+        for name, p in self.parameters.items():
+            p.grad = torch.empty_like(p).copy_(_finite(totals[name] / len(samples))) if name in totals else None
 
     def state_dict(self) -> dict[str, Tensor]:
         return {name: value.clone() for name, value in self.objective.model.state_dict().items()}
@@ -57,18 +56,35 @@ def _finite(gradient: Tensor) -> Tensor:
 
 
 @contextmanager
-def borrowed(model: nn.Module, loss_fn: LossFn | None) -> Iterator[Learner]:
-    """The parameters stay the same objects, which a loss or an optimiser may refer to, but hold copies meanwhile."""
+def borrowed(model: nn.Module, loss_fn: LossFn | None, samples: SampleSet | None = None) -> Iterator[Learner]:
+    """Lend the model for a training, and check on the `samples` that its loss is one which the theory covers.
+
+    The parameters stay the same objects, which a loss or an optimiser may refer to, but hold copies meanwhile.
+    """
     learner = Learner(model, loss_fn)
     originals = [(parameter, parameter.data, parameter.grad) for parameter in learner.parameters.values()]
     try:
         with measuring(model, learner.zero.device):
             for parameter, values, _ in originals:
                 parameter.data, parameter.grad = values.clone(), None
+            if samples is not None:
+                _require_additive(learner, BatchObjective(model, samples.inputs, samples.targets, loss_fn), samples)
             yield learner
     finally:
         for parameter, values, gradient in originals:
             parameter.data, parameter.grad = values, gradient
+
+
+def _require_additive(learner: Learner, batch: BatchObjective, samples: SampleSet) -> None:
+    together = batch.mean_loss_alone()
+    if together is None or not math.isfinite(together):
+        return
+    alone = learner.losses(samples)
+    if not abs(alone.mean() - together) <= _ADDITIVE_TOLERANCE * alone.abs().mean():
+        raise UserError(
+            "the theory needs a loss that is the mean or the sum of each sample's own loss, and this one is not: "
+            'return one loss for each sample, as reduction="none" does'
+        )
 
 
 def require_count(name: str, value: int, low: int, high: float = math.inf) -> None:

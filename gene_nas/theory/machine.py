@@ -72,8 +72,9 @@ def loss_path_kernel(
     training_set = checked_samples(model, train, "train")
     rows = training_set if samples is None else checked_samples(model, samples, "samples")
     columns = None if others is None else checked_samples(model, others, "others")
-    with borrowed(model, loss_fn) as learner:
-        run, kernel = Run(learner, training_set, flow), partial(TangentKernel(learner, remember=True), rows, columns)
+    with borrowed(model, loss_fn, training_set) as learner:
+        run = Run(learner, training_set, flow)
+        kernel = partial(TangentKernel(learner.gradients, remember=True), rows, columns)
         return sum((run.advance(leg, kernel)[0] for leg in legs(flow, len(training_set))), learner.zero.double()).cpu()
 
 
@@ -102,7 +103,7 @@ def kernel_machine(
     if not isinstance(training, GradientFlow | OptimiserSteps):
         raise UserError(f"training must be a GradientFlow or OptimiserSteps, not {type(training).__name__}")
     sets = checked_samples(model, train, "train"), checked_samples(model, test, "test")
-    with borrowed(model, loss_fn) as learner:
+    with borrowed(model, loss_fn, sets[0]) as learner:
         if isinstance(training, GradientFlow):
             return _along_flow(learner, *sets, training, progress)
         return _along_updates(learner, *sets, training, progress)
@@ -112,7 +113,7 @@ def _along_flow(
     learner: Learner, train: SampleSet, test: SampleSet, flow: GradientFlow, progress: Progress
 ) -> KernelMachine:
     run, path = Run(learner, train, flow), legs(flow, len(train))
-    tangent_kernel = TangentKernel(learner, remember=True)
+    tangent_kernel = TangentKernel(learner.gradients, remember=True)
     initial = run.losses(test)
     kernel, readings = initial.new_zeros(len(test), len(train)), [(initial, initial, run.losses(train).mean())]
     for leg in path:

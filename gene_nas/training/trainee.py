@@ -26,7 +26,13 @@ class GeneObserver:
     """Tracks Gene as the recipe says, and reads it after each epoch."""
 
     def __init__(
-        self, model: nn.Module, batches: Feed, recipe: Recipe, train_size: int, loss_fn: LossFn | None = None
+        self,
+        model: nn.Module,
+        batches: Feed,
+        recipe: Recipe,
+        train_size: int,
+        loss_fn: LossFn | None = None,
+        optimizer: torch.optim.Optimizer | None = None,
     ) -> None:
         self.epochs: list[GeneScore] = []
         self._latest: GeneScore | None = None
@@ -35,6 +41,8 @@ class GeneObserver:
             *batches.probe(),
             train_size,
             loss_fn,
+            optimizer=optimizer,
+            batch_size=recipe.batch_size,
             schedule=recipe.probe_schedule,
             growth=recipe.probe_growth,
             tolerance=recipe.probe_tolerance,

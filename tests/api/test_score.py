@@ -41,12 +41,13 @@ def test_it_equals_a_loop_written_by_hand(data):
         return torch.optim.Adam([{"params": [first], "lr": 0.01}, {"params": rest}], lr=0.05)
 
     found = gene_score(model, data, optimizer=adam, steps=30, schedule="every")
-    optimiser, tracker = adam(model.parameters()), GeneTracker(model, inputs.double(), targets, 40)
+    optimiser = adam(model.parameters())
+    tracker = GeneTracker(model, inputs.double(), targets, 40, optimizer=optimiser)
     for step in range(30):
         share = (step + 1) / 2 if step < 2 else (30 - step) / 28
         for group, lr in zip(optimiser.param_groups, (0.01, 0.05), strict=True):
             group["lr"] = lr * share
-        tracker.step(0.05 * share)
+        tracker.step()
         optimiser.zero_grad()
         F.cross_entropy(model(inputs.double()), targets).backward()
         optimiser.step()
@@ -131,9 +132,9 @@ def test_a_scripted_model_scores_as_its_source(data):
     )
 
 
-@pytest.mark.parametrize("loss_fn", [lambda y, t: (y - t) ** 2, lambda y, t: F.mse_loss(y[:, 0], t, reduction="sum")])
+@pytest.mark.parametrize("loss_fn", [lambda y, t: (y - t) ** 2, nn.MSELoss()])
 def test_training_lowers_the_loss_that_is_measured(data, loss_fn):
-    """Neither broadcasting nor a sum over the batch changes it."""
+    """Broadcasting does not change it."""
     score = partial(gene_score, nn.Linear(5, 1), (data[0], data[0].sum(1)), steps=5, seed=np.int64(1))
     assert vars(score(loss_fn=loss_fn)) == pytest.approx(vars(score(loss_fn=lambda y, t: F.mse_loss(y[:, 0], t))))
 

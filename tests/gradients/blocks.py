@@ -118,7 +118,11 @@ BLOCKS = {
     ),
     "LSTM": (lambda: Block(lambda m, x: m.a(x)[0], a=nn.LSTM(WIDTH, WIDTH, batch_first=True)), RULE),
     "learned initial state": (
-        lambda: Block(lambda m, x: m.a(x[0, :, None], m.h)[0].view_as(x), a=nn.GRU(WIDTH, WIDTH), h=bare(1, 1, WIDTH)),
+        lambda: Block(
+            lambda m, x: m.a(x, m.h.repeat(1, len(x), 1))[0],
+            a=nn.GRU(WIDTH, WIDTH, batch_first=True),
+            h=bare(1, 1, WIDTH),
+        ),
         RULE | VMAP,
     ),
     "projected LSTM": (

@@ -4,6 +4,7 @@ from torch import nn
 
 from gene_nas import gradient_moments
 from gene_nas.gradients.chunks import in_chunks
+from gene_nas.theory import loss_tangent_kernel
 from tests import oracle
 
 
@@ -29,6 +30,13 @@ def test_the_moments_are_exact_when_large_chunks_run_out_of_memory(device):
     torch.testing.assert_close(found.sample_grad_sq.cpu(), kernel.diagonal())
 
 
+def test_a_kernel_is_exact_when_large_chunks_run_out_of_memory():
+    model, inputs, targets = nn.Linear(40, 40).double(), torch.randn(15, 40).double(), torch.randint(40, (15,))
+    expected = oracle.kernel(model, inputs, targets)
+    model.register_forward_pre_hook(lambda _, arguments: allocate_too_much("cpu") if len(arguments[0]) > 4 else None)
+    torch.testing.assert_close(loss_tangent_kernel(model, (inputs, targets)), expected)
+
+
 def test_one_sample_that_does_not_fit_is_an_error():
     with pytest.raises(RuntimeError, match="memory"):
-        list(in_chunks(lambda _: allocate_too_much("cpu"), torch.zeros(5), 4))
+        list(in_chunks(lambda _: allocate_too_much("cpu"), 5, 4))

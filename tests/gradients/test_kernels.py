@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from gene_nas.gradients import factor_tape, factors, kernels, plan
+from gene_nas.gradients import factors, kernels, plan
 from gene_nas.gradients.isolation import measuring
 from gene_nas.gradients.per_sample import PerSample, SampleSet
 from gene_nas.theory import loss_tangent_kernel, neural_tangent_kernel
@@ -123,8 +123,8 @@ def test_little_memory_changes_nothing(memory_gb, monkeypatch):
 )
 def test_wide_layers_form_no_gradients(name, layer, monkeypatch):
     model, x, y = problem(name)
-    formed, dense = [], factor_tape._dense
-    monkeypatch.setattr(factor_tape, "_dense", lambda report: formed.append(dense(report)) or formed[-1])
+    formed, dense = [], factors.formed
+    monkeypatch.setattr(factors, "formed", lambda report: formed.append(dense(report)) or formed[-1])
     loss_tangent_kernel(model, (x[:1], y[:1]), (x, y))
     assert formed
     assert model.get_submodule(layer).weight.shape not in {gradients.shape[1:] for gradients in formed}
@@ -132,7 +132,7 @@ def test_wide_layers_form_no_gradients(name, layer, monkeypatch):
 
 def test_remembered_products_follow_the_weights_and_the_data():
     model, x, y = problem("dense")
-    kernel = kernels.TangentKernel(PerSample(model, None), remember=True)
+    kernel = kernels.TangentKernel(PerSample(model, None).gradients, remember=True)
     for inputs in (x, x, x.flip(0)):
         expected = oracle.kernel(oracle.perturbed(model), inputs, y)
         with measuring(model, x.device):
@@ -143,9 +143,9 @@ def test_a_layer_that_only_some_chunks_use():
     model, x, y = problem("dense")
     per_sample, samples = PerSample(model, None), SampleSet(x, y)
     with measuring(model, x.device):
-        first = per_sample.factors(samples[:4], per_sample.plan(samples))
-        last = per_sample.factors(samples[7:], per_sample.plan(samples[7:]))
-    whole = factors.joined([(slice(0, 4), first), (slice(7, 9), last)], 9)
+        first = per_sample.gradients(samples)[:4].reduce(factors.FACTORS)
+        last = per_sample.gradients(samples)[7:].reduce(factors.FACTORS)
+    whole = factors.FACTORS.join([(slice(0, 4), first), (slice(7, 9), last)], 9)
     used = torch.tensor([1, 1, 1, 1, 0, 0, 0, 1, 1])
     found = sum(factors.formed_products(each, each) for each in whole.values())
     torch.testing.assert_close(found, oracle.kernel(model, x, y) * used * used[:, None])

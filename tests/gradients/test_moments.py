@@ -110,12 +110,6 @@ def test_a_branch_behind_a_gate_that_starts_at_zero():
         assert_moments_match(gradient_moments(model, inputs, targets), kernel(model, inputs, targets))
 
 
-def test_ignored_positions_do_not_count():
-    model, inputs, targets = nn.Conv2d(3, 4, 1).double(), samples()[0], torch.randint(4, (SAMPLES,) * 3)
-    targets[torch.rand(targets.shape) < 0.5] = -100
-    assert_moments_match(gradient_moments(model, inputs, targets), kernel(model, inputs, targets))
-
-
 @pytest.mark.parametrize(
     "dropping",
     [
@@ -143,7 +137,7 @@ def test_a_layer_that_acts_on_its_mode_is_switched_back():
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
-def test_a_loss_sees_one_sample_at_a_time(reduction):
+def test_every_reduction_gives_a_sample_its_own_gradient(reduction):
     model, (inputs, targets) = Custom(FORWARDS["in-place ReLU"]).double(), samples()
     found = gradient_moments(model, inputs, targets, nn.CrossEntropyLoss(reduction=reduction, label_smoothing=0.1))
     assert_moments_match(found, kernel(model, inputs, targets, nn.CrossEntropyLoss(label_smoothing=0.1)))

@@ -1,5 +1,6 @@
 """Every path is exact, and a slow layer slows no other."""
 
+import logging
 import pickle
 
 import pytest
@@ -13,6 +14,7 @@ from gene_nas import gradient_moments
 from gene_nas.errors import UserError
 from gene_nas.gradients import gradient_paths, plan, register_rule
 from gene_nas.gradients.rules.registered import LAYER_RULES
+from gene_nas.theory import loss_tangent_kernel
 from tests.gradients.blocks import BLOCKS, WIDTH, Block, Opaque, linear, network
 from tests.oracle import assert_moments_match, kernel, perturbed
 
@@ -58,6 +60,31 @@ def test_a_chunk_goes_through_the_model_once(name, monkeypatch):
 def test_a_model_that_nothing_can_enter():
     model, (inputs, targets) = torch.jit.script(nn.Sequential(nn.Flatten(), nn.Linear(18, 3)).double()), samples()
     assert measure(model, inputs, targets)[0] == {"model loop"}
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("batch mixed", "is not given whole batches: its use of mean"),
+        ("number read", "1.0 must run one sample at a time: NotImplementedError: each sample has a number of its own"),
+    ],
+)
+def test_the_log_says_why_a_path_is_given_up(name, reason, caplog):
+    with caplog.at_level(logging.INFO, "gene_nas"):
+        gradient_moments(network(), *samples())
+        assert not caplog.text
+        gradient_moments(network(BLOCKS[name][0]()), *samples())
+    assert reason in caplog.text
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_kernels_take_the_same_paths(name):
+    model, (inputs, targets), calls = perturbed(network(BLOCKS[name][0]())), samples(12, 2), []
+    expected = kernel(model, inputs, targets)
+    torch.testing.assert_close(loss_tangent_kernel(model, (inputs, targets), loss_fn=F.cross_entropy), expected)
+    model.register_forward_pre_hook(lambda *_: calls.append(1))
+    loss_tangent_kernel(model, (inputs, targets), loss_fn=F.cross_entropy)
+    assert len(calls) < len(inputs)
 
 
 def test_a_compiled_model_is_measured_without_compiling():
@@ -134,7 +161,7 @@ class Keeping(nn.PReLU):
         return super().forward(x)
 
 
-def test_lockstep_leaves_nothing_on_the_model():
+def test_vmap_leaves_nothing_on_the_model():
     model = nn.Sequential(nn.Linear(3, WIDTH), Keeping(), Opaque(), nn.Flatten()).double()
     assert "layer loop" in gradient_paths(model, *samples()).values()
     assert pickle.loads(pickle.dumps(model))[1].last.shape[1:] == (6, WIDTH)

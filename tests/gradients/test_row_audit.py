@@ -7,9 +7,8 @@ from torch import nn
 
 from benchmarks.textbook import textbook_network
 from gene_nas import gradient_moments
+from gene_nas.gradients.batch_objective import BatchObjective
 from gene_nas.gradients.isolation import measuring
-from gene_nas.gradients.passes import Objective
-from gene_nas.gradients.plan import plan_for
 from gene_nas.theory import loss_tangent_kernel
 from search_spaces import NasBench201, NetworkShape
 from tests.gradients.blocks import Block
@@ -112,5 +111,5 @@ def own(**options):
 def test_convolutional_networks_get_whole_batches(build, device):
     model, inputs, targets = build().to(device), torch.randn(4, 3, 32, 32).to(device), torch.randint(3, (4,)).to(device)
     with measuring(model, inputs.device):
-        plan = plan_for(Objective(model, None), inputs, targets)
+        plan = BatchObjective(model, inputs, targets, None).gradients().plan
     assert plan.ruled and not plan.unruled

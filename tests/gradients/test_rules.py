@@ -12,10 +12,9 @@ from torch.utils._pytree import tree_leaves
 
 from gene_nas import gradient_moments
 from gene_nas.gradients import gradient_paths
+from gene_nas.gradients.batch_objective import BatchObjective
 from gene_nas.gradients.isolation import measuring
-from gene_nas.gradients.passes import Objective
-from gene_nas.gradients.plan import plan_for
-from gene_nas.gradients.shares import dense_share
+from gene_nas.gradients.reductions import sample_moments
 from search_spaces import NasBench201, NetworkShape
 from tests.oracle import assert_moments_match, kernel, perturbed
 
@@ -32,7 +31,7 @@ def check(model, shape, device="cpu", tokens=None, whole_batch=True):
     assert_moments_match(gradient_moments(model, inputs, targets, loss_fn), expected, 1e-9)
     assert set(gradient_paths(model, inputs, targets, loss_fn).values()) == {"rule"}
     with measuring(model, inputs.device):
-        assert not (whole_batch and plan_for(Objective(model, loss_fn), inputs, targets).unruled)
+        assert not (whole_batch and BatchObjective(model, inputs, targets, loss_fn).gradients().plan.unruled)
 
 
 class Around(nn.Module):
@@ -44,7 +43,7 @@ class Around(nn.Module):
         return self.run(x, *self.layers)
 
 
-def in_lockstep(layer):
+def under_vmap(layer):
     """The same function of a batch of one, which no pass of the whole batch gives."""
     return Around(lambda x, layer: layer(x).mean(0, keepdim=True), layer)
 
@@ -64,7 +63,7 @@ def test_convolution(data, dimensions, groups, bias):
     mode = data.draw(st.sampled_from(["zeros", "zeros", "reflect", "replicate", "circular"]))
     model = layer(inputs, outputs, size, stride, padding, dilation, groups, bias, mode)
     whole_batch = data.draw(st.sampled_from([True, True, True, False]))
-    check(model if whole_batch else in_lockstep(model), (inputs, *side), whole_batch=whole_batch)
+    check(model if whole_batch else under_vmap(model), (inputs, *side), whole_batch=whole_batch)
 
 
 @given(st.lists(st.integers(1, 30), max_size=2), st.integers(1, 20), st.integers(1, 20), st.booleans())
@@ -92,13 +91,13 @@ def test_linear(positions, inputs, outputs, bias):
 @pytest.mark.parametrize("whole_batch", [True, False])
 def test_normalisation(make_norm, whole_batch, device):
     model = nn.Sequential(nn.Conv2d(2, 4, 1), nn.Tanh(), make_norm())
-    check(model if whole_batch else in_lockstep(model), (2, 3, 5), device, whole_batch=whole_batch)
+    check(model if whole_batch else under_vmap(model), (2, 3, 5), device, whole_batch=whole_batch)
 
 
 def test_a_large_gradient_keeps_its_precision_in_float32():
     gradients = torch.randn(2, 3072, 768)
     expected = gradients.double().square().sum((1, 2))
-    torch.testing.assert_close(dense_share(gradients).squares.double(), expected, rtol=2e-6, atol=0)
+    torch.testing.assert_close(sample_moments([gradients]).squares.double(), expected, rtol=2e-6, atol=0)
 
 
 @given(st.lists(st.integers(1, 6), max_size=2), st.integers(3, 40), st.sampled_from([None, 0, -1]), st.booleans())
@@ -113,7 +112,7 @@ def test_a_table_tied_to_linear_maps(positions, tokens, lookups, maps, whole_bat
         return torch.cat([x, *(F.linear(x.sin() * (k + 1), table.weight) for k in range(maps))], -1)
 
     model = Around(run, nn.Embedding(tokens, 4, padding_idx=1))
-    check(model if whole_batch else in_lockstep(model), [positions], tokens=tokens, whole_batch=whole_batch)
+    check(model if whole_batch else under_vmap(model), [positions], tokens=tokens, whole_batch=whole_batch)
 
 
 @given(st.sampled_from([1, 30]), st.integers(2, 3))

@@ -56,7 +56,7 @@ def text():
     return torch.randint(9, (SAMPLES, 5)), torch.rand(SAMPLES, 5) < 0.7, torch.randint(3, (SAMPLES,))
 
 
-@pytest.fixture(params=[nn.Tanh, nn.PReLU], ids=["whole batch", "lockstep"])
+@pytest.fixture(params=[nn.Tanh, nn.PReLU], ids=["whole batch", "vmap"])
 def activation(request, monkeypatch):
     monkeypatch.setattr(plan, "_LARGEST_CHUNK", 4)
     return request.param
@@ -104,7 +104,7 @@ def test_a_tracker_of_nested_samples_with_a_loss_of_several_parts(activation, de
 
 
 @pytest.mark.parametrize(
-    "loss_fn", [nn.MSELoss(), nn.HuberLoss(reduction="none"), lambda y, t: (y - t)[t > t.mean()].square().sum()]
+    "loss_fn", [nn.MSELoss(), nn.HuberLoss(reduction="none"), lambda y, t: (y - t)[t > 0].square().sum()]
 )
 def test_regression(loss_fn, activation):
     model, inputs, targets = Text(activation), text()[:2], torch.randn(SAMPLES, 3, dtype=torch.float64)

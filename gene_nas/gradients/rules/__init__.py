@@ -4,7 +4,7 @@ A rule takes the tape and the operation's own arguments. It returns what the ope
 or None where it is not known to be right; the parameters of such a call then take a slower path.
 
 `RULES` serve a pass of the whole batch, whose tensors have the samples as their batch dimension. `STACKED_RULES` serve
-a pass in lockstep, whose tensors have the samples in front of all the dimensions of a batch of one.
+a pass under `vmap`, whose tensors have the samples in front of all the dimensions of a batch of one.
 """
 
 import inspect

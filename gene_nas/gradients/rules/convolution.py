@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gene_nas.gradients.shares import OuterProducts, gram_is_cheaper
 from gene_nas.gradients.tape import Tape
+from gene_nas.gradients.unformed import OuterProducts, gram_is_cheaper
 
 Sizes = int | Sequence[int]
 

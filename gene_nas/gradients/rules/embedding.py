@@ -4,8 +4,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gene_nas.gradients.rules.linear import positions
-from gene_nas.gradients.shares import Rows
 from gene_nas.gradients.tape import Tape
+from gene_nas.gradients.unformed import Rows
 
 
 def embedding(

@@ -3,8 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from gene_nas.gradients.shares import OuterProducts
 from gene_nas.gradients.tape import Tape
+from gene_nas.gradients.unformed import OuterProducts
 
 
 def linear(tape: Tape, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gene_nas.gradients.shares import widened
 from gene_nas.gradients.tape import Tape
+from gene_nas.gradients.unformed import widened
 
 
 def batch_norm(

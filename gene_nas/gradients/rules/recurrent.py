@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gene_nas.gradients.rules.linear import linear, positions
-from gene_nas.gradients.shares import OuterProducts
 from gene_nas.gradients.tape import Tape
+from gene_nas.gradients.unformed import OuterProducts
 
 State = tuple[Tensor, ...]
 Step = Callable[[Tensor, Tensor, State], State]

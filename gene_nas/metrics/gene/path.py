@@ -24,18 +24,23 @@ def path_length(probes: Sequence[Probe], rates: Sequence[float]) -> float:
     >>> path_length([Probe(0, 1.0, 4.0), Probe(2, 1.0, 4.0)], [0.5, 0.25, 0.1])
     1.5
     """
-    if len(rates) < 2:
-        return 0.0
+    with np.errstate(invalid="ignore", over="ignore"):
+        return float(np.dot(rates[:-1], _speeds(probes, len(rates))))
+
+
+def _speeds(probes: Sequence[Probe], count: int) -> np.ndarray:
+    """sqrt(a b) halfway between each of `count` steps and the next."""
+    if count < 2:
+        return np.zeros(0)
     steps, *moments = np.array(probes).T
-    every = steps[0] + np.arange(len(rates))
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # a zero stays zero, and a NaN a NaN
-        a, b = (np.exp(np.interp(every, steps, np.log(moment))) for moment in moments)
-        return float(np.dot(rates[:-1], np.sqrt((a[:-1] + a[1:]) * (b[:-1] + b[1:]))) / 2)
+        a, b = (np.exp(np.interp(steps[0] + np.arange(count), steps, np.log(moment))) for moment in moments)
+        return np.sqrt((a[:-1] + a[1:]) * (b[:-1] + b[1:])) / 2
 
 
 class Schedule(Protocol):
     def next_step(self, path: "ProbedPath") -> int:
-        """Called after each probe: the step of the next one."""
+        """The step of the next probe. It is asked for after each probe."""
 
 
 class ProbedPath:
@@ -59,10 +64,17 @@ class ProbedPath:
             self._due = self._schedule.next_step(self)
 
     def probes(self) -> list[Probe]:
-        """Only this waits for the device."""
+        """The probes so far. Only this waits for the device."""
         self._probes += [Probe(step, *moments.tolist()) for step, moments in self._unread]
         self._unread.clear()
         return self._probes
+
+    def curve(self) -> list[tuple[int, float]]:
+        """Each probed step, with the length of the path of the steps before it."""
+        probes = self.probes()
+        with np.errstate(invalid="ignore", over="ignore"):
+            lengths = [0.0, 0.0, *np.cumsum(np.multiply(self.rates[:-1], _speeds(probes, len(self.rates)))).tolist()]
+        return [(probe.step, lengths[probe.step]) for probe in probes]
 
     def state_dict(self) -> dict[str, Any]:
         return {"rates": list(self.rates), "due": self._due, "probes": [tuple(probe) for probe in self.probes()]}
@@ -72,7 +84,7 @@ class ProbedPath:
         self._probes, self._unread = [Probe(*probe) for probe in state["probes"]], []
 
     def length(self, measure: Callable[[], Tensor]) -> float:
-        """If the last step was not probed, the present weights close the interval. That probe is not kept."""
+        """sqrt(n) U_sgd so far. If the last step was not probed, a probe that is not kept closes the interval."""
         probes, steps = self.probes(), len(self.rates)
         if probes and probes[-1].step < steps - 1:
             probes = [*probes, Probe(steps, *measure().tolist())]

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from gene_nas.errors import require_range
-from gene_nas.gradients.isolation import frozen_layers
+from gene_nas.errors import UserError, require_range
+from gene_nas.gradients.batch_objective import BatchObjective
+from gene_nas.gradients.isolation import frozen_layers, measuring
 from gene_nas.gradients.losses import LossFn
-from gene_nas.gradients.moments import mean_loss, moment_tensors, samples_for
-from gene_nas.gradients.samples import Samples, count, take
+from gene_nas.gradients.moments import moment_tensors
+from gene_nas.gradients.samples import Samples, count, require_finite, samples_for, tensors
+from gene_nas.metrics.gene.optimizers import OptimizerMetric
 from gene_nas.metrics.gene.path import ProbedPath
 from gene_nas.metrics.gene.schedules import make_schedule
 from gene_nas.recipe import DEFAULT_GROWTH, DEFAULT_TOLERANCE
@@ -25,6 +28,10 @@ class GeneTracker:
     Inputs, targets and `loss_fn` are those of `gradient_moments`. Measuring changes neither the model nor
     the random state.
 
+    With `optimizer`, the gradients are measured in its own metric, at each parameter group's own rate. It must be
+    torch's SGD, Adam, AdamW or RMSprop, or `UnknownOptimizerError` is raised. Without it, the training is taken to be
+    SGD. If `loss_fn` sums over the batch, the steps grow with the batch, so give `batch_size`.
+
     `schedule` says at which steps the gradients are measured:
 
     - `"every"`: all of them, which is the definition of U_sgd;
@@ -35,11 +42,11 @@ class GeneTracker:
     whole probe are estimated from them. L_S always uses the whole probe.
 
     >>> model = nn.Linear(4, 3)
-    >>> optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
+    >>> optimiser = torch.optim.AdamW(model.parameters(), lr=0.01)
     >>> inputs, targets = torch.randn(32, 4), torch.randint(3, (32,))
-    >>> tracker = GeneTracker(model, inputs[:16], targets[:16], train_size=32)
+    >>> tracker = GeneTracker(model, inputs[:16], targets[:16], train_size=32, optimizer=optimiser)
     >>> for _ in range(5):
-    ...     tracker.step(0.1)
+    ...     tracker.step()
     ...     optimiser.zero_grad()
     ...     nn.functional.cross_entropy(model(inputs), targets).backward()
     ...     optimiser.step()
@@ -56,6 +63,8 @@ class GeneTracker:
         train_size: int,
         loss_fn: LossFn | None = None,
         *,
+        optimizer: torch.optim.Optimizer | None = None,
+        batch_size: int | None = None,
         schedule: str = "every",
         growth: float = DEFAULT_GROWTH,
         tolerance: float = DEFAULT_TOLERANCE,
@@ -64,23 +73,41 @@ class GeneTracker:
         require_range("train_size", train_size, 1)
         if gradient_samples is not None:
             require_range("gradient_samples", gradient_samples, 2)
-        self._model, self._loss_fn, self._train_size = model, loss_fn, train_size
+        if batch_size is not None:
+            require_range("batch_size", batch_size, 1)
+        self._model, self._train_size, self._batch_size = model, train_size, batch_size
         self._inputs, self._targets = samples_for(model, probe_inputs, probe_targets)
+        self._objective = BatchObjective(model, self._inputs, self._targets, loss_fn)
+        self._metric = None if optimizer is None else OptimizerMetric(optimizer, model)
         self._probe_size = count(self._inputs)
         self._gradient_samples = min(gradient_samples or self._probe_size, self._probe_size)
         self._frozen = frozen_layers(model)
         self._path = ProbedPath(make_schedule(schedule, growth, tolerance))
 
-    def step(self, lr: float) -> None:
-        """Call just before each optimiser step, with that step's learning rate."""
+    def step(self, lr: float | None = None) -> None:
+        """Count an optimiser step that is about to be taken.
+
+        `lr` is its learning rate, the largest of any parameter group. By default it is read from the `optimizer`.
+        """
+        if lr is None:
+            if self._metric is None:
+                raise UserError("step() needs the learning rate, unless the tracker is built with optimizer=")
+            lr = self._metric.rate()
         require_range("lr", float(lr), 0)
         self._path.step(float(lr), self._measure)
 
     def score(self) -> GeneScore:
         """The score of the steps so far. Reading it changes no later one. If training diverged, it is not finite."""
         u_sgd = self._path.length(self._measure) / math.sqrt(self._train_size)
-        train_loss = mean_loss(self._model, self._inputs, self._targets, self._loss_fn, self._frozen_layers())
+        with self._measuring():
+            train_loss = self._objective.mean_loss()
+        if not (self._path.rates or math.isfinite(train_loss)):
+            require_finite(self._inputs, self._targets)
         return GeneScore(train_loss + 2 * u_sgd, train_loss, u_sgd)
+
+    def curve(self) -> list[tuple[int, float]]:
+        """Each step that was probed, with U_sgd of the steps before it. It takes no new measurement."""
+        return [(step, length / math.sqrt(self._train_size)) for step, length in self._path.curve()]
 
     def state_dict(self) -> dict[str, Any]:
         """The steps so far, as plain numbers, to be saved beside the model's and the optimiser's state."""
@@ -90,17 +117,38 @@ class GeneTracker:
         """Go on from the state of a tracker that was built with the same arguments."""
         self._path.load_state_dict(state)
 
-    def _frozen_layers(self) -> list[nn.Module] | None:
-        """As last seen in training, so that a score read after `model.eval()` is that of the same function."""
+    def _measuring(self) -> AbstractContextManager[None]:
+        """Layers stay frozen as last seen in training, so a score read after `model.eval()` is of the same function."""
         if (frozen := frozen_layers(self._model)) is not None:
             self._frozen = frozen
-        return self._frozen
+        return measuring(self._model, tensors(self._inputs)[0].device, self._frozen)
 
     def _measure(self) -> Tensor:
+        """The moments (a, b) at the present weights."""
         k, n = self._gradient_samples, self._probe_size
-        inputs, targets = take((self._inputs, self._targets), slice(k))
-        a, squares = moment_tensors(self._model, inputs, targets, self._loss_fn, self._frozen_layers())
-        b = squares.mean(dtype=a.dtype)
+        with self._measuring():
+            gradients, gain = self._objective.gradients(k), self._gain()
+            if self._metric is None:
+                a, squares = moment_tensors(gradients, dict.fromkeys(gradients.objective.parameters, gain))
+                b = squares.mean(dtype=a.dtype)
+            else:
+                a, b = self._metric.moments(gradients, gain)
+            if not self._path.rates:
+                self._require_usable_probe(a)
         if k < n:  # a is the mean entry of the kernel: keep its off-diagonal mean, and weigh the diagonal as n would
             a = ((k * a - b) / (k - 1)).clamp_min(0) * (1 - 1 / n) + b / n
         return torch.stack([a, b])
+
+    def _require_usable_probe(self, a: Tensor) -> None:
+        """Name a NaN in the probe that reaches the results. Before the first step, nothing else can have diverged."""
+        is_finite = all(tensor.isfinite().all() for tensor in tensors((self._inputs, self._targets)))
+        if not (is_finite or math.isfinite(a.item() + self._objective.mean_loss())):
+            require_finite(self._inputs, self._targets)
+
+    def _gain(self) -> int:
+        """How many times the mean gradient the optimiser is given."""
+        if not self._objective.form.is_sum:
+            return 1
+        if self._batch_size is None and self._metric is not None:
+            raise UserError("loss_fn sums over the batch, so the steps grow with it: give the tracker batch_size=")
+        return self._batch_size or 1

@@ -10,13 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gene_nas.gradients.isolation import SamplesAlone, saved_tensor_hooks, scratch_buffers
-from gene_nas.gradients.lockstep.loop import looped
-from gene_nas.gradients.lockstep.stacking import outside_vmap
-from gene_nas.gradients.paths import LAYER_LOOP, REGISTERED, VMAP, note
 from gene_nas.gradients.rules import STACKED_RULES, StackedRule
 from gene_nas.gradients.rules.registered import by_registered_rule
 from gene_nas.gradients.samples import apply, refilled, tensors
-from gene_nas.gradients.tape import Tape
+from gene_nas.gradients.tape import LAYER_LOOP, REGISTERED, VMAP, Tape, note_path
+from gene_nas.gradients.vmap.outside import looped, outside_vmap
 
 _READS = {Tensor.__bool__, Tensor.__int__, Tensor.__index__, Tensor.__float__, Tensor.item, Tensor.tolist}
 _BLANKS = {torch.zeros, torch.empty}  # a model may go on to write a sample's values into these
@@ -25,15 +23,15 @@ _MISBATCHED = {F.embedding, F.embedding_bag}  # with a table per sample, vmap ho
 _redispatch = getattr(torch.overrides, "redispatch_function", None)  # lets a mode see inside a function
 
 
-class Parting(BaseException):
-    """The samples take different branches. It is no `Exception`, so that a model cannot catch it."""
+class BranchSplit(BaseException):
+    """Raised when the samples take different branches. It is no `Exception`, so that a model cannot catch it."""
 
     def __init__(self, branches: Tensor) -> None:
         self.branches = branches
 
 
-class InLockstep(SamplesAlone):
-    """A parameter meets a rule, or else is replaced by its copies, one per sample."""
+class UnderVmap(SamplesAlone):
+    """The mode of a pass under `vmap`: a parameter meets a rule, or else is replaced by a copy for each sample."""
 
     def __init__(self, tape: Tape, sample: Tensor) -> None:
         super().__init__(1)
@@ -79,7 +77,7 @@ class InLockstep(SamplesAlone):
         def on_stacked(values: Any, varies: list[bool]) -> Any:
             outputs, parameters = looped(self.tape, lambda own: function(*own[0], **own[1]), values, varies)
             for parameter in parameters:
-                note(self.paths, self.tape.name(parameter), LAYER_LOOP)
+                note_path(self.paths, self.tape.name(parameter), LAYER_LOOP)
             return outputs
 
         return self._held(self._unvmapped(on_stacked, (args, kwargs)))
@@ -98,7 +96,7 @@ class InLockstep(SamplesAlone):
             with SamplesAlone(self.tape.size):
                 output = by_registered_rule(self.tape, layer, forward, apply(lambda t: t.squeeze(1), values))
             for parameter in filter(self.tape.owns, layer.parameters()):
-                note(self.paths, self.tape.name(parameter), REGISTERED)
+                note_path(self.paths, self.tape.name(parameter), REGISTERED)
             return output[:, None]
 
         if self._outside:
@@ -127,11 +125,11 @@ class InLockstep(SamplesAlone):
         return self._copies[tensor]
 
     def _general(self, tensor: Tensor) -> Tensor:
-        """`tensor` once for each sample."""
+        """The tensor once for each sample."""
         copies = self.tape.copies(tensor)
         if self.tape.owns(tensor):
             paths, name, copies = self.paths, self.tape.name(tensor), copies.view_as(copies)
-            copies.register_hook(lambda _: note(paths, name, VMAP))
+            copies.register_hook(lambda _: note_path(paths, name, VMAP))
         return copies
 
     def _unvmapped(self, function: Callable[[Any, list[bool]], Any], values: Any) -> Any:
@@ -164,4 +162,4 @@ def _agreed(stacked: Tensor) -> Tensor:
         return stacked[0]
     if stacked.is_floating_point():
         raise NotImplementedError("each sample has a number of its own")
-    raise Parting(branches)
+    raise BranchSplit(branches)

@@ -1,4 +1,4 @@
-"""A piece of a model that `vmap` cannot run, run on one sample after another."""
+"""Stepping out of `vmap`: to work on all samples' tensors at once, or to run a piece on one after another."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,6 +9,43 @@ from torch import Tensor
 from gene_nas.gradients.isolation import gradients_alone
 from gene_nas.gradients.samples import apply, refilled, tensors
 from gene_nas.gradients.tape import Tape
+
+
+def outside_vmap(function: Callable[[Any, list[bool]], Any], sample: Tensor, values: Any) -> Any:
+    """Call `function(values, varies)`, with the samples as a first dimension of each tensor that varies with them.
+
+    `varies` has a bool for each tensor in `values`. Every tensor that `function` returns has the samples first.
+    `sample` is any tensor that varies.
+    """
+    results = []
+
+    def flat(given: list[Tensor], varies: list[bool]) -> tuple[Tensor, ...]:
+        results.append(function(refilled(values, given), varies))
+        return tuple(tensors(results[0]))
+
+    outputs = _Outside.apply(flat, sample, *tensors(values))
+    return refilled(results.pop(), outputs)
+
+
+class _Outside(torch.autograd.Function):
+    """The way out of `vmap`. Only its `vmap` rule runs, and autograd records that as it would any other code."""
+
+    @staticmethod
+    def forward(*_: Any) -> None:
+        raise NotImplementedError
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        raise NotImplementedError
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple, function: Callable, sample: Tensor, *given: Tensor) -> tuple[tuple, tuple]:
+        _, sample_dim, *dims = in_dims
+        if sample_dim is None:
+            raise NotImplementedError("inside a vmap of the model's own")
+        stacked = [t if dim in (None, 0) else t.movedim(dim, 0) for t, dim in zip(given, dims, strict=True)]
+        outputs = function(stacked, [dim is not None for dim in dims])
+        return outputs, (0,) * len(outputs)
 
 
 class _Run(NamedTuple):

@@ -1,0 +1,155 @@
+"""Dividing the gradient of a batch's loss among its samples, so that the mean of the g_i is that gradient.
+
+Class weights, ignored labels and a root over the whole batch all vanish from the loss of one sample alone. So the loss
+L is called once, on the outputs y_i of all N samples, and g_i is the gradient of <N dL/dy_i, y_i>. A loss that sums
+over the batch is first divided by N, which leaves each sample the gradient of its own term.
+"""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gene_nas.gradients.driver import SampleGradients
+from gene_nas.gradients.isolation import WithoutDropout, restoring_generators, scratch_buffers
+from gene_nas.gradients.loss_form import LossForm, find_form, loss_gradients, replaced
+from gene_nas.gradients.losses import (
+    IGNORED_CLASS,
+    LossFn,
+    SampleLoss,
+    batch_loss,
+    cross_entropies,
+    loss_input,
+    own_losses,
+    require_loss_for,
+)
+from gene_nas.gradients.passes import Objective
+from gene_nas.gradients.reductions import VALUES
+from gene_nas.gradients.samples import Samples, apply, call, count, take, tensors
+from gene_nas.gradients.weights import restoring_weights
+
+logger = logging.getLogger(__name__)
+
+
+class _UnlikeOutputs(Exception):
+    """A sample's outputs do not have the size that the trial batches showed."""
+
+
+class BatchObjective:
+    """A model's loss on one batch, and its per-sample gradients, at the present weights. For use inside `measuring`."""
+
+    def __init__(self, model: nn.Module, inputs: Samples, targets: Samples, loss_fn: LossFn | None) -> None:
+        require_loss_for(targets, loss_fn)
+        self._model, self._inputs, self._targets, self._loss_fn = model, inputs, targets, loss_fn
+        self._form: LossForm | None = None if loss_fn else LossForm()
+
+    @property
+    def form(self) -> LossForm:
+        """The form of the loss, which is found once, so that all measurements have one scale."""
+        if self._form is None:
+            assert self._loss_fn is not None
+            self._form = find_form(self._forward, self._inputs, self._targets, self._loss_fn)
+        return self._form
+
+    def mean_loss(self) -> float:
+        """The loss of all the samples as one batch, divided by their number if it is a sum."""
+        if not self.form.takes_batches:
+            (losses,) = self.gradients().reduce(VALUES).values()
+            return losses.mean(dtype=torch.float64).item()
+        divisor = count(self._inputs) if self.form.is_sum else 1
+        with torch.no_grad():
+            outputs, targets = self._forward(self._inputs), apply(torch.clone, self._targets)
+            if self._loss_fn is None:
+                return cross_entropies(outputs, targets, _mean_labels(targets)).mean(dtype=torch.float64).item()
+            return batch_loss(outputs, targets, self._loss_fn).item() / divisor
+
+    def gradients(self, size: int | None = None) -> SampleGradients:
+        """The per-sample gradients of the loss on the first `size` samples, by default all."""
+        inputs, targets = take((self._inputs, self._targets), slice(size))
+        targets = apply(torch.clone, targets)  # autograd refuses inference mode's tensors
+        if self._loss_fn is None:
+            loss = SampleLoss(partial(cross_entropies, labels=_mean_labels(targets)), None)
+            labelled = apply(lambda t: t.masked_fill(t == IGNORED_CLASS, 0), targets)  # or the check may see only zeros
+            return replace(SampleGradients.planned(Objective(self._model, loss), inputs, labelled), targets=targets)
+        if self.form.differentiated:
+            try:
+                return self._linearised(inputs, targets)[0]
+            except _UnlikeOutputs:
+                logger.info("the loss is called on one sample at a time, since the samples' outputs differ in shape")
+                self._form = self.form._replace(differentiated=())
+        return SampleGradients.planned(Objective(self._model, own_losses(self._loss_fn)), inputs, targets)
+
+    def mean_loss_alone(self) -> float | None:
+        """`mean_loss` of the outputs that the samples have alone, or None if the loss needs more than those."""
+        if not self.form.differentiated or self.form.reads_model:
+            return None
+        try:
+            return self._linearised(self._inputs, apply(torch.clone, self._targets))[1].item()
+        except _UnlikeOutputs:
+            return None
+
+    def _forward(self, inputs: Samples) -> Any:
+        inputs = apply(torch.clone, inputs)
+        with scratch_buffers(self._model), restoring_weights(self._model.parameters()), WithoutDropout():
+            outputs = call(self._model, inputs)
+        return loss_input(outputs, self._loss_fn)
+
+    def _linearised(self, inputs: Samples, targets: Samples) -> tuple[SampleGradients, Tensor]:
+        """The gradients and the mean loss. A forward pass gives every sample's outputs, and one call their weights."""
+        form, loss_fn, size = self.form, self._loss_fn, count(inputs)
+        assert loss_fn is not None
+        own = own_losses(loss_fn)
+        key = own.key, form.differentiated, form.reads_model
+        loss = SampleLoss(partial(self._linear_losses, own), key, takes_vmap=not form.reads_model)
+        trial = {k: self._trial_weights(k).expand(size, -1) for k in form.differentiated}
+        gradients = SampleGradients.planned(Objective(self._model, loss), inputs, (trial, targets))
+        as_rows = SampleLoss(lambda outputs, targets: list(self._rows(outputs, count(targets)).values()), key)
+        reading = replace(gradients, objective=replace(gradients.objective, loss=as_rows))
+        with restoring_generators(tensors(inputs)[0].device):  # the next pass draws the same numbers, if any
+            values = reading.reduce(VALUES).values()
+            outputs = form.outputs
+            if form.reads_model or len(form.layouts) < len(tensors(outputs)):
+                with torch.no_grad():
+                    outputs = self._forward(inputs)  # for what cannot be cut into samples
+
+        def loss_of(rows: dict[int, Tensor]) -> Tensor:
+            whole = replaced(outputs, {k: form.layouts[k].batch(each) for k, each in rows.items()})
+            return batch_loss(whole, apply(torch.clone, targets), loss_fn) * (1 if form.is_sum else size)
+
+        total, weights = loss_gradients(loss_of, dict(zip(form.layouts, values, strict=True)))
+        weights = weights or {k: torch.zeros_like(each) for k, each in trial.items()}
+        return replace(gradients, targets=(weights, targets)), total / size
+
+    def _trial_weights(self, k: int) -> Tensor:
+        """Weights for an output's entries with which the plan is checked. The loss's own may be zero there."""
+        layout, output = self.form.layouts[k], tensors(self.form.outputs)[k]
+        return torch.arange(1, layout.outer * layout.inner + 1, device=output.device).sin().to(output.dtype)
+
+    def _rows(self, outputs: Any, size: int) -> dict[int, Tensor]:
+        """A chunk's outputs as flat rows. In every pass the chunk is one sample, or has its samples first."""
+        given, layouts = tensors(loss_input(outputs, self._loss_fn)), self.form.layouts
+        if len(given) != len(tensors(self.form.outputs)):
+            raise _UnlikeOutputs
+        if any(given[k].numel() != size * layout.outer * layout.inner for k, layout in layouts.items()):
+            raise _UnlikeOutputs
+        return {k: given[k].reshape(size, -1) for k in layouts}
+
+    def _linear_losses(self, own: SampleLoss, outputs: Any, weighted_targets: tuple) -> Tensor:
+        weights, targets = weighted_targets
+        rows = self._rows(outputs, count(targets))
+        losses = torch.stack([torch.real(rows[k] * weight.conj()).sum(1) for k, weight in weights.items()]).sum(0)
+        if not self.form.reads_model:
+            return losses
+        # With the outputs held fixed, a sample's own loss adds the gradient that reaches the weights in other ways.
+        outputs = loss_input(outputs, self._loss_fn)
+        return losses + own.compute(replaced(outputs, {k: tensors(outputs)[k].detach() for k in rows}), targets)
+
+
+def _mean_labels(targets: Samples) -> Tensor | None:
+    """The mean number of labels that count in a sample, by which cross-entropy divides on a batch."""
+    if not isinstance(targets, Tensor):
+        return None
+    return (targets != IGNORED_CLASS).sum().clamp_min(1).double() / len(targets)

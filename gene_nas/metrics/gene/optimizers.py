@@ -1,0 +1,123 @@
+"""The moments of the gradients in an optimiser's own metric.
+
+An optimiser moves the weights by -lr P g, for a diagonal P, so its loss tangent kernel is K_ij = g_i' P g_j, and
+
+    a = mean(g)' P mean(g)        b = mean_i g_i' P g_i
+
+P is 1 for SGD, and 1 / (sqrt(v) + eps) for Adam and RMSprop. A step's v already holds that step's own gradient, which
+has not been computed when the tracker looks. The probe stands in for it. So P exists before the first step, and stays
+bounded where the stored v is zero, as for the embedding of a word that no batch has had yet.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
+
+from gene_nas.errors import UnknownOptimizerError, UserError
+from gene_nas.gradients.driver import SampleGradients
+from gene_nas.gradients.moments import moment_tensors
+from gene_nas.gradients.reductions import ENTRY_MOMENTS, GradMoments
+
+Group = Mapping[str, Any]
+
+PAPER_MOMENTUM = 0.9
+
+_KNOWN = SGD, Adam, AdamW, RMSprop
+
+
+def step_factor(optimizer: Optimizer, group: Group) -> float:
+    """The factor of a parameter group's U_sgd, by which Gene stays L_S + 2 U_sgd under every optimiser.
+
+    The paper's U_sgd leaves out its momentum, which makes each step 1 / (1 - 0.9) times longer. It thus counts a tenth
+    of the distance moved, and so do the adaptive optimisers here. Adam's momentum is an average, and lengthens no step,
+    while RMSprop's is a sum. SGD has the paper's formula at any momentum.
+    """
+    if type(optimizer) is SGD:
+        return 1.0
+    return (1 - PAPER_MOMENTUM) / (1 - group["momentum"] if type(optimizer) is RMSprop else 1)
+
+
+class OptimizerMetric:
+    """Reads an optimiser's learning rates and state, as they are at each call.
+
+    Raises `UnknownOptimizerError` for any class but torch's SGD, Adam, AdamW and RMSprop, and `UserError` if the
+    optimiser does not train the model.
+    """
+
+    def __init__(self, optimizer: Optimizer, model: nn.Module) -> None:
+        if type(optimizer) not in _KNOWN:
+            kind = type(optimizer)
+            raise UnknownOptimizerError(
+                f"Gene does not know the metric of {kind.__name__} (from {kind.__module__}): "
+                "it knows torch.optim.SGD, Adam, AdamW and RMSprop"
+            )
+        self._optimizer = optimizer
+        if not self._groups().keys() & set(model.parameters()):
+            raise UserError("the optimizer holds none of the model's parameters")
+
+    def rate(self) -> float:
+        """The largest learning rate. The metric holds each group's ratio to it."""
+        return max(float(group["lr"]) for group in self._optimizer.param_groups)
+
+    def moments(self, gradients: SampleGradients, gain: float = 1) -> tuple[Tensor, Tensor]:
+        """The moments a and b. The optimiser is given `gain` times the mean gradient, as under a summed loss."""
+        parameters, groups, size = gradients.objective.parameters, self._groups(), len(gradients)
+        factors = self._factors()
+        weights = {name: gain * factors[id(groups[p])] if p in groups else 0.0 for name, p in parameters.items()}
+        if type(self._optimizer) is SGD:
+            a, squares = moment_tensors(gradients, weights)
+            return a, squares.mean(dtype=a.dtype)
+        sums, scales = [], []
+        for name, moments in gradients.reduce(ENTRY_MOMENTS).items():
+            if weights[name]:
+                divisor = self._divisor(parameters[name], groups[parameters[name]], moments, size, gain)
+                total, squares, _ = moments
+                sums += [total.square_().div_(divisor).sum(), squares.div_(divisor).sum()]
+                scales += [weights[name] / size**2, weights[name] / size]
+        terms = torch.stack(sums).double() if sums else torch.zeros(0, dtype=torch.float64)
+        a, b = (terms * terms.new_tensor(scales)).view(-1, 2).sum(0)
+        return a, b
+
+    def _groups(self) -> dict[Tensor, Group]:
+        return {parameter: group for group in self._optimizer.param_groups for parameter in group["params"]}
+
+    def _factors(self) -> dict[int, float]:
+        """Each group's step factor times its share of the largest rate, by the group's id."""
+        groups = self._optimizer.param_groups
+        rates = [float(group["lr"]) for group in groups]
+        if not any(rates):  # at the start of a warm-up or the end of a decay, where the scheduler keeps the ratios
+            rates = [float(group.get("initial_lr", 1)) for group in groups]
+        shares = (rate / (max(rates) or 1) for rate in rates)
+        return {id(g): share * step_factor(self._optimizer, g) for g, share in zip(groups, shares, strict=True)}
+
+    @torch.no_grad()
+    def _divisor(self, weights: Tensor, group: Group, moments: GradMoments, size: int, gain: float) -> Tensor:
+        """sqrt(v) + eps after a step on `size` samples drawn from the probe, whose gradients have these sums.
+
+        The expected square of such a batch's gradient is the square of the mean, plus the variance over `size`.
+        """
+        (total, squares, _), state = moments, self._optimizer.state.get(weights, {})
+        is_adam = type(self._optimizer) is not RMSprop
+        keep = float(group["betas"][1] if is_adam else group["alpha"])
+        scale = (1 - keep) * (gain / size) ** 2
+        v = torch.addcmul(squares, total, total, value=1 - 1 / size).mul_(scale)
+        decay = 0 if group.get("decoupled_weight_decay", type(self._optimizer) is AdamW) else group["weight_decay"]
+        if decay:  # it is added to the gradient, and so to its mean
+            v.addcmul_(weights, total.mul(2 * gain / size).add_(weights, alpha=decay), value=(1 - keep) * decay)
+        if state:
+            v.add_(state["exp_avg_sq" if is_adam else "square_avg"], alpha=keep)
+        if is_adam:
+            if state and group["amsgrad"]:
+                v.clamp_min_(state["max_exp_avg_sq"])
+            v.div_(1 - keep ** (float(state.get("step", 0)) + 1))
+        elif group["centered"]:
+            mean = total.mul(gain / size).add_(weights, alpha=decay).mul_(1 - keep)
+            if state:
+                mean.add_(state["grad_avg"], alpha=keep)
+            v.addcmul_(mean, mean, value=-1)
+        if decay or group.get("centered"):  # rounding may have left a difference below zero
+            v.clamp_min_(0)
+        return v.sqrt_().add_(group["eps"])
