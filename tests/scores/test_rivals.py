@@ -13,8 +13,7 @@ from torch import nn
 from benchmarks.textbook import copy_weights, textbook_network
 from gene_nas.criteria import CRITERIA
 from gene_nas.metrics.baselines.az_nas import entropy, isometry
-from gene_nas.metrics.baselines.gradient_norm import loss_gradient_norm
-from gene_nas.metrics.baselines.lga import alignment
+from gene_nas.metrics.baselines.gradient_scores import alignment, loss_gradient_norm
 from gene_nas.metrics.baselines.naswot import agreements
 from gene_nas.metrics.baselines.synflow import flows
 from gene_nas.metrics.baselines.te_nas import linear_regions, ntk_condition

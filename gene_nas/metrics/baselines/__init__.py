@@ -3,8 +3,7 @@
 from collections.abc import Callable
 
 from gene_nas.metrics.baselines.az_nas import az_nas
-from gene_nas.metrics.baselines.gradient_norm import gradient_norm
-from gene_nas.metrics.baselines.lga import lga
+from gene_nas.metrics.baselines.gradient_scores import gradient_norm, lga
 from gene_nas.metrics.baselines.naswot import naswot
 from gene_nas.metrics.baselines.specimen import Specimen
 from gene_nas.metrics.baselines.synflow import synflow

@@ -8,13 +8,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gene_nas.errors import UserError
 from gene_nas.metrics.baselines.specimen import Specimen
 
 _IMAGES = 64
 
 
 def az_nas(specimen: Specimen) -> dict[str, float]:
+    """Measure `expressivity`, `progressivity` and `trainability` of a new full-size network, on images of noise."""
     model, side, maps = specimen.network(), specimen.shape.resolution, []
+    if "blocks" not in dict(model.named_children()):
+        raise UserError("AZ-NAS reads the feature maps between a network's `blocks`, and this model has no such module")
     blocks = list(model.get_submodule("blocks").children())
     blocks[0].register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0]))
     for block in blocks:
@@ -30,13 +34,13 @@ def az_nas(specimen: Specimen) -> dict[str, float]:
 
 
 def entropy(features: Tensor) -> float:
-    """Of the eigenvalues of the channels' covariance, scaled to sum to 1. A constant map has none."""
+    """Compute the entropy of the channels' covariance eigenvalues, scaled to sum to 1. A constant map has none."""
     variances = torch.linalg.eigvalsh(_by_channel(features).T.cov().double()).clamp_min(0)
     return torch.special.entr(variances / variances.sum()).sum().item() if variances.any() else 0.0
 
 
 def isometry(x: Tensor, y: Tensor, v: Tensor) -> float:
-    """2 - s - 1/s, where s is the top singular value of the mean of u v', and u is v sent back from y to x.
+    """Compute 2 - s - 1/s, for the top singular value s of the mean of u v', where u is v sent back from y to x.
 
     It is minus infinity for a block that is the identity or passes nothing back.
     """

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gene_nas.gradients.losses import LossFn
 from gene_nas.recipe import Recipe
 from gene_nas.tasks.images.batches import Batches, DeviceImages
 from search_spaces import NetworkShape, SearchSpace
@@ -34,6 +35,7 @@ class Specimen:
     recipe: Recipe
     seed: int
     trained: nn.Module | None = None
+    loss_fn: LossFn | None = None  # None for cross-entropy
 
     @property
     def shape(self) -> NetworkShape:

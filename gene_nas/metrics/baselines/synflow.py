@@ -1,28 +1,60 @@
 """SynFlow (Tanaka et al., 2020) and LogSynFlow (Cavagnero et al., 2023).
 
-R is the sum of the logits for an image of ones, with absolute weights and no BatchNorm. SynFlow sums w dR/dw over
-the weights of convolutions and linear layers, and LogSynFlow sums w log(1 + dR/dw).
+R is the sum of the logits for an input of ones, in the pass that `linearised` describes. SynFlow sums w dR/dw over
+the weights of convolutions, linear maps, embeddings and recurrent layers, and LogSynFlow sums w log(1 + dR/dw).
 """
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import get_gradient_edge
 
+from gene_nas.errors import UserError
+from gene_nas.gradients.samples import Samples, apply, call
+from gene_nas.metrics.baselines.linearised import Linearised
+from gene_nas.metrics.baselines.operations import require_visible_operations
 from gene_nas.metrics.baselines.specimen import Specimen
+from gene_nas.metrics.outputs import predictions
 
 
 def synflow(specimen: Specimen) -> dict[str, float]:
-    image, _ = specimen.images(1, specimen.shape.resolution)
-    return flows(specimen.network(), image.new_ones(image.shape))
+    """Measure `synflow` and `logsynflow` of a new full-size network."""
+    sample, _ = specimen.images(1, specimen.shape.resolution)
+    return flows(specimen.network(), sample)
 
 
-def flows(model: nn.Module, ones: Tensor) -> dict[str, float]:
-    """This uses the model up. It runs in float64, since R overflows float32."""
-    for name, module in list(model.named_modules()):
-        if isinstance(module, nn.modules.batchnorm._BatchNorm):
-            model.set_submodule(name, nn.Identity())
-    for parameter in model.double().eval().requires_grad_().parameters():
-        parameter.data.abs_()
-    weights = [module.weight for module in model.modules() if isinstance(module, nn.Conv2d | nn.Linear)]
-    gradients = torch.autograd.grad(model(ones.double()).sum(), weights, materialize_grads=True)
-    w, g = (torch.cat([each.detach().flatten() for each in tensors]) for tensors in (weights, gradients))
+@torch.enable_grad()
+def flows(model: nn.Module, sample: Samples) -> dict[str, float]:
+    """Compute both flows, in float64 since R overflows float32. The model is left frozen and in that precision.
+
+    Args:
+        model: Any module.
+        sample: A batch of one. Its floats are replaced by ones. Token ids and masks stay as they are.
+
+    Raises:
+        UserError: The model is TorchScript, or applies no weight in a product.
+
+    >>> layer = nn.Linear(2, 1, bias=False)
+    >>> layer.weight.data = torch.tensor([[3.0, -4.0]])
+    >>> flows(layer, torch.zeros(1, 2))["synflow"]
+    7.0
+    """
+    require_visible_operations(model, "SynFlow")
+    mode, ones = Linearised(model.double().eval().requires_grad_(False)), apply(_ones, sample)
+    with mode:
+        outputs = call(model, ones)
+    total, weights = predictions(outputs).sum(), list(mode.weights.values())
+    if not (weights and total.requires_grad):
+        raise UserError("SynFlow is not defined for this model: no convolution or linear map leads to its output")
+    # Given edges, `grad` leaves the mode on, which activation checkpointing needs to repeat its part of the pass.
+    end, starts, one = get_gradient_edge(total), [get_gradient_edge(each) for each in weights], torch.ones_like(total)
+    with mode:
+        gradients = torch.autograd.grad([end], starts, [one], allow_unused=True)
+    pairs = ((w.detach(), torch.zeros_like(w) if g is None else g) for w, g in zip(weights, gradients, strict=True))
+    w, g = (torch.cat([each.flatten() for each in column]).abs() for column in zip(*pairs, strict=True))
     return {"synflow": (w @ g).item(), "logsynflow": (w @ g.log1p()).item()}
+
+
+def _ones(tensor: Tensor) -> Tensor:
+    if not tensor.is_floating_point():
+        return tensor
+    return tensor.new_ones(tensor.shape, dtype=torch.float64, requires_grad=True).clone()  # may be changed in place
