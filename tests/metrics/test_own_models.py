@@ -109,7 +109,7 @@ def test_synflow_is_that_of_the_plain_network(change):
 
 def test_synflow_takes_a_computed_weight_as_it_is_applied():
     layer = parametrizations.orthogonal(nn.Linear(4, 4, bias=False))
-    assert flows(layer, torch.zeros(1, 4))["synflow"] == pytest.approx(layer.weight.abs().sum().item())
+    assert flows(layer, torch.zeros(1, 4))["synflow"] == pytest.approx(layer.weight.abs().sum().item(), rel=1e-5)
 
 
 def test_synflow_is_the_same_for_attention_in_any_spelling():

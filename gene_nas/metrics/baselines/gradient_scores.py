@@ -1,5 +1,6 @@
 """Scores from the gradients on a few samples: the first gradient's length, and label-gradient alignment."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -43,7 +44,8 @@ def loss_gradient_norm(model: nn.Module, inputs: Samples, targets: Samples, loss
     """Compute the length of the gradient of a batch's loss, which is cross-entropy unless `loss_fn` is given."""
     require_loss_for(targets, loss_fn)
     parameters = _trainable(model)
-    return flat_gradient(batch_loss(call(model, inputs), targets, loss_fn), parameters).double().norm().item()
+    gradients = torch.autograd.grad(batch_loss(call(model, inputs), targets, loss_fn), parameters, allow_unused=True)
+    return math.hypot(*(each.to_dense().double().norm().item() for each in gradients if each is not None))
 
 
 @torch.enable_grad()

@@ -22,7 +22,7 @@ from torch.overrides import TorchFunctionMode
 
 from gene_nas.gradients.samples import apply, tensors
 from gene_nas.metrics.baselines import operations
-from gene_nas.metrics.baselines.operations import name_of, input_first
+from gene_nas.metrics.baselines.operations import input_first, name_of
 
 _PASSING = {
     *operations.ACTIVATIONS - {"glu"},
@@ -34,17 +34,20 @@ _PASSING = {
 _GATES = {"sigmoid", "hardsigmoid", "softmax", "rsqrt", "reciprocal", "rdiv"}  # the last three normalise by hand
 _DIVISIONS = {"div", "divide", "truediv", "true_divide"}
 _SUBTRACTIONS = {"sub", "subtract", "rsub"}
+_MULTIPLICATIONS = {*operations.PRODUCTS - operations.WITH_BIAS, "mul", "multiply"}
+_CASTS = {"to", "type", "type_as"}
+_REWRITTEN = {*_DIVISIONS, *_SUBTRACTIONS, *_MULTIPLICATIONS, *_CASTS, "glu"}
 _MULTI_HEAD = inspect.signature(F.multi_head_attention_forward)
 
 
 class Linearised(TorchFunctionMode):
-    """The mode of a linear, positive pass of a frozen float64 model. `weights` collects the weights as applied."""
+    """The mode of a linear, positive pass in float64. It freezes the model, and collects `weights` as applied."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.weights: dict[int, Tensor] = {}
         # Tensors are known by `id`, and kept so that none is reused.
-        self._learned: dict[int, Tensor] = {id(each): each for each in model.parameters()}  # or computed from those
+        self._learned = {id(p): p.requires_grad_(False) for p in model.parameters()}  # or computed from parameters
         self._gates: dict[int, tuple[Tensor, float]] = {}  # with the value of the open gate
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
@@ -54,6 +57,8 @@ class Linearised(TorchFunctionMode):
         args, kwargs = input_first(args, kwargs)
         if name in operations.LAYERS:
             return self._layer(func, name, args, kwargs)
+        if name in _PASSING and (name == "batch_norm" or _is_signal(args[0])):
+            return self._passed_on(name, in_place, args, kwargs)
         if name in operations.RECURRENT:
             return self._recurrent(name, *args)
         if name == "multi_head_attention_forward":
@@ -62,12 +67,12 @@ class Linearised(TorchFunctionMode):
             return _uniform_attention(*args, **kwargs)
         if name == "getitem" and isinstance(args[1], Tensor) and args[0].ndim == 2 and id(args[0]) in self._learned:
             return self._weight(args[0])[args[1]]
-        operands = tensors((args, kwargs))
+        operands = _operands(args, kwargs)
         signals = [operand for operand in operands if operand.requires_grad]
-        if name == "batch_norm" or (signals and name in _PASSING and _is_signal(args[0])):
-            return self._passed_on(name, in_place, args, kwargs)
-        if signals:
+        if signals and (len(signals) < len(operands) or self._gates or name in _REWRITTEN):
             return self._on_signals(func, name, in_place, (args, kwargs), signals)
+        if signals:
+            return func(*args, **kwargs)
         if name in operations.PRODUCTS and not all(id(operand) in self._learned for operand in operands):
             return func(*apply(self._weight, args), **apply(self._weight, kwargs))  # such as one-hot rows by a table
         return self._followed(func(*args, **kwargs), operands)
@@ -91,10 +96,10 @@ class Linearised(TorchFunctionMode):
 
     def _layer(self, func: Callable, name: str, args: tuple, kwargs: dict) -> Tensor:
         position = operations.LAYERS[name]
-        kwargs = {key: self._weight(v) if key == "weight" else apply(_positive, v) for key, v in kwargs.items()}
+        kwargs = {key: self._weight(v) if key == "weight" else _positive(v) for key, v in kwargs.items()}
         if "embedding" in name:
             kwargs |= {"max_norm": None, "sparse": False, "scale_grad_by_freq": False}
-        return func(*(self._weight(v) if i == position else apply(_positive, v) for i, v in enumerate(args)), **kwargs)
+        return func(*(self._weight(v) if i == position else _positive(v) for i, v in enumerate(args)), **kwargs)
 
     def _passed_on(self, name: str, in_place: bool, args: tuple, kwargs: dict) -> Tensor:
         # The model may go on to change the result in place. What enters a BatchNorm is rarely read again.
@@ -112,13 +117,13 @@ class Linearised(TorchFunctionMode):
             return call[0][0] if in_place else call[0][0].clone()
         prepare = self._weight if name in operations.PRODUCTS else _positive
         opened, scale = None, 1.0
-        if len(signals) == 2 and name in (*operations.PRODUCTS - operations.WITH_BIAS, "mul", "multiply"):
+        if len(signals) == 2 and name in _MULTIPLICATIONS:
             opened = next((signal for signal in signals if id(signal) in self._gates), None)
             if opened is None:  # or each such product would square the flow
                 scale = min(signal.max().item() for signal in signals) or 1.0
         args, kwargs = apply(lambda t: torch.full_like(t, self._gates[id(t)][1]) if t is opened else prepare(t), call)
-        if name in operations.WITH_BIAS and id(call[0][0]) in self.weights:
-            del self.weights[id(call[0][0])]
+        if name in operations.WITH_BIAS:
+            self.weights.pop(id(call[0][0]), None)
         if in_place:
             args = (call[0][0], *args[1:])
         if name in _SUBTRACTIONS:
@@ -128,9 +133,10 @@ class Linearised(TorchFunctionMode):
             output = args[0].copy_(args[0].clone() * args[1].clone() / scale)
         else:
             output = func(*args, **kwargs) if scale == 1 else func(*args, **kwargs) / scale
-        if name in ("to", "type") and _is_signal(output) and output.dtype != torch.float64:
+        if name in _CASTS and _is_signal(output) and output.dtype != torch.float64:
             return args[0]
-        self._gates.pop(id(output) if len(signals) > 1 else 0, None)
+        if len(signals) > 1:
+            self._gates.pop(id(output), None)  # a gate that was changed in place
         return self._followed(output, signals) if len(signals) == 1 and name not in operations.PRODUCTS else output
 
     def _multi_head_attention(self, given: dict[str, Any]) -> tuple[Tensor, Tensor | None]:
@@ -140,8 +146,8 @@ class Linearised(TorchFunctionMode):
             weight = self._weight(given["v_proj_weight"])
         else:
             weight = self._weight(given["in_proj_weight"]).chunk(3)[2]
-        mean = F.linear(value.mean(0), weight, None if bias is None else bias.chunk(3)[2].abs())
-        output = F.linear(mean, self._weight(given["out_proj_weight"]), apply(_positive, given["out_proj_bias"]))
+        mean = F.linear(value.mean(0), weight, None if bias is None else _positive(bias).chunk(3)[2])
+        output = F.linear(mean, self._weight(given["out_proj_weight"]), _positive(given["out_proj_bias"]))
         attention = value.new_full((*query.shape[1:-1], len(query), len(value)), 1 / len(value))
         return output.expand_as(query).clone(), attention if given.get("need_weights", True) else None
 
@@ -171,7 +177,7 @@ class Linearised(TorchFunctionMode):
         """Send an input into the state, and once around it. The gates' rows are averaged."""
         present = [each for each in weights if each is not None]
         from_input, from_state, *projection = (self._weight(each) for each in present if each.ndim == 2)
-        bias = sum(each.abs() for each in present if each.ndim == 1)
+        bias = sum(_positive(each) for each in present if each.ndim == 1)
 
         def state(gates: Tensor) -> Tensor:
             mean = gates.unflatten(-1, (-1, width)).mean(-2)
@@ -185,8 +191,16 @@ def _is_signal(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad
 
 
-def _positive(tensor: Tensor) -> Tensor:
-    return tensor.abs().double() if tensor.is_floating_point() and not tensor.requires_grad else tensor
+def _operands(args: tuple, kwargs: dict) -> list[Tensor]:
+    """List an operation's tensors. This is quicker than a walk through any nest, and runs for every operation."""
+    values = (each for arg in (*args, *kwargs.values()) for each in (arg if isinstance(arg, tuple | list) else (arg,)))
+    return [value for value in values if isinstance(value, Tensor)]
+
+
+def _positive(value: Any) -> Any:
+    """Take a tensor of floats absolute and into float64, unless it is a signal, which is both already."""
+    is_constant = isinstance(value, Tensor) and not value.requires_grad and value.is_floating_point()
+    return value.abs().double() if is_constant else value
 
 
 def _uniform_attention(query: Tensor, key: Tensor, value: Tensor, *_: Any, **options: Any) -> Tensor:

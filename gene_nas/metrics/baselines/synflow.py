@@ -15,6 +15,8 @@ from gene_nas.metrics.baselines.operations import require_visible_operations
 from gene_nas.metrics.baselines.specimen import Specimen
 from gene_nas.metrics.outputs import predictions
 
+_BATCH_NORMS, _IDENTITY = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d), nn.Identity()
+
 
 def synflow(specimen: Specimen) -> dict[str, float]:
     """Measure `synflow` and `logsynflow` of a new full-size network."""
@@ -24,7 +26,7 @@ def synflow(specimen: Specimen) -> dict[str, float]:
 
 @torch.enable_grad()
 def flows(model: nn.Module, sample: Samples) -> dict[str, float]:
-    """Compute both flows, in float64 since R overflows float32. The model is left frozen and in that precision.
+    """Compute both flows, in float64 since R overflows float32. The model is of no use afterwards.
 
     Args:
         model: Any module.
@@ -39,7 +41,13 @@ def flows(model: nn.Module, sample: Samples) -> dict[str, float]:
     7.0
     """
     require_visible_operations(model, "SynFlow")
-    mode, ones = Linearised(model.double().eval().requires_grad_(False)), apply(_ones, sample)
+    for module in model.modules():
+        for name, child in module._modules.items():
+            if type(child) in _BATCH_NORMS:  # the mode would pass them by too, but more slowly
+                module._modules[name] = _IDENTITY
+        if isinstance(module, nn.RNNBase):  # which refuses an input of another precision than its weights
+            module.double()
+    mode, ones = Linearised(model.eval()), apply(_ones, sample)
     with mode:
         outputs = call(model, ones)
     total, weights = predictions(outputs).sum(), list(mode.weights.values())
@@ -49,9 +57,12 @@ def flows(model: nn.Module, sample: Samples) -> dict[str, float]:
     end, starts, one = get_gradient_edge(total), [get_gradient_edge(each) for each in weights], torch.ones_like(total)
     with mode:
         gradients = torch.autograd.grad([end], starts, [one], allow_unused=True)
-    pairs = ((w.detach(), torch.zeros_like(w) if g is None else g) for w, g in zip(weights, gradients, strict=True))
-    w, g = (torch.cat([each.flatten() for each in column]).abs() for column in zip(*pairs, strict=True))
-    return {"synflow": (w @ g).item(), "logsynflow": (w @ g.log1p()).item()}
+    flow = damped = total.new_zeros(())
+    for weight, gradient in zip(weights, gradients, strict=True):
+        if gradient is not None:
+            w, g = weight.detach(), gradient.abs()
+            flow, damped = flow + (w * g).sum(), damped + g.log1p_().mul_(w).sum()
+    return {"synflow": flow.item(), "logsynflow": damped.item()}
 
 
 def _ones(tensor: Tensor) -> Tensor:
