@@ -5,18 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from gene_nas.training.loop import Observer, make_optimiser, train
+from gene_nas.training.trainee import GeneObserver
+
 from benchmarks import contenders
 from benchmarks.bench import Bench, Table
 from benchmarks.cells import SPACE
 from benchmarks.moments import network, samples
 from benchmarks.step import textbook_step
 from benchmarks.timing import Work, own_process, prepare, take_turn, timed
+from gene_nas.config import Recipe
 from gene_nas.devices import reproducible
 from gene_nas.presets import preset_recipe
-from gene_nas.recipe import Recipe
 from gene_nas.search.worker import Worker
-from gene_nas.training.loop import Observer, make_optimiser, train
-from gene_nas.training.trainee import GeneObserver
 from gene_nas.trial import Job
 
 _PUBLISHED_STEPS = 3

@@ -12,18 +12,18 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from gene_nas.search.funnel import Leg
+from gene_nas.search.search import search
 
 from benchmarks.bench import Bench, Table
 from benchmarks.cells import SPACE
 from benchmarks.timing import timed
 from gene_nas.cli.progress import watch
+from gene_nas.config import Settings
 from gene_nas.executors.placement import Placement
 from gene_nas.executors.protocol import MakeRunner
 from gene_nas.presets import preset_recipe
-from gene_nas.search.funnel import Leg
-from gene_nas.search.search import search
 from gene_nas.search.worker import Worker, unmeasured
-from gene_nas.settings import Settings
 from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.tasks.images.image_set import ImageSet
 from gene_nas.trial import Hardware, Job, Trial

@@ -13,11 +13,11 @@ from scipy.stats import spearmanr
 from benchmarks.bench import Bench, Table
 from benchmarks.cells import SPACE, varied_cells
 from benchmarks.traces import traces
+from gene_nas.config import DEFAULT_GROWTH, DEFAULT_TOLERANCE
 from gene_nas.errors import UserError
 from gene_nas.metrics.gene.path import ProbedPath, Schedule
 from gene_nas.metrics.gene.schedules import Adaptive, Geometric
 from gene_nas.presets import preset_recipe
-from gene_nas.recipe import DEFAULT_GROWTH, DEFAULT_TOLERANCE
 from gene_nas.search.worker import Worker
 from gene_nas.trial import Job
 

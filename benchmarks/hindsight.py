@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.bench import Table
-from gene_nas.criteria import CRITERIA
 from gene_nas.errors import UserError
 from gene_nas.evaluation.regret import read_run, spread, truth_for
-from gene_nas.search.ranker import rank
+from gene_nas.scores import SCORES
+from gene_nas.search.ranking import rank
 
 _SCORES = ("flow-loss", "gene", "train-loss", "stable-flow")
 
@@ -17,7 +17,7 @@ def table(paths: Sequence[Path], truth_path: Path | None) -> Table:
     runs = [read_run(path) for path in paths]
     truth, rows = truth_for(runs, truth_path, None), []
     for name in _SCORES:
-        found = [truth.accuracies[rank(run.outcome.trials.values(), CRITERIA[name])[0].index] for run in runs]
+        found = [truth.accuracies[rank(run.outcome.trials.values(), SCORES[name])[0].index] for run in runs]
         rows.append([name, *(f"{figure:.2f}" for figure in spread(found, max).values())])
     title = f"{truth.dataset}: accuracy of the selected cell, over {len(runs)} searches"
     return Table(title, ["score", "mean", "deviation", "best"], rows)

@@ -12,13 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from gene_nas.search.outcome import Outcome
 
 from benchmarks.browser import CHROMIUM, browser
+from gene_nas.config import Settings, Strategy
 from gene_nas.presets import preset_recipe
-from gene_nas.search.outcome import Outcome
-from gene_nas.settings import Settings
 from gene_nas.storage.run_folder import Record, RunFolder
-from gene_nas.strategy import Strategy
 from gene_nas.trial import GeneScore, Trial
 from search_spaces import NasBench201, NetworkShape
 

@@ -8,14 +8,14 @@ from typing import cast
 
 import torch
 import torch.nn.functional as F
+from gene_nas.training.loop import make_optimiser, train_step
 from torch import nn
 
 from benchmarks.bench import Bench, Table
 from benchmarks.moments import network, samples
 from benchmarks.timing import Work, race, timed
+from gene_nas.config import Recipe
 from gene_nas.devices import describe, resolve_device
-from gene_nas.recipe import Recipe
-from gene_nas.training.loop import make_optimiser, train_step
 
 _BASELINE = "textbook, float32"
 

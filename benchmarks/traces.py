@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import joblib
 import torch
+from gene_nas.training.loop import make_optimiser, train
 from torch import Tensor, nn
 
 from benchmarks.cells import SPACE
@@ -18,7 +19,6 @@ from gene_nas.metrics.gene.path import ProbedPath, Schedule
 from gene_nas.presets import preset_recipe
 from gene_nas.search.worker import Worker
 from gene_nas.tasks.images.datasets import load_dataset
-from gene_nas.training.loop import make_optimiser, train
 from gene_nas.trial import Job
 
 RECIPES = {

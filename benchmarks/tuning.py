@@ -9,15 +9,15 @@ import numpy as np
 
 from benchmarks.bench import Table
 from benchmarks.cells import SPACE
-from gene_nas.criteria import CRITERIA, Criterion
+from gene_nas.config import Recipe
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.pools import resample
 from gene_nas.evaluation.benchmark.store import Assay, Store
 from gene_nas.evaluation.regret import correlations
 from gene_nas.evaluation.truth import load_truth
 from gene_nas.presets import preset_recipe
-from gene_nas.recipe import Recipe
-from gene_nas.search.ranker import merits
+from gene_nas.scores import SCORES, Score
+from gene_nas.search.ranking import merits
 from gene_nas.search.worker import unmeasured
 from gene_nas.trial import Trial
 
@@ -26,7 +26,7 @@ _GRADIENT_WEIGHTS = (0, 0.1, 0.25, 0.5, 1)
 _LOSS_WEIGHTS = (0, 5, 10, 15, 20, 40)
 _CONSENSUS_WEIGHTS = (0, 0.25, 0.5, 0.75, 1, 1.5)
 _DATASETS = ("cifar10", "cifar100")
-_SCREEN, _CONSENSUS = CRITERIA["stable-flow"], CRITERIA["consensus"]
+_SCREEN, _CONSENSUS = SCORES["stable-flow"], SCORES["consensus"]
 
 
 def _even_trials(store: Store, *assays: Assay) -> list[Trial]:
@@ -36,7 +36,7 @@ def _even_trials(store: Store, *assays: Assay) -> list[Trial]:
     return [Trial(index=index, arch="", status="ok", measures=measures) for index, measures in merged.items()]
 
 
-def _regret(trials: list[Trial], truth: Mapping[int, float], criterion: Criterion, size: int, kept: int = 1) -> str:
+def _regret(trials: list[Trial], truth: Mapping[int, float], criterion: Score, size: int, kept: int = 1) -> str:
     """Within random groups of `size`, of the best among the criterion's first `kept`."""
     groups = resample(range(len(trials)), size, _GROUPS)
     accuracy = np.array([truth[trial.index] for trial in trials])[groups]
@@ -44,7 +44,7 @@ def _regret(trials: list[Trial], truth: Mapping[int, float], criterion: Criterio
     return f"{(accuracy.max(1) - np.take_along_axis(accuracy, first, 1).max(1)).mean():.2f}"
 
 
-def _weighted(name: str, weight: float, base: Criterion = _SCREEN) -> Criterion:
+def _weighted(name: str, weight: float, base: Score = _SCREEN) -> Score:
     return replace(base, weights={k: w for k, w in {**base.weights, name: -weight}.items() if w})
 
 
@@ -55,7 +55,7 @@ def _recipes(store: Store, screens: Sequence[Assay], truth: Mapping[int, float],
     names, rows = ("flow-loss", "train-loss", "gene"), []
     for recipe, training in trainings.items():
         trials = _even_trials(store, *screens, *trainings.values(), training)  # the last one's measurements are kept
-        regrets = [_regret(trials, truth, CRITERIA[name], _FINALISTS) for name in names]
+        regrets = [_regret(trials, truth, SCORES[name], _FINALISTS) for name in names]
         rows.append([recipe.cells_per_stage, recipe.steps, recipe.lr, len(trials), *regrets])
     header = ["cells per stage", "steps", "lr", "finalists", *names]
     return Table(f"{dataset}: regret in groups of {_FINALISTS} even finalists, by recipe", header, rows)
@@ -76,7 +76,7 @@ def tables(scores: Path, truth_path: Path | None, dataset: str) -> Iterator[Tabl
     rows = [
         [name, *(_regret(trained, truth, c, _FINALISTS) for c in criteria)]
         for name in ("train_loss", "gene", "tse")
-        for criteria in [[*(_weighted(name, w) for w in _LOSS_WEIGHTS), Criterion({name: -1})]]
+        for criteria in [[*(_weighted(name, w) for w in _LOSS_WEIGHTS), Score({name: -1})]]
     ]
     title = f"{dataset}: regret in groups of {_FINALISTS} from {len(trained)} even finalists, by the loss's weight"
     yield Table(title, ["loss", *map(str, _LOSS_WEIGHTS), "alone"], rows)
@@ -87,7 +87,7 @@ def consensus_table(scores: Path, truth_path: Path | None) -> Table:
     """Measured on CIFAR-10's images, and judged by the accuracies of both data sets."""
     measured = _even_trials(Store(scores / "cifar10"), *(Assay(0, name) for name in _CONSENSUS.instruments))
     trials = [replace(trial, macs=unmeasured(SPACE, trial.index, classes=10).macs) for trial in measured]
-    criteria = [*(_weighted("gradient_norm", w, _CONSENSUS) for w in _CONSENSUS_WEIGHTS), CRITERIA["az-nas"]]
+    criteria = [*(_weighted("gradient_norm", w, _CONSENSUS) for w in _CONSENSUS_WEIGHTS), SCORES["az-nas"]]
     rows = []
     for dataset in _DATASETS:
         truth = load_truth(truth_path, dataset, SPACE, {trial.index for trial in trials}).accuracies

@@ -9,18 +9,33 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from gene_nas.api.load import load_model
     from gene_nas.api.score import gene_score
-    from gene_nas.api.search import run_search
+    from gene_nas.api.search import run_search, score_candidate
+    from gene_nas.api.train import TrainingResult, train_model
     from gene_nas.errors import DivergedError
     from gene_nas.gradients import GradientMoments, gradient_moments, gradient_paths, register_rule
     from gene_nas.metrics.gene import GeneTracker
+    from gene_nas.metrics.metric import Candidate, Metric, Training
+    from gene_nas.scores import Score
+    from gene_nas.search.result import SearchResult
+    from gene_nas.search.samplers import Sampler, SearchState
+    from gene_nas.tasks.task import Task
     from gene_nas.trial import GeneScore, Trial
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
+    "Candidate",
     "DivergedError",
     "GeneScore",
     "GeneTracker",
     "GradientMoments",
+    "Metric",
+    "Sampler",
+    "Score",
+    "SearchResult",
+    "SearchState",
+    "Task",
+    "Training",
+    "TrainingResult",
     "Trial",
     "gene_score",
     "gradient_moments",
@@ -28,21 +43,26 @@ __all__ = [
     "load_model",
     "register_rule",
     "run_search",
+    "score_candidate",
+    "train_model",
 ]
 
-_HOMES = {
-    "DivergedError": "errors",
-    "GeneScore": "trial",
-    "GeneTracker": "metrics.gene",
-    "GradientMoments": "gradients",
-    "Trial": "trial",
-    "gene_score": "api.score",
-    "gradient_moments": "gradients",
-    "gradient_paths": "gradients",
-    "load_model": "api.load",
-    "register_rule": "gradients",
-    "run_search": "api.search",
+_MODULES = {
+    "api.load": ("load_model",),
+    "api.score": ("gene_score",),
+    "api.search": ("run_search", "score_candidate"),
+    "api.train": ("TrainingResult", "train_model"),
+    "errors": ("DivergedError",),
+    "gradients": ("GradientMoments", "gradient_moments", "gradient_paths", "register_rule"),
+    "metrics.gene": ("GeneTracker",),
+    "metrics.metric": ("Candidate", "Metric", "Training"),
+    "scores": ("Score",),
+    "search.result": ("SearchResult",),
+    "search.samplers": ("Sampler", "SearchState"),
+    "tasks.task": ("Task",),
+    "trial": ("GeneScore", "Trial"),
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 
 def __getattr__(name: str) -> object:

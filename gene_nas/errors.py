@@ -4,7 +4,10 @@ import math
 
 
 class UserError(ValueError):
-    """A mistake in the input. The message names the cause, and the command line shows it with no traceback."""
+    """A mistake in the input. The message names the cause, and the command line shows it with no traceback.
+
+    An argument is named in backticks, as `probe_size`. The command line turns that into its flag.
+    """
 
 
 class UnknownOptimizerError(UserError):
@@ -29,3 +32,12 @@ def require_positive(name: str, value: float) -> None:
 def require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise UserError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
+
+
+def require_seed(name: str, seed: int) -> None:
+    require_range(name, seed, 0, 2**32 - 1)
+
+
+def require_share(name: str, share: float) -> None:
+    if not 0 <= share < 1:
+        raise UserError(f"{name} is a share of the samples, from 0 to below 1, not {share}")

@@ -1,39 +1,27 @@
 """What a worker is asked to do, and what it reports."""
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
-from gene_nas.recipe import Recipe
-
-DIVERGED, WORKER_DIED = "diverged", "its worker died"  # how such reasons begin
+from gene_nas.config import Recipe
 
 Status = Literal["ok", "failed", "screened", "stopped", "over_limit"]
+Failure = Literal["error", "diverged", "device_error", "worker_died", "timeout"]
 
 
-class Hardware(NamedTuple):
+@dataclass(frozen=True)
+class Hardware:
+    """What a worker computes on."""
+
     device: str
     name: str
     threads: int
     native_bfloat16: bool
 
 
-@dataclass(frozen=True)
-class Job:
-    """Together with the data, this determines the result. The recipe's precision is no longer `auto`."""
-
-    index: int
-    arch: str
-    recipe: Recipe
-    seed: int
-    instruments: tuple[str, ...] = ()  # the measurements to take besides those of training
-    stop: int | None = None  # the step at which to stop, with a checkpoint; 0 trains nothing, and None to the end
-    checkpoint: bytes | None = field(default=None, repr=False)  # from an earlier stop; it only saves time
-    inspect: bool = False  # measure nothing, and describe the untrained network's behaviour
-
-
 @dataclass(frozen=True, order=True)
 class GeneScore:
-    """`gene` = `train_loss` + 2 `u_sgd`. Lower is better."""
+    """Gene and its two parts: `gene` = `train_loss` + 2 `u_sgd`. Lower is better."""
 
     gene: float
     train_loss: float
@@ -43,30 +31,51 @@ class GeneScore:
         return self.gene
 
 
+@dataclass(frozen=True)
+class Fingerprint:
+    """A few values by which an untrained model is known again, wherever its code lies and however that is written."""
+
+    layers: str  # a hash of its layers and its parameters' shapes
+    outputs: list[float]  # on fixed inputs
+    optimizer: str | None = None  # a hash of its own optimiser's settings
+    loss: float | None = None  # of those outputs, under the user's loss
+
+
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """A line of the journal. The status is the cell's if it goes no further. A failure has a reason and no score."""
+    """What is known of one candidate. The journal has one for each stage that the candidate ended.
 
+    `score` is the value that ranks it at its stage, `params` are its choices in a space of choices, and `parameters`
+    counts its weights. `status` is its fate if it goes no further. A failed trial has a `reason` and no score.
+    docs/run-format.md describes every field.
+    """
+
+    score: float | None = None
     index: int
     arch: str
+    params: dict[str, Any] = field(default_factory=dict)
     status: Status
     gene: float | None = None
     train_loss: float | None = None
     u_sgd: float | None = None
     seconds: float = 0.0
+    failure: Failure | None = None
     reason: str | None = None
     generation: int = 0
     stage: int = 0
     steps: int | None = None
     measures: dict[str, float | None] = field(default_factory=dict)  # None is not finite, and ranks last
-    epochs: tuple[GeneScore, ...] = ()  # the score after each whole epoch
-    curve: tuple[dict[str, float], ...] = ()  # `step`, `batch_loss` and `u_sgd` at a few points of the training
+    beats_constant: bool | None = None  # whether it does better than a constant prediction, if it was trained
+    assessment: dict[str, Any] | None = None  # the fields of an `Assessment` on the validation samples
+    epochs: tuple[GeneScore, ...] = ()  # Gene after each whole epoch
+    curve: tuple[dict[str, int | float], ...] = ()  # `step`, `batch_loss` and `u_sgd` at a few points of the training
     repeats: tuple[dict[str, float | None], ...] = ()  # each seed's values, if the fields above are means of several
     deviation: float | None = None  # of the score over the repeats; only in a ranking
     within_noise: bool | None = None  # whether the repeats cannot tell it from the best; only in a ranking
     connected: bool = True
     parameters: int | None = None
     macs: int | None = None
+    fingerprint: Fingerprint | None = None
     node: str | None = None
     device: str | None = None
     gpu: str | None = None
@@ -75,17 +84,38 @@ class Trial:
     @property
     def is_settled(self) -> bool:
         """Whether another try would end the same way. After a lack of memory or a lost worker it may not."""
-        return self.reason is None or self.reason.startswith(DIVERGED)
+        return self.failure in (None, "diverged")
 
     def value(self, name: str) -> float | None:
-        """A field or a measurement."""
+        """Return a measurement by name, be it a field or one of `measures`."""
         return self.measures[name] if name in self.measures else getattr(self, name, None)
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name != "checkpoint"}
+        """Return the fields as plain values, as the journal holds them."""
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "checkpoint"}
+        return fields | {
+            "epochs": [dict(vars(score)) for score in self.epochs],
+            "fingerprint": self.fingerprint and asdict(self.fingerprint),
+        }
 
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Trial":
-        trial = cls(**fields)
-        epochs = tuple(GeneScore(**score) for score in fields.get("epochs", ()))
-        return replace(trial, epochs=epochs, curve=tuple(trial.curve), repeats=tuple(trial.repeats))
+
+@dataclass(frozen=True)
+class Job:
+    """One piece of work on one candidate. Together with the task and the space, it determines the result."""
+
+    index: int
+    arch: str
+    recipe: Recipe  # whose precision is no longer `auto`
+    seed: int
+    metrics: tuple[Any, ...] = ()  # the `Metric`s to measure besides Gene, which every training records
+    stop: int | None = None  # the step at which to stop, with a checkpoint; 0 trains nothing, and None to the end
+    checkpoint: bytes | None = field(default=None, repr=False)  # from an earlier stop; it only saves time
+    final_recipe: Recipe | None = None  # which sets the size of the network that will be shipped
+    quality: str | None = None  # the quality metric to measure on the validation samples
+    required: tuple[str, ...] = ()  # the measurements without which the candidate fails
+    takes_size: bool = True
+    takes_fingerprint: bool = False
+    is_baseline: bool = False  # assess the plain model, in place of a candidate
+
+    def failed(self, failure: Failure, reason: str) -> Trial:
+        return Trial(index=self.index, arch=self.arch, status="failed", failure=failure, reason=reason)

@@ -29,6 +29,22 @@ def copied(model: nn.Module) -> nn.Module:
     return twin
 
 
+def copied_with(
+    model: nn.Module, optimizer: torch.optim.Optimizer | None
+) -> tuple[nn.Module, torch.optim.Optimizer | None]:
+    """Return a copy of the model, and its new optimiser turned to the copy's parameters."""
+    twin = copied(model)
+    if optimizer is not None:
+        twins = dict(zip(model.parameters(), twin.parameters(), strict=True))
+        for group in optimizer.param_groups:
+            if any(parameter not in twins for parameter in group["params"]):
+                raise ValueError("its optimiser holds parameters that are not the model's")
+            group["params"] = [twins[parameter] for parameter in group["params"]]
+        for parameter in list(optimizer.state):
+            optimizer.state[twins[parameter]] = optimizer.state.pop(parameter)
+    return twin, optimizer
+
+
 def _with_empty_cells(function: FunctionType) -> FunctionType:
     cells = tuple(CellType() for _ in function.__closure__ or ())
     twin = FunctionType(function.__code__, function.__globals__, function.__name__, None, cells)

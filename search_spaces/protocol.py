@@ -1,4 +1,4 @@
-"""What the engine needs from a search space."""
+"""The shapes that networks are built for, and the protocol of a numbered benchmark."""
 
 from __future__ import annotations
 
@@ -24,15 +24,30 @@ class NetworkShape:
     literal: bool = False  # share and skip no operation of the definition, for scores that count them
 
 
+class TaskShape(NamedTuple):
+    """What a model must fit: the second argument of a space's `build(trial, task)`.
+
+    `input_shape` is that of one sample, such as (features,) or (channels, height, width); with several inputs, of the
+    first. `outputs` is the number of classes, or of the values that a regression predicts.
+    """
+
+    input_shape: tuple[int, ...]
+    outputs: int
+
+
 class Size(NamedTuple):
-    """Trainable parameters, and multiply-adds of the convolutions and linear layers for one image, biases included."""
+    """Parameters, and multiply-adds of the convolutions and linear layers for one image, biases included."""
 
     parameters: int
     macs: int
 
 
 class SearchSpace(Protocol):
-    """A finite, numbered set of architectures, each named by a string. Workers receive it pickled."""
+    """A finite, numbered set of networks that are built for a `NetworkShape`, as a benchmark's are.
+
+    Workers receive it pickled. It may also have `drawing(arch)`, which gives an SVG picture for the report, and
+    `full_epochs`, the length of its benchmark's training.
+    """
 
     name: str
 

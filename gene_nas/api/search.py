@@ -1,154 +1,172 @@
-"""A whole search in one call. `gene-nas search` adds only its flags and its display."""
+"""A whole search in one call, and the score of one candidate. The commands add only their flags and their display."""
 
-import math
-import os
-import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from gene_nas.api.problem import Dataset, PathLike, Problem, Space, pose
-from gene_nas.errors import UserError, require_positive
-from gene_nas.executors.placement import Placement
-from gene_nas.presets import preset_strategy
-from gene_nas.search.cell_list import Cells, listed_cells
-from gene_nas.search.funnel import Leg, Watcher
-from gene_nas.search.outcome import Outcome
-from gene_nas.search.search import search
-from gene_nas.settings import Settings
-from gene_nas.storage.run_folder import RunFolder
-from gene_nas.strategy import NO_SCREEN, Strategy
+from gene_nas.api.datasets import DataLike
+from gene_nas.api.own_metrics import ScoreLike
+from gene_nas.api.planning import SearchPlan, plan_search
+from gene_nas.api.spaces import PathLike, SpaceLike
+from gene_nas.executors.protocol import InProcess
+from gene_nas.search.cell_list import Cells
+from gene_nas.search.pool import settle_precision
+from gene_nas.search.ranking import with_scores
+from gene_nas.search.result import SearchResult
+from gene_nas.search.runner import StageProgress
+from gene_nas.search.samplers import Sampler
+from gene_nas.search.worker import Worker
 from gene_nas.trial import Trial
-from search_spaces import BUILT_IN, NasBench201
-
-_SAMPLES = 100
 
 
 def run_search(
-    space: Space = NasBench201.name,
-    dataset: Dataset = "digits",
+    space: SpaceLike | None = None,
+    dataset: DataLike | None = None,
     *,
+    data_dir: PathLike | None = None,
+    target: str | None = None,
+    out: PathLike | None = None,
+    preset: str | None = None,
+    samples: int | None = None,
+    cells: Cells | None = None,
+    seed: int | None = None,
+    train_seed: int | None = None,
+    score: ScoreLike | None = None,
+    screen: ScoreLike | None = None,
+    metric: str | None = None,
+    finalists: int | None = None,
+    halvings: int | None = None,
+    no_stages: bool | None = None,
+    repeats: int | None = None,
+    sampler: str | Sampler | None = None,
+    generations: int | None = None,
+    population: int | None = None,
+    max_params: int | None = None,
+    max_macs: int | None = None,
+    max_latency_ms: float | None = None,
+    limits: Mapping[Any, float] | None = None,
+    holdout: float | None = None,
+    validation_share: float | None = None,
+    time_budget: float | None = None,
+    workers: int | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    workers_per_gpu: int | None = None,
+    ray_address: str | None = None,
+    timeout: float | None = None,
+    resolution: int | None = None,
+    channels: int | None = None,
+    cells_per_stage: int | None = None,
+    init: str | None = None,
+    epochs: int | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    augment: bool | None = None,
+    flip: bool | None = None,
+    lr: float | None = None,
+    warmup_steps: int | None = None,
+    decay: str | None = None,
+    momentum: float | None = None,
+    weight_decay: float | None = None,
+    precision: str | None = None,
+    class_weights: bool | None = None,
+    probe_size: int | None = None,
+    probe_gradients: int | None = None,
+    probe_schedule: str | None = None,
+    probe_growth: float | None = None,
+    probe_tolerance: float | None = None,
     on_trial: Callable[[Trial], object] | None = None,
-    **options: Any,
-) -> list[Trial]:
-    """Do what `gene-nas search` does, and return the trials that were scored in full, best first.
+) -> SearchResult:
+    """Draw candidates from a space, train them on a task, and rank them. The same call resumes.
 
-    `options` are the command's flags, with underscores: `preset="smoke"`, `samples=12`, `out="runs/first"`. Beyond
-    what the flags take, `space` may be a mapping from names to factories or a `SearchSpace`, `dataset` a pair of
-    images and labels, and `cells` a list of strings and indices. `on_trial` is given each trial as it ends a stage.
+    Every argument is a flag of `gene-nas search`, which docs/cli.md describes. One that is left out is taken from the
+    run in `out` if there is one, and else from the preset, fitted to the data.
 
-    The same call resumes. A mistake, or a search with nothing to select, raises a `ValueError` that names the cause.
+    Args:
+        space: A function `build(trial)` or `build(trial, task)` that returns a model or `(model, optimiser)`; a mapping
+            from names to factories; a `SearchSpace`; a built-in name; or `file.py:name`.
+        dataset: A `Task`; a data frame, with `target`; a pair of inputs and targets; a built-in name; a path; or
+            `file.py:name`.
+        score: What selects: a name, a `Metric`, a `Score`, or `function(model, inputs, targets)` of the trained model,
+            where higher is better.
+        screen: What picks the finalists before any training, in the same forms.
+        sampler: A name, or a `Sampler`.
+        limits: The most that a candidate may have of any measurements, each given as a name, a function or a `Metric`.
+        cells: A file, or a list of strings, numbers or mappings of choices, to train exactly these.
+        on_trial: A function that is given each new trial as it ends a stage, failed ones too.
+
+    Returns:
+        A list of the trials that were scored in full, best first, with the others as attributes.
+
+    Raises:
+        ValueError: If an argument is mistaken, or no candidate can be selected. The message names the cause.
+
+    >>> import tempfile, torch
+    >>> inputs = torch.randn(200, 4)
+    >>> def build(trial):
+    ...     width = trial.suggest_categorical("width", [4, 16])
+    ...     return torch.nn.Sequential(torch.nn.Linear(4, width), torch.nn.ReLU(), torch.nn.Linear(width, 2))
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     result = run_search(build, (inputs, inputs[:, 0] > 0), steps=50, workers=1, out=out)
+    >>> sorted(trial.params["width"] for trial in result)
+    [4, 16]
     """
+    options = dict(locals())
+    del options["on_trial"]
 
-    def watch(trials: Iterable[Trial], _: Leg) -> Iterator[Trial]:
+    def watch(trials: Iterable[Trial], _: StageProgress) -> Iterator[Trial]:
         for trial in trials:
             yield trial
             if on_trial:
                 on_trial(replace(trial, checkpoint=None))
 
-    plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
-    outcome = plan_search(space=space, dataset=dataset, **plain).run(watch)
-    return outcome.require_ranking()
+    state = plan_search(options).run(watch)
+    result = SearchResult(state, space, dataset)
+    for alarm in state.alarms():
+        warnings.warn(alarm, stacklevel=2)
+    return result
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A search with everything loaded and checked, and nothing written yet."""
-
-    problem: Problem
-    settings: Settings
-    placement: Placement
-    out: Path
-    seconds: float
-
-    def run(self, watch: Watcher) -> Outcome:
-        space, data = self.problem.space, self.problem.data
-        return search(space, data, self.settings, self.placement, self.out, watch, seconds=self.seconds)
-
-
-def plan_search(
+def score_candidate(
+    candidate: str | int | Mapping[str, Any],
+    space: SpaceLike | None = None,
+    dataset: DataLike | None = None,
     *,
-    space: Space,
-    dataset: Dataset,
-    data_dir: PathLike | None = None,
-    cells: Cells | None = None,
-    preset: str = "fast",
-    samples: int | None = None,
-    seed: int = 0,
-    train_seed: int | None = None,
-    out: PathLike | None = None,
-    no_stages: bool = False,
-    time_budget: float | None = None,
+    score: ScoreLike = "gene",
     **options: Any,
-) -> Plan:
-    """`options` are the fields of a strategy, a placement and a recipe. None stands for the default."""
-    chosen, placement = _take(options, Strategy), Placement(**_take(options, Placement))
-    Strategy(**chosen)  # a mistake shows before anything is loaded
-    if time_budget is not None:
-        require_positive("time_budget", time_budget)
-    if cells is not None:
-        _require_no_choosing(samples, chosen)
-    problem = pose(space, dataset, data_dir, preset, options)
-    plain = no_stages or cells is not None or problem.is_family
-    strategy = Strategy().override(**chosen) if plain else preset_strategy(preset, **chosen)
-    problem.require_measurable([strategy.score, *[strategy.screen] * strategy.screens])
-    pool = _given_pool(problem, cells, samples, strategy)
-    settings = Settings(
-        space=problem.space_name,
-        dataset=problem.dataset_name,
-        preset=preset,
-        samples=len(pool) or (_SAMPLES if samples is None else samples),
-        seed=seed,
-        train_seed=seed if train_seed is None else train_seed,
-        recipe=problem.recipe,
-        strategy=strategy,
-        cells=pool,
-    )
-    folder = Path(out).expanduser() if out else _default_folder(settings, cells)
-    if "score" not in chosen:
-        settings = _keeping_gene(settings, RunFolder(folder))
-    placement = replace(placement, own_modules=problem.space_name not in BUILT_IN)
-    return Plan(problem, settings, placement, folder, 60 * (time_budget or math.inf))
+) -> Trial:
+    """Measure one candidate as a search would if it passed every stage. Nothing is written.
+
+    Args:
+        candidate: Its string, its number, or a mapping of its choices.
+        space: As for `run_search`.
+        dataset: As for `run_search`.
+        score: As for `run_search`.
+        options: The arguments of `run_search` for the data, the recipe, the seed and the device.
+
+    Returns:
+        Its trial. If it failed, that has the `reason` and no `score`.
+
+    >>> score_candidate(6111, score="params").score
+    1073466
+    """
+    return measure_candidate(plan_candidate(candidate, options | {"space": space, "dataset": dataset, "score": score}))
 
 
-def _take(options: dict[str, Any], kind: type[Strategy | Placement]) -> dict[str, Any]:
-    """Remove the options that are fields of `kind`, and return those that have a value."""
-    taken = {name: options.pop(name) for name in kind.__dataclass_fields__ if name in options}
-    return {name: value for name, value in taken.items() if value is not None}
+def plan_candidate(candidate: str | int | Mapping[str, Any], options: Mapping[str, Any]) -> SearchPlan:
+    """Plan a search of this one candidate. Text that is a plain number is a candidate's number, unless it is its name."""
+    return plan_search({**options, "cells": [candidate]}, resumes=False)
 
 
-def _keeping_gene(settings: Settings, folder: RunFolder) -> Settings:
-    """A run that selects by Gene goes on doing so, since it may have been started when that was its preset's score."""
-    if folder.is_started and folder.read_record().settings.strategy.score == Strategy.score:
-        return replace(settings, strategy=replace(settings.strategy, score=Strategy.score))
-    return settings
-
-
-def _require_no_choosing(samples: int | None, chosen: dict[str, Any]) -> None:
-    for flag, is_given in (
-        ("samples", samples is not None),
-        ("sampler", chosen.get("sampler", Strategy.sampler) != Strategy.sampler),
-        ("screen", chosen.get("screen", NO_SCREEN) != NO_SCREEN),
-        ("finalists", "finalists" in chosen),
-    ):
-        if is_given:
-            raise UserError(f"--cells trains exactly the cells that it lists: leave out --{flag}")
-
-
-def _given_pool(problem: Problem, cells: Cells | None, samples: int | None, strategy: Strategy) -> tuple[int, ...]:
-    """The listed cells, or all the user's models unless fewer are to be drawn. It is empty if a sampler chooses."""
-    if cells is not None:
-        return listed_cells(cells, problem.space)
-    draws = strategy.sampler != Strategy.sampler or (samples is not None and samples < len(problem.space))
-    return tuple(range(len(problem.space))) if problem.is_family and not draws else ()
-
-
-def _default_folder(settings: Settings, cells: Cells | None) -> Path:
-    """`runs/[SPACE-][LIST-]DATASET-PRESET-seedS`."""
-    space = "" if settings.space == NasBench201.name else Path(settings.space).name.replace(".py", "")
-    listed = Path(cells).stem if isinstance(cells, str | os.PathLike) else "" if cells is None else "cells"
-    parts = space, listed, Path(os.path.normpath(settings.dataset)).stem, settings.preset, f"seed{settings.seed}"
-    return Path("runs", re.sub(r"[^\w.]+", "-", "-".join(parts)).strip("-"))
+def measure_candidate(plan: SearchPlan) -> Trial:
+    problem, settings, placement = plan.problem, plan.settings, plan.placement
+    settings.recipe.require_probe_fits(len(problem.task.train))
+    executor = InProcess(partial(Worker, problem.space, problem.task, placement.device, placement.threads))
+    recipe = replace(settings.recipe, precision=settle_precision(settings.recipe.precision, executor.workers))
+    arch, score = problem.space.canonical(settings.cells[0]), settings.strategy.score_named(settings.strategy.score)
+    candidate = Trial(index=problem.space.index(arch) or 0, arch=arch, status="ok")
+    job = problem.job(replace(settings, recipe=recipe), candidate, score.weights, None if score.needs_training else 0)
+    (trial,) = executor.run([replace(job, takes_fingerprint=False)])
+    return trial if score.is_relative else with_scores([trial], score)[0]

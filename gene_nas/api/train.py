@@ -1,142 +1,252 @@
-"""A full training, from its checkpoint to its files."""
+"""The full training of a winner, from its checkpoint to its files."""
 
+import hashlib
 import time
-from collections.abc import Callable, Iterator
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from gene_nas.api.training_folder import Record, TrainingFolder
-from gene_nas.api.winner import Winner
-from gene_nas.devices import reproducible
+from gene_nas.api.datasets import DataLike
+from gene_nas.api.spaces import PathLike, SpaceLike
+from gene_nas.api.winner import TrainingPlan, plan_training
+from gene_nas.devices import describe, reproducible
 from gene_nas.errors import DivergedError, UserError
-from gene_nas.search.signature import Signature
-from gene_nas.search.worker import Worker, trained_shape
+from gene_nas.metrics.metric import Candidate
+from gene_nas.search.result import SearchResult, baselines_that_win
+from gene_nas.storage import checkpoints
 from gene_nas.storage.files import write_whole
-from gene_nas.training.behaviour import behaviour
-from gene_nas.training.classifier import Classifier, Preprocessing, count_correct, sample_logits
-from gene_nas.training.course import Course
+from gene_nas.storage.model_file import ModelRecord, pack, unpack
+from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
+from gene_nas.tasks.images.cifar import CIFARS
+from gene_nas.tasks.seeding import seeded
+from gene_nas.tasks.task import reference_tensor
 from gene_nas.training.export import ExportError, export_program
-from gene_nas.training.model_file import Description, pack
-from gene_nas.trial import Job
+from gene_nas.training.fidelity import require_trained_function
+from gene_nas.training.fingerprint import difference, take_fingerprint
+from gene_nas.training.judging import ValidationCurve, epoch_losses, judge_model
+from gene_nas.training.predictor import Predictor, make_predictor, sample_outputs
+from gene_nas.training.trainer import Trainer
 
-Watcher = Callable[[Course, Iterator[None]], None]
+Watcher = Callable[[Trainer, ValidationCurve, Iterator[None]], None]
 
 _SECONDS_BETWEEN_CHECKPOINTS = 15
 _TRAINING_PER_SAVING = 20  # in time, at least: a large model on a slow disk is saved less often
 
 
-def train_winner(winner: Winner, folder: TrainingFolder, device: str, threads: int, watch: Watcher) -> Record:
-    """Do what the folder does not yet hold. `watch(course, advances)` runs the iterator out, and may display it."""
-    worker, data = Worker(winner.problem.space, winner.split.train, device, threads), winner.split.train
-    description = Description(
-        space=winner.built_in_space,
-        arch=winner.arch,
-        shape=trained_shape(winner.recipe, data.classes),
-        preprocessing=Preprocessing.of(data, winner.recipe.resolution),
-        class_names=winner.split.class_names,
-        seed=winner.seed,
-    )
-    record: Record = {
-        "settings": winner.settings(),
-        "data_sha256": [each.fingerprint() for each in (data, winner.split.test) if each],
-        "network_signature": _signature(winner, description),
-        "result": None,
-    }
-    with reproducible(worker.data.device, threads), _explained(winner):
-        network, batches = worker.prepare(Job(winner.index, winner.arch, winner.recipe, winner.seed))
-        course = Course(network, batches, winner.recipe, len(data), winner.seed)
-        pack(network, description)  # what cannot be saved fails now, and not after hours
+@dataclass(frozen=True)
+class TrainingResult:
+    """A finished training.
+
+    Attributes:
+        path: Its folder, which `load_model`, `predict`, `export_model` and `write_report` take.
+        model: The trained model, as `load_model` gives it.
+        result: The figures of `training.json`, which docs/train.md describes.
+        settings: What determined the weights.
+    """
+
+    path: Path
+    model: Predictor
+    result: dict[str, Any]
+    settings: dict[str, Any]
+
+
+def train_model(
+    run: SearchResult | PathLike | int | Mapping[str, Any],
+    space: SpaceLike | None = None,
+    dataset: DataLike | None = None,
+    *,
+    data_dir: PathLike | None = None,
+    target: str | None = None,
+    out: PathLike | None = None,
+    metric: str | None = None,
+    holdout: float | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    resolution: int | None = None,
+    channels: int | None = None,
+    cells_per_stage: int | None = None,
+    flip: bool | None = None,
+    class_weights: bool | None = None,
+    seed: int | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+) -> TrainingResult:
+    """Train a search's winner in full, test it on samples that the search never saw, and save it.
+
+    The same call resumes. The keyword arguments are the flags of `gene-nas train`, which docs/train.md describes.
+
+    Args:
+        run: What `run_search` returned, or a run folder; or one candidate's string, number or mapping of choices.
+        space: As for `run_search`. The default is the run's. It must be given if the run's was a Python object.
+        dataset: Likewise.
+
+    Raises:
+        ValueError: If an argument is mistaken, the training diverges, or `out` holds other work.
+
+    >>> import tempfile
+    >>> inputs = torch.randn(200, 4)
+    >>> models = {"linear": lambda classes: torch.nn.Linear(4, classes)}
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     trained = train_model("linear", models, (inputs, inputs[:, 0] > 0), epochs=20, out=out)
+    >>> trained.result["accuracy"] > 90
+    True
+    """
+    options = dict(locals())
+    return run_training(plan_training(options.pop("run"), options), _quietly)
+
+
+def _quietly(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> None:
+    for _ in steps:
+        pass
+
+
+def run_training(plan: TrainingPlan, watch: Watcher) -> TrainingResult:
+    """Do what the plan's folder does not yet hold. `watch(trainer, curve, steps)` runs the steps, and may display them."""
+    task, recipe, folder = plan.task, plan.recipe, plan.folder
+    device, threads = plan.device, plan.threads
+    candidate = Candidate(plan.space, plan.arch, task, recipe, recipe, plan.seed, device)
+    with reproducible(device, threads), seeded(plan.seed, device), torch.enable_grad(), _explained(plan):
+        record = TrainingRecord(
+            settings=plan.settings(),
+            data_sha256=[each.fingerprint() for each in (task.train, task.test) if each],
+            eight_bit=plan.eight_bit,
+            fingerprint=None if plan.space_name and task.loss_fn is None else take_fingerprint(candidate),
+        )
+        network, optimizer = candidate.initial(recipe)
+        batches, curve = task.batches(recipe, plan.seed, reference_tensor(network)), ValidationCurve(task, plan.metric)
+        trainer = Trainer(network, optimizer, candidate.loss_fn, batches, recipe, plan.seed, [curve])
+        shape, interface = recipe.network_shape(task.outputs), task.interface(recipe)
+        saved = ModelRecord(space=plan.space_name, arch=plan.arch, shape=shape, interface=interface, seed=plan.seed)
+        pack(network, saved)  # what cannot be saved fails now, and not after hours
         with folder.locked():
-            record = folder.begin(record)
-            if not record["result"]:
-                _resume(course, folder)
-                watch(course, _advances(course, folder))
-                classifier = Classifier(network, description.preprocessing, description.class_names)
-                result = _judged(classifier.to(worker.data.device).eval(), winner)
-                record["result"] = result | _saved(classifier.cpu(), description, folder) | _history(course, worker)
+            record = _begin(folder, record)
+            if record.result:
+                network.load_state_dict(unpack(folder.model)[0])
+            else:
+                _resume(trainer, folder)
+                watch(trainer, curve, _steps(trainer, folder))
+                record = replace(record, result=_finish(plan, trainer, curve, saved, threads))
+            model = make_predictor(network.cpu(), interface)
+            assert record.result
+            if "export_error" not in record.result or not (record.result["export_error"] or _is_whole(folder.exported)):
+                record.result["export_error"] = _export(model, plan)
                 folder.write_record(record)
             folder.checkpoint.unlink(missing_ok=True)
-    return record
-
-
-def _signature(winner: Winner, description: Description) -> Signature | None:
-    """Of this one network, so that the other models in the user's file may change."""
-    if winner.built_in_space:
-        return None
-    build = partial(winner.problem.space.build, winner.arch, description.shape)
-    return {"size": 1, "networks": {winner.arch: behaviour(build, description.preprocessing.network_size)}}
+    return TrainingResult(folder.path, model, record.result, record.settings)
 
 
 @contextmanager
-def _explained(winner: Winner) -> Iterator[None]:
+def _explained(plan: TrainingPlan) -> Iterator[None]:
     try:
         yield
     except DivergedError as error:
-        raise UserError(f"{error}: give an --lr below {winner.recipe.lr:g}, and a new --out") from error
+        raise UserError(f"{error}: give a lower `lr`, and a new `out`") from error
     except (torch.OutOfMemoryError, MemoryError) as error:
-        raise UserError(f"out of memory: give a --batch-size below {winner.recipe.batch_size}") from error
+        raise UserError(f"out of memory: give a `batch_size` below {plan.recipe.batch_size}") from error
     except Exception as error:
-        if winner.built_in_space or isinstance(error, UserError | OSError):
+        if plan.space_name or isinstance(error, UserError | OSError):
             raise
-        raise UserError(f"the model {winner.arch!r} failed: {type(error).__name__}: {error}") from error
+        raise UserError(f"the model {plan.arch!r} failed: {type(error).__name__}: {error}") from error
 
 
-def _resume(course: Course, folder: TrainingFolder) -> None:
+def _begin(folder: TrainingFolder, record: TrainingRecord) -> TrainingRecord:
+    """Return the record to go on with. A finished training whose model file is lost or damaged is done again."""
+    if stored := folder.work_so_far():
+        folder.require_same(record.settings, stored.settings)
+        if record.data_sha256 != stored.data_sha256:
+            raise UserError(
+                "the training was started on other data: repeat `dataset` and `data_dir`, or give a new `out`"
+            )
+        if record.fingerprint and stored.fingerprint and (change := difference(record.fingerprint, stored.fingerprint)):
+            raise UserError(
+                f"{record.settings['arch']!r} {change} than when the training started: restore it, or give a new `out`"
+            )
+        if stored.result and _holds_model(folder, stored.result.get("model_sha256")):
+            return stored
+    folder.write_record(record)
+    return record
+
+
+def _holds_model(folder: TrainingFolder, sha256: str | None) -> bool:
+    try:
+        unpack(folder.model)
+    except (UserError, FileNotFoundError):
+        return False
+    return sha256 in (None, hashlib.sha256(folder.model.read_bytes()).hexdigest())
+
+
+def _is_whole(archive: Path) -> bool:
+    try:
+        with zipfile.ZipFile(archive) as file:
+            return file.testzip() is None
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+def _resume(trainer: Trainer, folder: TrainingFolder) -> None:
     if folder.checkpoint.exists():
         try:
-            course.restore(folder.checkpoint.read_bytes())
+            trainer.load_state_dict(checkpoints.from_bytes(folder.checkpoint.read_bytes()))
         except Exception as error:  # a damaged archive can raise nearly anything
             raise UserError(
                 f"{folder.checkpoint} cannot be read ({type(error).__name__}): delete it to train from the start"
             ) from error
 
 
-def _advances(course: Course, folder: TrainingFolder) -> Iterator[None]:
-    """Checkpoints are written between steps alone, so an interruption at any moment leaves one that is exact."""
+def _steps(trainer: Trainer, folder: TrainingFolder) -> Iterator[None]:
+    """Train, with checkpoints between steps alone, so that an interruption at any moment leaves one that is exact."""
     saved, cost = time.monotonic(), 0.0
-    while course.step < course.total_steps:
-        course.advance()
-        now = time.monotonic()
-        wait = max(_TRAINING_PER_SAVING * cost, 0 if course.is_between_epochs else _SECONDS_BETWEEN_CHECKPOINTS)
-        if now - saved >= wait or course.step == course.total_steps:
-            write_whole(folder.checkpoint, course.save())
+    for _ in trainer.steps_until(trainer.total_steps):
+        now, ends_epoch = time.monotonic(), trainer.step % trainer.steps_per_epoch == 0
+        wait = max(_TRAINING_PER_SAVING * cost, 0 if ends_epoch else _SECONDS_BETWEEN_CHECKPOINTS)
+        if now - saved >= wait or trainer.step == trainer.total_steps:
+            write_whole(folder.checkpoint, checkpoints.to_bytes(trainer.state_dict()))
             saved = time.monotonic()
             cost = saved - now
         yield
 
 
-def _judged(classifier: Classifier, winner: Winner) -> dict[str, Any]:
-    """The images are seen once, by the final weights: nothing is chosen by them."""
-    test = winner.split.test
-    correct = count_correct(classifier, test, winner.recipe.batch_size) if test else None
-    return {
-        "accuracy": 100 * (correct or 0) / len(test) if test else None,
-        "correct": correct,
-        "tested_on": winner.split.test_name,
-        "test_images": len(test or ()),
-        "train_images": len(winner.split.train),
-    }
-
-
-def _saved(classifier: Classifier, description: Description, folder: TrainingFolder) -> dict[str, Any]:
-    """A network that cannot be exported still has its weights."""
-    about: dict[str, Any] = {"input": description.preprocessing.describe(), "class_names": description.class_names}
-    write_whole(folder.model, pack(classifier.network, replace(description, sample_logits=sample_logits(classifier))))
-    try:
-        write_whole(folder.exported, export_program(classifier, torch.rand(3, *classifier.input_shape), about))
-    except ExportError as error:
-        return about | {"export_error": str(error)}
-    return about | {"export_error": None}
-
-
-def _history(course: Course, worker: Worker) -> dict[str, Any]:
-    return {
-        "epoch_losses": course.epoch_losses,
-        "seconds": round(course.seconds, 1),
-        "hardware": worker.hardware._asdict(),
+def _finish(
+    plan: TrainingPlan, trainer: Trainer, curve: ValidationCurve, saved: ModelRecord, threads: int
+) -> dict[str, Any]:
+    """Check the trained network, test it once, and save its weights. Nothing is chosen by the test samples."""
+    task, network, like = plan.task, trainer.model, reference_tensor(trainer.model)
+    require_trained_function(network, task.example(plan.recipe, like)[0])
+    result = judge_model(trainer, task, plan.metric, plan.seed, plain_baseline=plan.dataset not in CIFARS)
+    if result["quality"]:
+        result["notices"] += baselines_that_win(result["quality"], result["baselines"], task.test_name)
+    if plan.seen_by_search and task.test:
+        result["notices"].append("The search that chose this model saw these samples, so the figure may be too good.")
+    content = pack(
+        network, replace(saved, sample_outputs=sample_outputs(make_predictor(network.cpu(), saved.interface)))
+    )
+    write_whole(plan.folder.model, content)
+    return result | {
+        "seen_by_search": plan.seen_by_search,
+        "input": saved.interface.describe_input(),
+        "class_names": saved.interface.class_names,
+        "parameters": sum(parameter.numel() for parameter in network.parameters()),
+        "model_sha256": hashlib.sha256(content).hexdigest(),
+        "epoch_losses": epoch_losses(trainer),
+        "validation_curve": curve.points,
+        "seconds": round(trainer.seconds, 1),
+        "hardware": asdict(describe(like.device, threads)),
         "torch": torch.__version__,
     }
+
+
+def _export(model: Predictor, plan: TrainingPlan) -> str | None:
+    """Write `model.pt2`, or return why that cannot be. A network that cannot be exported still has its weights."""
+    try:
+        example = plan.task.shipped_example(reference_tensor(model))
+        write_whole(plan.folder.exported, export_program(model, example, model.interface.about()))
+    except ExportError as error:
+        plan.folder.exported.unlink(missing_ok=True)
+        return str(error)
+    return None

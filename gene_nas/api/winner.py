@@ -1,140 +1,289 @@
-"""What `gene-nas train` is to train, and how: everything loaded and checked, and nothing written yet."""
+"""From the arguments of a full training to a plan: everything loaded and checked, and nothing written yet."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from gene_nas.api.problem import Problem, pose
-from gene_nas.errors import UserError
-from gene_nas.presets import DATASETS, dataset_name, full_recipe
-from gene_nas.recipe import Recipe
-from gene_nas.search.cell_table import cell_index
-from gene_nas.search.outcome import Outcome
-from gene_nas.search.own_space import find_space
-from gene_nas.search.signature import differs
-from gene_nas.search.worker import trained_shape
-from gene_nas.settings import require_seed
-from gene_nas.storage.run_folder import Record, RunFolder
-from gene_nas.tasks.images.cifar import CIFARS
-from gene_nas.tasks.images.split import Split, split_images
-from gene_nas.training.behaviour import behaviour
-from search_spaces import BUILT_IN, NasBench201, NetworkShape, SearchSpace
+import numpy as np
+import torch
+
+from gene_nas import presets
+from gene_nas.api import defaults
+from gene_nas.api.datasets import DataSource, Loading, find_data, load_task
+from gene_nas.api.planning import searched_loading, searched_task
+from gene_nas.api.spaces import SpaceSource, find_space
+from gene_nas.api.user_code import require_findable
+from gene_nas.config import Recipe
+from gene_nas.devices import resolve_device
+from gene_nas.errors import UserError, require_choice, require_seed, require_share
+from gene_nas.executors.placement import Placement
+from gene_nas.metrics.metric import Candidate
+from gene_nas.presets import DATASETS
+from gene_nas.scores import QUALITIES
+from gene_nas.search.cell_list import listed_candidates
+from gene_nas.search.result import RunState, SearchResult
+from gene_nas.storage.run_folder import RunFolder
+from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
+from gene_nas.tasks.images.task import ImageTask
+from gene_nas.tasks.seeding import CPU
+from gene_nas.tasks.task import Task
+from gene_nas.training.fingerprint import difference, take_fingerprint
+from search_spaces import BENCHMARKS, BUILT_IN, NasBench201, Space, TaskShape
+
+Options = dict[str, Any]
+
+_RECIPE_FIELDS = tuple(field.name for field in fields(Recipe) if not field.name.startswith("probe_"))
 
 
-@dataclass(frozen=True)
-class Choice:
-    """The cell, and what a run says about it. `overrides` are the fields of its recipe that describe the problem."""
+@dataclass(frozen=True, kw_only=True)
+class TrainingPlan:
+    """A full training that is ready to start or to resume."""
 
-    cell: str
-    space: str
+    source: SpaceSource
+    space: Space
+    arch: str
     dataset: str
-    overrides: dict[str, Any]
-    is_final: bool = True
-    searched: Record | None = None  # the run, unless another space was given
-
-
-@dataclass(frozen=True)
-class Winner:
-    problem: Problem
-    index: int
-    split: Split
+    task: Task
     recipe: Recipe
+    metric: str
+    holdout: float
     seed: int
+    eight_bit: bool
+    folder: TrainingFolder
+    device: torch.device
+    threads: int
+    seen_by_search: bool  # whether the search that chose the model had the test samples
+    warnings: list[str]
 
     @property
-    def arch(self) -> str:
-        return self.problem.space.arch(self.index)
-
-    @property
-    def built_in_space(self) -> str | None:
-        return self.problem.space_name if self.problem.space_name in BUILT_IN else None
+    def space_name(self) -> str | None:
+        """The name of a built-in space. The user's own has none, since a saved model never names code."""
+        return self.source.name if self.source.name in BUILT_IN else None
 
     def settings(self) -> dict[str, Any]:
-        """What determines the weights. The user's own data and space may move: they are known by their content."""
-        dataset = self.problem.dataset_name if self.problem.dataset_name in DATASETS else None
-        recipe = {name: value for name, value in vars(self.recipe).items() if not name.startswith("probe_")}
-        names = {"space": self.built_in_space, "arch": self.arch, "dataset": dataset}
-        return names | {"holdout": self.split.holdout, "seed": self.seed} | recipe
+        """Return what determines the weights. The user's own data and space may move: they are known by content."""
+        names = {
+            "space": self.space_name,
+            "arch": self.arch,
+            "dataset": self.dataset if self.dataset in DATASETS else None,
+        }
+        recipe = {name: getattr(self.recipe, name) for name in _RECIPE_FIELDS}
+        return (
+            names
+            | {"target": self.task.interface(self.recipe).target, "holdout": self.holdout, "seed": self.seed}
+            | recipe
+        )
 
-    def default_folder(self) -> Path:
-        name = f"{self.built_in_space}-{self.index}" if self.built_in_space else self.arch[:100]
-        parts = name, Path(self.problem.dataset_name).stem, f"epochs{self.recipe.epochs}", f"seed{self.seed}"
-        return Path("trained", re.sub(r"\W+", "-", "-".join(parts)).strip("-"))
+
+def plan_training(run_or_cell: Any, options: Mapping[str, Any]) -> TrainingPlan:
+    """Plan the training of `train_model`'s arguments, of which None stands for one that is not given.
+
+    Whatever is not given comes from the training in `out` if there is one, then from the run, and then by default.
+    """
+    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items() if v is not None}
+    _check_early(given)
+    trusts_space = "space" in given
+    if isinstance(run_or_cell, SearchResult):
+        objects = {"space": run_or_cell.space, "dataset": run_or_cell.dataset}
+        given, run_or_cell = (
+            {name: each for name, each in objects.items() if each is not None} | given,
+            run_or_cell.path,
+        )
+    run = _read_run(run_or_cell, given)
+    source, data = _sources(run_or_cell, run, given)
+    plan = _plan(run_or_cell, run, source, data, given, None, trusts_space)
+    if (stored := plan.folder.work_so_far()) and (stored.settings, stored.eight_bit) != (
+        plan.settings(),
+        plan.eight_bit,
+    ):
+        return _plan(run_or_cell, run, source, data, given | {"out": plan.folder.path}, stored, trusts_space)
+    return plan
 
 
-def choose(run_or_cell: str, space: str | None, dataset: str | None) -> Choice:
-    """A space or a data set that is given replaces the run's."""
+def _check_early(given: Options) -> None:
+    """Show a mistake before anything is loaded."""
+    Placement(device=given.get("device", "auto"), threads=given.get("threads", 1))
+    Recipe().override(**{name: given[name] for name in _RECIPE_FIELDS if name in given})
+    require_seed("seed", given.get("seed", 0))
+    require_share("holdout", given.get("holdout", 0))
+    require_choice("metric", given.get("metric", "accuracy"), tuple(QUALITIES))
+
+
+def _read_run(run_or_cell: Any, given: Options) -> RunState | None:
+    if not isinstance(run_or_cell, str | Path):
+        return None
     folder = RunFolder(Path(run_or_cell).expanduser())
-    if not (folder.is_started or (folder.path.is_dir() and space is None and not run_or_cell.isdigit())):
-        space = space or NasBench201.name
-        if space in BUILT_IN:  # a mistake shows before the images are loaded
-            _index(run_or_cell.strip(), BUILT_IN[space]())
-        return Choice(run_or_cell.strip(), space, dataset or "digits", {})
-    record = folder.read_record()
-    settings = record.settings
-    if not (ranking := Outcome(settings.strategy, settings.samples, folder.journal.lines()).ranking()):
-        raise UserError(f"the run {folder.path} has selected nothing yet: the search's command resumes it, or says why")
-    if space is None:
-        _require_findable(settings.space)
-    if dataset is None and settings.dataset == "arrays":
-        raise UserError("the search was given its images in Python: save them as an .npz, and name that in --dataset")
-    recipe, overrides = settings.recipe, dict[str, Any]()
-    name = dataset_name(dataset or settings.dataset)
-    if name == settings.dataset or {name, settings.dataset}.isdisjoint(DATASETS):  # the same images, perhaps moved
-        overrides = {"flip": recipe.flip, "resolution": recipe.resolution}
-    is_final, searched = folder.read_summary()["finished"], None if space else record
-    return Choice(ranking[0].arch, space or settings.space, dataset or settings.dataset, overrides, is_final, searched)
+    if str(run_or_cell).startswith("{") or not (
+        folder.is_started or (folder.path.is_dir() and "space" not in given and not str(run_or_cell).isdigit())
+    ):
+        return None
+    if not (run := RunState.read(folder.path)).ranking():
+        raise UserError(f"the run {folder.path} has selected nothing yet: resuming the search goes on, or says why")
+    return run
 
 
-def prepare(choice: Choice, data_dir: Path | None, holdout: float | None, seed: int, **flags: Any) -> Winner:
-    """`flags` are fields of the recipe, or None."""
-    require_seed("seed", seed)
-    if holdout is not None and not 0 <= holdout < 1:
-        raise UserError(f"holdout is a share of the images, from 0 to below 1, not {holdout}")
-    space, inherited = find_space(choice.space)[1], dict(choice.overrides)
-    if not isinstance(space, Mapping) and (inherited.get("resolution") or 0) <= NetworkShape.resolution:
-        inherited.pop("resolution", None)  # the search's smaller network only stood in for the full one
-    overrides = inherited | {name: value for name, value in flags.items() if value is not None}
-    problem = pose(space, choice.dataset, data_dir, "paper", overrides)
-    index = _index(choice.cell, problem.space)
-    if choice.searched:
-        _require_the_searched_model(problem, choice.cell, choice.searched)
-    split = split_images(problem.data, problem.dataset_name, data_dir, holdout)
-    own_images = None if problem.dataset_name in CIFARS else len(split.train)
-    recipe = full_recipe(problem.recipe, problem.space_name, own_images, overrides.get("batch_size"))
-    flip = recipe.flip and split.train.flips
-    return Winner(problem, index, split, recipe.override(**overrides).override(flip=flip), seed)
+def _sources(cell: Any, run: RunState | None, given: Options) -> tuple[SpaceSource, DataSource]:
+    """A space or a data set that is given replaces the run's."""
+    if run is None:
+        source = find_space(given.get("space", NasBench201.name))
+        if not source.is_choices:  # a mistake shows before the data is loaded
+            _arch(cell, source.bind(TaskShape((), 0)))
+        return source, find_data(given.get("dataset", "digits"), given.get("data_dir"), source)
+    before = run.settings
+    source = find_space(given["space"] if "space" in given else require_findable(before.space, "space"))
+    dataset = given["dataset"] if "dataset" in given else require_findable(before.dataset, "dataset")
+    is_same_name = isinstance(dataset, str) and presets.dataset_name(dataset) == before.dataset
+    return source, find_data(dataset, given.get("data_dir", before.data_dir if is_same_name else None), source)
 
 
-def _require_the_searched_model(problem: Problem, arch: str, run: Record) -> None:
+def _plan(
+    cell: Any,
+    run: RunState | None,
+    source: SpaceSource,
+    data: DataSource,
+    given: Options,
+    stored: TrainingRecord | None,
+    trusts_space: bool,
+) -> TrainingPlan:
+    flags = {name: given[name] for name in _RECIPE_FIELDS if name in given}
+    if "lr" in flags and not defaults.is_benchmark(source.name, data.name) and stored is None:
+        flags["overrides_lr"] = source.is_choices or data.kind == "task" or None
+    if stored:
+        given = {
+            name: stored.settings[name] for name in ("holdout", "seed", "target") if stored.settings[name] is not None
+        } | given
+    is_same_data = run is not None and (
+        data.name == run.settings.dataset or {data.name, run.settings.dataset}.isdisjoint(DATASETS)
+    )
+    before = run.settings if run and is_same_data else None
+    taken_over = defaults.inherited(source, asdict(before.recipe)) if before else {}
+    resolution = flags.get("resolution", stored.settings["resolution"] if stored else taken_over.get("resolution"))
+    how = searched_loading(before) if before else Loading(metric=given.get("metric"))
+    how = replace(
+        how,
+        target=given.get("target", how.target if data.kind == "table" else None),
+        resolution=resolution,
+        eight_bit=stored.eight_bit if stored else False,
+        validation=True,
+        test=not given.get("holdout"),
+    )
+    whole = load_task(data, source, how)
+    searched = _as_searched(whole, run) if run and before else None
+    task, holdout, seen = _split(whole, searched, before.holdout if before else None, given.get("holdout"))
+    recipe = before.final_recipe if before and source.name == before.space else None
+    recipe = recipe or defaults.full_recipe(source, task, data.name, len(task.train)).override(**taken_over)
+    if stored:
+        recipe = replace(recipe, **{name: stored.settings[name] for name in _RECIPE_FIELDS})
+    recipe = _with_flags(recipe, flags, task, is_new=stored is None)
+    space = source.bind(task.shape(recipe))
+    arch = _arch(run.ranking()[0].arch if run else cell, space)
+    if run and searched and not trusts_space:
+        _require_the_searched_model(source, searched, arch, run)
+    seed = given.get("seed", 0)
+    out = (
+        Path(given["out"]).expanduser()
+        if "out" in given
+        else _default_folder(source, space, arch, run, data, recipe, seed)
+    )
+    return TrainingPlan(
+        source=source,
+        space=space,
+        arch=arch,
+        dataset=data.name,
+        task=task,
+        recipe=recipe,
+        metric=defaults.default_metric(task, given.get("metric", before.strategy.metric if before else None)),
+        holdout=holdout,
+        seed=seed,
+        eight_bit=how.eight_bit,
+        folder=TrainingFolder(out),
+        device=resolve_device(given.get("device", "auto")),
+        threads=given.get("threads", torch.get_num_threads()),
+        seen_by_search=seen and before is not None,
+        warnings=_warnings(run, space, arch),
+    )
+
+
+def _as_searched(whole: Task, run: RunState) -> Task | None:
+    """Return the task as the search saw it, or None if the data has changed since."""
+    task = searched_task(whole, run.settings)
+    sets = [task.train] if run.settings.holdout is None else [task.train, task.validation]
+    is_same = "+".join(each.fingerprint() for each in sets if each) == run.record.data_sha256
+    return task if is_same else None
+
+
+def _split(whole: Task, searched: Task | None, unseen: float | None, holdout: float | None) -> tuple[Task, float, bool]:
+    """Return the task to train and test on, the share held out, and whether a search has seen the test samples.
+
+    `unseen` is the share that the search held out. It is None if there was no search, or one that held out nothing.
+    """
+    if unseen is None and whole.test is None and whole.validation is not None and not holdout:
+        whole.test, whole.test_name, whole.validation = whole.validation, whole.validation_name, None
+    if holdout is None:
+        holdout = unseen if unseen is not None else 0.0 if whole.test else presets.HOLDOUT
+    task = whole.split(holdout, fitted=searched)
+    if holdout and task.test is None and holdout != unseen:
+        raise UserError(
+            f"a share of {holdout} holds out none of the {len(whole.train):,} {whole.noun}s: raise `holdout`, or give 0"
+        )
+    if searched and unseen and holdout > unseen:  # the search saw the others
+        task.test = searched.test
+    return task, holdout, bool(holdout and not (searched and unseen))
+
+
+def _with_flags(recipe: Recipe, flags: Options, task: Task, is_new: bool) -> Recipe:
+    """The default rate is in proportion to the batch, and a warm-up to the length."""
+    if not isinstance(task, ImageTask):
+        if "resolution" in flags:
+            raise UserError("`resolution` resizes images, and this task's inputs go to the model as they are")
+        recipe = recipe.override(**flags)
+        return presets.with_warmup(recipe, len(task.train)) if is_new else recipe
+    if is_new and "batch_size" in flags and "lr" not in flags and not recipe.overrides_lr:
+        flags = flags | {"lr": presets.proportional_lr(flags["batch_size"])}
+    return recipe.override(**flags).override(flip=flags.get("flip", recipe.flip) and task.train.flips)
+
+
+def _arch(cell: Any, space: Space) -> str:
+    try:
+        return space.canonical(listed_candidates([cell], space)[0])
+    except ValueError as error:
+        raise UserError(f"{cell} is neither a run folder nor in the space: {error.__cause__ or error}") from error
+
+
+def _require_the_searched_model(source: SpaceSource, searched: Task, arch: str, run: RunState) -> None:
     """The run names a file, which may have been edited, or be another one when read from this folder."""
-    before, recipe = run.space_signature and run.space_signature["networks"].get(arch), run.settings.recipe
-    same_size = not problem.is_family or problem.recipe.resolution == recipe.resolution
-    if before and same_size and problem.data.fingerprint() == run.data_sha256:
-        build = partial(problem.space.build, arch, trained_shape(recipe, problem.data.classes))
-        now = behaviour(build, problem.data.image_size(recipe.resolution))
-        if now and differs(now, before):
+    known = run.record.fingerprints | {line.arch: line.fingerprint for line in run.lines if line.fingerprint}
+    if arch in known:
+        recipe = run.settings.recipe
+        candidate = Candidate(source.bind(searched.shape(recipe)), arch, searched, recipe, recipe, 0, CPU)
+        try:
+            change = difference(take_fingerprint(candidate), known[arch])
+        except Exception as error:  # the user's code can raise anything
+            change = f"fails ({type(error).__name__}: {error})"
+        if change:
             raise UserError(
-                f"{arch!r} in {run.settings.space} is not the model that the search ranked: "
-                "name the file in --space, if this is the one to train"
+                f"{arch!r} in {run.settings.space} is not the model that the search ranked, since it {change}: "
+                "name the file in `space`, if this is the one to train"
             )
 
 
-def _require_findable(space: str) -> None:
-    """A run records its space as it was typed, or that there was no text for it."""
-    if space == "models" or space.startswith("__main__:"):
-        raise UserError("the search was given its space in Python: name the file that holds it in --space")
-    if (file := re.match(r".*\.py(?=:|$)", space)) and not Path(file[0]).expanduser().exists():
-        raise UserError(f"the run's space {file[0]} is not found from here: say where it is in --space")
+def _warnings(run: RunState | None, space: Space, arch: str) -> list[str]:
+    warnings = run.alarms() if run else []
+    if run and not run.finished:
+        warnings.append("The search is unfinished, and this is only its best so far.")
+    if not space.is_connected(arch):
+        warnings.append("This cell is disconnected. Its output does not depend on its input, so it cannot learn.")
+    return warnings
 
 
-def _index(cell: str, space: SearchSpace) -> int:
-    try:
-        return cell_index(cell, space)
-    except UserError:
-        raise
-    except (ValueError, LookupError) as error:
-        raise UserError(f"{cell} is neither a run folder nor in the space: {error}") from error
+def _default_folder(
+    source: SpaceSource, space: Space, arch: str, run: RunState | None, data: DataSource, recipe: Recipe, seed: int
+) -> Path:
+    """Return `trained/CELL-DATASET-epochsE-seedS`. A run's model of choices goes by the run's name and its number."""
+    name = f"{source.name}-{space.index(arch)}" if source.name in BENCHMARKS else arch[:100]
+    if run and source.is_choices:
+        name = f"{run.path.resolve().name}-{run.ranking()[0].index}"
+    parts = name, Path(data.name.replace(".py:", "-")).stem, f"epochs{recipe.epochs}", f"seed{seed}"
+    return Path("trained", re.sub(r"\W+", "-", "-".join(parts)).strip("-"))

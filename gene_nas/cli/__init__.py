@@ -1,15 +1,17 @@
 """The `gene-nas` command. Commands import what they need when they run, so that `--help` is instant."""
 
+import re
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from gene_nas import __version__
 from gene_nas.cli.benchmark import benchmark
 from gene_nas.cli.bound import bound
+from gene_nas.cli.config_file import with_config
 from gene_nas.cli.evaluate import evaluate
 from gene_nas.cli.report import report
 from gene_nas.cli.score import score
@@ -26,7 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 for command in (search, score, report, train, evaluate, benchmark, bound):
-    app.command()(command)
+    app.command()(with_config(command))
 
 
 def _show_version(wanted: bool) -> None:
@@ -42,11 +44,20 @@ def _root(
     """Neural architecture search by Gene = L_S + 2 U_sgd, a generalisation score. Lower is better."""
 
 
+def _with_flags(message: str) -> str:
+    """Turn the arguments that the library names, as `probe_size`, into their flags."""
+    commands: Any = typer.main.get_command(app)
+    flags = {flag for command in commands.commands.values() for each in command.params for flag in each.opts}
+    return re.sub(
+        r"`(\w+)`", lambda name: flag if (flag := f"--{name[1].replace('_', '-')}") in flags else name[0], message
+    )
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C
     try:
         app(arguments, prog_name="gene-nas")
     except (UserError, ArchitectureError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {_with_flags(str(error))}")
     except OSError as error:
         sys.exit(f"Error: {error.strerror or error}" + f": {error.filename}" * bool(error.filename))

@@ -9,11 +9,10 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from gene_nas.cli import options
-from gene_nas.criteria import CRITERIA
-from gene_nas.errors import require_choice, require_range
+from gene_nas.errors import require_choice, require_range, require_seed
 from gene_nas.executors.placement import Placement
 from gene_nas.presets import preset_recipe, preset_strategy
-from gene_nas.settings import require_seed
+from gene_nas.scores import SCORES
 from search_spaces import NasBench201
 
 _COMPARISONS = ("regret", "random-cells", "training-free", "ablation", "paper-pools", "paper-training")
@@ -62,10 +61,10 @@ def benchmark(
     Only what --out does not yet hold is measured, so the same command resumes or reloads.
     """
     comparisons = [name.lower() for name in comparisons or ["regret"]]
-    scores = list(CRITERIA) if against == "all" else against.replace(",", " ").split()
+    scores = list(SCORES) if against == "all" else against.replace(",", " ").split()
     for kind, names, choices in (
         ("comparison", comparisons, _COMPARISONS),
-        ("score", scores, tuple(CRITERIA)),
+        ("score", scores, tuple(SCORES)),
         ("half", [half], _HALVES),
         ("dataset", [dataset], ("cifar10", "cifar100")),
     ):

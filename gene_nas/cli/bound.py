@@ -10,9 +10,8 @@ from typer import Exit, Option
 
 from gene_nas import __version__
 from gene_nas.cli import options
-from gene_nas.errors import UserError, require_choice, require_range
+from gene_nas.errors import UserError, require_choice, require_range, require_seed
 from gene_nas.executors.placement import Placement
-from gene_nas.settings import require_seed
 
 _DATASETS = ("digits", "mnist", "cifar10")
 _PRESETS = ("smoke", "paper")

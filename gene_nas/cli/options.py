@@ -8,9 +8,9 @@ from typing import Annotated, Any, get_type_hints
 from typer import Option
 
 from gene_nas import presets
-from gene_nas.criteria import CRITERIA
+from gene_nas.config import DECAYS, INITS, PRECISIONS, SCHEDULES, Recipe
 from gene_nas.presets import DATASETS, PRESETS
-from gene_nas.recipe import DECAYS, INITS, PRECISIONS, SCHEDULES, Recipe
+from gene_nas.scores import QUALITIES, SCORES
 from search_spaces import BUILT_IN
 
 INTERRUPTED = 130  # the exit status
@@ -25,8 +25,10 @@ def dataset_name(value: str | None) -> str | None:
 
 
 def score_name(value: str | None) -> str | None:
-    """`train_loss` is `train-loss`."""
-    return value and value.lower().replace("_", "-")
+    """Return the one spelling of a built-in name: `Train_Loss` is `train-loss`. A `file.py:name` stays as it is."""
+    if value is None or ":" in value or value.endswith(".py"):
+        return value
+    return value.lower().replace("_", "-")
 
 
 def expanded(path: Path | None) -> Path | None:
@@ -34,17 +36,19 @@ def expanded(path: Path | None) -> Path | None:
 
 
 Space = Annotated[
-    str,
+    str | None,
     Option(
-        metavar="|".join([*BUILT_IN, "MODULE:NAME", "FILE.py"]),
-        help="What to search. Your own may be a mapping from names to functions of the number of classes.",
+        "--space",
+        metavar="|".join([*BUILT_IN, "FILE.py:NAME"]),
+        help="What to search. Your own is a function of a trial, or a mapping from names to factories. "
+        "[default: mlp for a table, convnet for your images, else nb201]",
     ),
 ]
 Dataset = Annotated[
-    str,
+    str | None,
     Option(
-        metavar="|".join([*DATASETS, "PATH"]),
-        help="The images to train on. Your own are a folder with a folder for each class, or an .npz.",
+        metavar="|".join([*DATASETS, "PATH", "FILE.py:NAME"]),
+        help="The data: a folder with a folder for each class, a table, an .npz, or a Task. [default: digits]",
     ),
 ]
 DataDir = Annotated[
@@ -53,7 +57,19 @@ DataDir = Annotated[
         metavar="DIR", callback=expanded, help="Where CIFAR's Python or binary files are. Else they are downloaded."
     ),
 ]
-Preset = Annotated[str, Option(metavar="|".join(PRESETS), callback=lower, help="The recipe for training and probing.")]
+Preset = Annotated[
+    str | None, Option(metavar="|".join(PRESETS), callback=lower, help="The recipe and the stages. [default: fast]")
+]
+Target = Annotated[str | None, Option(metavar="COLUMN", help="The column of a table that is to be predicted.")]
+QualityMetric = Annotated[
+    str | None,
+    Option(
+        "--metric",
+        metavar="|".join(QUALITIES),
+        callback=score_name,
+        help="What to judge by. [default: accuracy, or rmse]",
+    ),
+]
 Device = Annotated[
     str, Option(metavar="auto|cpu|cuda|cuda:N", callback=lower, help="auto takes GPUs if there are any.")
 ]
@@ -62,14 +78,15 @@ Workers = Annotated[int | None, Option(help="1 runs in this process, without Ray
 WorkersPerGpu = Annotated[int, Option(help="How many workers share a GPU.")]
 RayAddress = Annotated[str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster.")]
 Score = Annotated[
-    str | None, Option(metavar="NAME", callback=score_name, help=f"{', '.join(CRITERIA)}. [default: the preset's]")
+    str | None,
+    Option(metavar="NAME", callback=score_name, help=f"{', '.join(SCORES)}, or FILE.py:NAME. [default: the preset's]"),
 ]
 Screen = Annotated[
     str | None,
     Option(
         metavar="NAME",
         callback=score_name,
-        help="A training-free score that picks the finalists, or none. [default: the preset's]",
+        help="A training-free score or a FILE.py:NAME that picks the finalists, or none. [default: the preset's]",
     ),
 ]
 Finalists = Annotated[int | None, Option(help="How many cells pass the screen. [default: the preset's]")]
@@ -89,7 +106,7 @@ _RECIPE_HELP = {
     "init": "the initialisation",
     "epochs": "the length in epochs",
     "steps": "the length in optimiser steps",
-    "batch_size": "images per step",
+    "batch_size": "samples per step",
     "augment": "flip and crop the training images",
     "flip": "whether --augment may mirror an image",
     "lr": "the peak learning rate",
@@ -98,7 +115,8 @@ _RECIPE_HELP = {
     "momentum": "Nesterov momentum",
     "weight_decay": "weight decay, on all parameters",
     "precision": "of training; auto is bfloat16 where that is native",
-    "probe_size": "images in the probe",
+    "class_weights": "weigh the classes in the loss, so that each counts alike",
+    "probe_size": "samples in the probe",
     "probe_gradients": "how many of them give gradients",
     "probe_schedule": "at which steps they do",
     "probe_growth": "the factor between geometric probes",
@@ -124,6 +142,7 @@ def with_recipe_flags(command: Callable[..., None]) -> Callable[..., None]:
             ],
         )
         for name, kind in get_type_hints(Recipe).items()
+        if name in _RECIPE_HELP
     ]
     *own, _ = inspect.signature(command).parameters.values()
     command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]

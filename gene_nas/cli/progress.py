@@ -2,69 +2,86 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from gene_nas.cli.display import CELLS, Wording, measured
-from gene_nas.search.funnel import Leg
-from gene_nas.search.ranker import rank
+from gene_nas.cli.display import counted
+from gene_nas.cli.search_output import score_text
+from gene_nas.search.ranking import rank, with_scores
+from gene_nas.search.result import candidate_name
+from gene_nas.search.runner import StageProgress
 from gene_nas.trial import Trial
 
-_SECONDS_BETWEEN_UPDATES = 1.0
+_WAIT_PER_LINE = 20  # times what a line costs to make: ranking 100,000 trials takes a while
+_MOST_FAILURES = 20
 
 
-def watch(trials: Iterable[Trial], leg: Leg, wording: Wording = CELLS) -> Iterator[Trial]:
-    """A stage of a search."""
-    stage, entrants = leg.stage, wording.counted(leg.size)
+class ProgressBar:
+    """Shows how much of `total` is done, and the time that is left. A log gets a line every `seconds` at most."""
 
-    def best(done: Sequence[Trial]) -> str:
-        leaders = rank(done, stage.criterion, stage.status)
-        found = f"{wording.name(leaders[0])}, {measured(leaders[0], stage.criterion.weights)}" if leaders else "none"
-        return f", best so far: {found}"
+    def __init__(self, bar: Progress, total: float, done: float, seconds: float, allowed: float) -> None:
+        self._bar, self._total, self._first, self._seconds, self._allowed = bar, total, done, seconds, allowed
+        self._task, self._start, self._next = bar.add_task("", total=total, completed=done), time.monotonic(), -math.inf
 
-    if stage.stop:
-        title = f"Training {entrants} to step {stage.stop:,}, to rank them by {stage.score}"
-    else:
-        title = f"{'Screening' if stage.status == 'screened' else 'Scoring'} {entrants} by {stage.score}"
-    title += f" (repeat {stage.repeat + 1})" if stage.repeat else ""
-    title += f". Resuming: {len(leg.done):,} are done" if leg.done else ""
-    return _show(trials, title, leg.size, leg.done, best, leg.seconds_allowed, wording)
+    def update(self, done: float, line: Callable[[str], str], keep: bool = False) -> None:
+        """`line(time left)` is called only if it is to be shown. With `keep`, it stays on a terminal too."""
+        now, is_terminal = time.monotonic(), self._bar.console.is_terminal
+        if now < self._next and done < self._total and not keep:
+            return
+        spent = now - self._start
+        left = min(spent / max(done - self._first, 1e-9) * (self._total - done), max(self._allowed - spent, 0))
+        text = line(f"{timedelta(seconds=round(left))} left")
+        self._bar.update(self._task, completed=done, description=text)
+        if keep or not is_terminal:
+            self.say(text)
+        self._next = now + max(
+            min(self._seconds, 1) if is_terminal else self._seconds, _WAIT_PER_LINE * (time.monotonic() - now)
+        )
+
+    def say(self, text: str) -> None:
+        self._bar.console.print(text)
 
 
-def count(trials: Iterable[Trial], name: str, size: int) -> Iterator[Trial]:
-    """A measurement for a benchmark."""
-    return _show(trials, f"Measuring {CELLS.counted(size)} for {name}", size, (), lambda _: "", math.inf, CELLS)
-
-
-def _show(
-    trials: Iterable[Trial],
-    title: str,
-    size: int,
-    resumed: Sequence[Trial],
-    remark: Callable[[Sequence[Trial]], str],
-    seconds_allowed: float,
-    wording: Wording,
-) -> Iterator[Trial]:
+@contextmanager
+def progress_bar(total: float, done: float = 0, seconds: float = 1, allowed: float = math.inf) -> Iterator[ProgressBar]:
+    """Show one piece of work, of which `done` is behind it, and which stops after `allowed` seconds in any case."""
     console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
-    done, start, shown = list(resumed), time.monotonic(), -math.inf
-    console.print(title)
     columns = BarColumn(20), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(f"{len(done)}/{size}", total=size, completed=len(done))
-        for number, trial in enumerate(trials, start=1):
+        yield ProgressBar(bar, total, done, seconds, allowed)
+
+
+def watch_stage(trials: Iterable[Trial], progress: StageProgress, noun: str) -> Iterator[Trial]:
+    """Pass on the trials of a search's stage, and show the best so far."""
+    stage, size, done, failures = progress.stage, progress.size, list(progress.done), 0
+
+    def line(left: str) -> str:
+        leaders = with_scores(rank(done, stage.score, stage.status), stage.score)
+        best = f"score {score_text(leaders[0], stage.score)}, {candidate_name(leaders[0], noun)}" if leaders else "none"
+        return f"{len(done)}/{size}, {left}, best so far: {best}"
+
+    with progress_bar(size, len(done), allowed=progress.seconds_allowed) as bar:
+        bar.say(_title(progress, noun))
+        for trial in trials:
             yield trial
-            done.append(replace(trial, checkpoint=None))
-            if trial.reason:
-                console.print(f"{wording.name(trial, capital=True)} failed: {trial.reason}")
-            if time.monotonic() - shown >= _SECONDS_BETWEEN_UPDATES or len(done) == size:
-                spent = time.monotonic() - start
-                left = min(spent / number * (size - len(done)), max(seconds_allowed - spent, 0))
-                line = f"{len(done)}/{size}, {timedelta(seconds=round(left))} left{remark(done)}"
-                bar.update(task, completed=len(done), description=line)
-                if not console.is_terminal:
-                    console.print(line)
-                shown = time.monotonic()
+            done.append(replace(trial, checkpoint=None) if trial.checkpoint else trial)
+            if trial.reason and (failures := failures + 1) <= _MOST_FAILURES:
+                name = candidate_name(trial, noun)
+                bar.say(f"{name[0].upper()}{name[1:]} failed: {trial.reason}")
+            bar.update(len(done), line)
+
+
+def _title(progress: StageProgress, noun: str) -> str:
+    stage, entrants = progress.stage, counted(progress.size, noun)
+    if stage.stop:
+        title = f"Training {entrants} to step {stage.stop:,}, to rank them by {stage.score_name}"
+    else:
+        title = f"{'Screening' if stage.status == 'screened' else 'Scoring'} {entrants} by {stage.score_name}"
+    if stage.repeat:
+        title += f" (repeat {stage.repeat + 1})"
+    return f"{title}. {len(progress.done):,} are done already" if progress.done else title

@@ -6,50 +6,46 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from gene_nas.cli.options import DataDir, Dataset, Device, Json, Preset, Space, Threads, score_name, with_recipe_flags
-from gene_nas.criteria import CRITERIA
-from gene_nas.errors import UserError, require_choice
-from gene_nas.executors.placement import Placement
-from gene_nas.strategy import Strategy
-from search_spaces import BUILT_IN, NasBench201
+from gene_nas.cli import options
+from gene_nas.errors import UserError
+from search_spaces import BENCHMARKS
 
 
-@with_recipe_flags
+@options.with_recipe_flags
 def score(
-    cell: Annotated[str, Argument(metavar="CELL_OR_INDEX", help="A cell's string, in quotes, or its index.")],
-    space: Space = NasBench201.name,
-    dataset: Dataset = "digits",
-    data_dir: DataDir = None,
-    preset: Preset = "fast",
-    score: Annotated[str, Option(metavar="NAME", callback=score_name, help=f"{', '.join(CRITERIA)}.")] = Strategy.score,
+    cell: Annotated[
+        str, Argument(metavar="CANDIDATE", help="A cell's string or index, a model's name, or its choices as JSON.")
+    ],
+    space: options.Space = None,
+    dataset: options.Dataset = None,
+    target: options.Target = None,
+    data_dir: options.DataDir = None,
+    preset: options.Preset = None,
+    score: Annotated[str, Option(metavar="NAME", callback=options.score_name, help="As in search.")] = "gene",
     seed: Annotated[int, Option("--seed", "--train-seed", help="Seeds the weights, the probe and the batches.")] = 0,
-    device: Device = "auto",
-    threads: Threads = 1,
-    json: Json = False,
+    device: options.Device = "auto",
+    threads: options.Threads = 1,
+    json: options.Json = False,
     **overrides: Any,
 ) -> None:
-    """Train one cell briefly and print its Gene, or what another score measures."""
-    require_choice("score", score, tuple(CRITERIA))
-    placement = Placement(device=device, threads=threads)
-    print(f"Scoring {cell} on {dataset} with the preset {preset}", file=sys.stderr)
+    """Train one candidate briefly and print its Gene, or another score."""
+    flags = dict(locals())
+    flags |= flags.pop("overrides")
 
-    from gene_nas.api.problem import pose
-    from gene_nas.cli import display, images
-    from gene_nas.search.cell_table import cell_index
-    from gene_nas.search.search import score_one
+    from gene_nas.api.search import measure_candidate, plan_candidate
+    from gene_nas.cli import display, search_output
+    from gene_nas.search.result import candidate_name
 
-    if space in BUILT_IN:
-        cell_index(cell.strip(), BUILT_IN[space]())  # a mistake shows before the images are loaded
     with redirect_stdout(sys.stderr):  # the user's code may print
-        problem = pose(space, dataset, data_dir, preset, overrides)
-        images.announce(problem.data, problem.dataset_name, data_dir)
-        problem.require_measurable([score])
-        index = cell_index(cell.strip(), problem.space)
-        trial = score_one(problem.space, problem.data, index, CRITERIA[score], problem.recipe, seed, placement)
-    wording = display.Wording(by_name=problem.space_name not in BUILT_IN)
+        plan = plan_candidate(cell.strip(), flags)
+        settings = plan.settings
+        print(f"Scoring {cell} on {settings.dataset} with the preset {settings.preset}")
+        search_output.print_data(plan.problem.task, settings.dataset, data_dir)
+        trial = measure_candidate(plan)
+    noun, name = "cell" if settings.space in BENCHMARKS else "model", settings.strategy.score
     if json:
         display.print_json(trial.to_dict())
     if trial.status != "ok":
-        raise UserError(f"{wording.name(trial)} has no score: {trial.reason}")
+        raise UserError(f"{candidate_name(trial, noun)} has no score: {trial.reason}")
     if not json:
-        display.print_trial(trial, wording)
+        search_output.print_trial(trial, noun, name, settings.strategy.score_named(name))

@@ -6,53 +6,69 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Context, Exit, Option
+from typer import Exit, Option
 
 from gene_nas.cli import options
-from gene_nas.strategy import SAMPLERS, Strategy
-from search_spaces import BUILT_IN, NasBench201
+from gene_nas.config import SAMPLERS
+from gene_nas.errors import UserError
+from search_spaces import BENCHMARKS
 
 
 @options.with_recipe_flags
 def search(
-    context: Context,
-    space: options.Space = NasBench201.name,
-    dataset: options.Dataset = "digits",
+    space: options.Space = None,
+    dataset: options.Dataset = None,
+    target: options.Target = None,
     data_dir: options.DataDir = None,
-    preset: options.Preset = "fast",
+    preset: options.Preset = None,
     samples: Annotated[
-        int | None,
-        Option(help="How many cells to draw. One drawn twice is scored once. [default: 100, or all your own models]"),
+        int | None, Option(help="How many candidates to draw. [default: 100 cells, 16 or 32 models, or all named ones]")
     ] = None,
     cells: Annotated[
         Path | None,
         Option(metavar="FILE", help="Train exactly these: strings or indices, or a CSV with a column arch or index."),
     ] = None,
-    seed: Annotated[int, Option(help="Seeds the pool, and the training unless --train-seed is given.")] = 0,
+    seed: Annotated[int | None, Option(help="Seeds the pool, and the training unless --train-seed is given.")] = None,
     train_seed: Annotated[int | None, Option(help="Seeds the weights, the probe and the batches.")] = None,
     repeats: Annotated[
-        int, Option(help="Train with so many seeds, rank by the mean, and say which differences exceed the noise.")
-    ] = Strategy.repeats,
+        int | None,
+        Option(help="Train with so many seeds, rank by the mean, and say which differences exceed the noise."),
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="RUN", help="The run folder. [default: runs/DATASET-PRESET-seedS]")
     ] = None,
+    metric: options.QualityMetric = None,
     score: options.Score = None,
     screen: options.Screen = None,
     finalists: options.Finalists = None,
     halvings: options.Halvings = None,
     no_stages: Annotated[
-        bool, Option("--no-stages", help="Train every cell to the end and select by gene, as the paper does.")
+        bool, Option("--no-stages", help="Train every candidate to the end, as the paper does.")
     ] = False,
     sampler: Annotated[
-        str, Option(metavar="|".join(SAMPLERS), callback=options.lower, help="exhaustive takes the whole space.")
-    ] = Strategy.sampler,
-    generations: Annotated[int, Option(help="Of evolution. They share the samples.")] = Strategy.generations,
-    population: Annotated[int, Option(help="How many of the newest scored cells may breed.")] = Strategy.population,
-    max_params: Annotated[int | None, Option(help="The most parameters of the full-size network.")] = None,
-    max_macs: Annotated[int | None, Option(help="Its most multiply-adds for one image.")] = None,
-    time_budget: Annotated[float | None, Option(metavar="MINUTES", help="Start no new cell after this time.")] = None,
+        str | None,
+        Option(metavar="|".join([*SAMPLERS, "FILE.py:NAME"]), callback=options.score_name, help="[default: random]"),
+    ] = None,
+    generations: Annotated[int | None, Option(help="Of evolution or tpe. They share the samples. [default: 5]")] = None,
+    population: Annotated[int | None, Option(help="How many of the newest candidates may breed. [default: 20]")] = None,
+    max_params: Annotated[int | None, Option(help="The most parameters of the network that train will build.")] = None,
+    max_macs: Annotated[int | None, Option(help="Its most multiply-adds for one sample.")] = None,
+    max_latency_ms: Annotated[float | None, Option(help="Its longest measured time for one sample.")] = None,
+    limit: Annotated[
+        list[str] | None, Option(metavar="NAME=MOST", help="A limit on any measurement, or on a FILE.py:NAME.")
+    ] = None,
+    holdout: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Keep this share unseen, for train to test on. [default: 0.2 with no test set]"),
+    ] = None,
+    validation_share: Annotated[
+        float | None, Option(metavar="SHARE", help="Compare candidates on this share of the rest. [default: 0.2]")
+    ] = None,
+    time_budget: Annotated[
+        float | None, Option(metavar="MINUTES", help="Fit the search into this time, and start nothing after it.")
+    ] = None,
     timeout: Annotated[
-        float | None, Option(metavar="MINUTES", help="Give up on a cell whose stage takes longer. [default: no limit]")
+        float | None, Option(metavar="MINUTES", help="Give up on a candidate whose stage takes longer.")
     ] = None,
     workers: options.Workers = None,
     device: options.Device = "auto",
@@ -62,30 +78,51 @@ def search(
     json: options.Json = False,
     **overrides: Any,
 ) -> None:
-    """Draw cells, screen them, train the finalists briefly, and select the best.
+    """Draw candidates, train them briefly, and select the best.
 
-    The same command resumes an unfinished run.
+    The same command resumes an unfinished run, and so does --out RUN alone.
     """
-    print(f"Searching {dataset} with the preset {preset}", file=sys.stderr)
-
+    flags = dict(locals())
+    flags |= flags.pop("overrides") | {
+        "limits": _limits(flags.pop("limit")),
+        "device": None if device == "auto" else device,
+    }
     saved = ""
     try:
-        from gene_nas.api.search import plan_search
-        from gene_nas.cli import display, images, progress
+        from gene_nas.api.planning import plan_search
+        from gene_nas.cli import display, progress, search_output
 
         with redirect_stdout(sys.stderr):  # Ray prints there, and so may the user's code
-            plan = plan_search(**{name: value for name, value in context.params.items() if name != "json"})
-            images.announce(plan.problem.data, plan.problem.dataset_name, data_dir)
+            plan = plan_search(flags)
+            settings = plan.settings
+            print(f"Searching {settings.space} on {settings.dataset}, with the preset {settings.preset}")
+            search_output.print_data(plan.problem.task, settings.dataset, data_dir, plan.held_out)
             print(f"The run folder is {plan.out}")
-            wording = display.Wording(by_name=plan.settings.space not in BUILT_IN)
-            saved = f" The finished {wording.plural} are in {plan.out}."
-            outcome = plan.run(partial(progress.watch, wording=wording))
+            noun = "cell" if settings.space in BENCHMARKS else "model"
+            saved = f" The finished {noun}s are in {plan.out}."
+            run = plan.run(partial(progress.watch_stage, noun=noun))
     except KeyboardInterrupt:
         print(f"Interrupted.{saved} The same command resumes.", file=sys.stderr)
         raise Exit(options.INTERRUPTED) from None
     if json:
-        ranking = [trial.to_dict() for trial in outcome.ranking()]
-        display.print_json({"run": str(plan.out), **outcome.summary(), "ranking": ranking})
-    ranked = outcome.require_ranking()
+        ranking = [trial.to_dict() for trial in run.ranking()]
+        display.print_json({**run.summary(), "run": str(plan.out), "ranking": ranking})
+    run.require_ranking()
     if not json:
-        display.print_search(ranked, outcome, plan.out, wording, whole=bool(plan.settings.cells))
+        search_output.print_search(run, plan.problem.task.noun)
+    if run.mostly_failed:
+        raise UserError(f"most of the trained {noun}s failed, so the winner beat few: mend the cause, and resume")
+
+
+def _limits(texts: list[str] | None) -> dict[str, float] | None:
+    """Read each `NAME=MOST`."""
+    limits = {}
+    for text in texts or ():
+        name, _, most = (part.strip() for part in text.rpartition("="))
+        try:
+            limits[name if ":" in name or name.endswith(".py") else name.lower().replace("-", "_")] = float(most)
+        except ValueError:
+            name = ""
+        if not name:
+            raise UserError(f"`limit` takes a measurement and its most, as in validation_loss=0.5, not {text!r}")
+    return limits or None

@@ -1,77 +1,86 @@
 """What `gene-nas train` shows."""
 
-import math
-import time
+import shlex
+import statistics
 from collections.abc import Iterator
-from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-
-from gene_nas.api.training_folder import TrainingFolder
-from gene_nas.api.winner import Choice, Winner
-from gene_nas.training.course import Course
+from gene_nas.api.winner import TrainingPlan
+from gene_nas.cli.display import counted, print_evidence
+from gene_nas.cli.progress import progress_bar
+from gene_nas.cli.search_output import print_data
+from gene_nas.metrics.quality import QUALITY_METRICS
+from gene_nas.report.evidence import quality_text
+from gene_nas.training.judging import ValidationCurve
+from gene_nas.training.trainer import Trainer
 
 _SECONDS_BETWEEN_LINES = 60  # of a log, within an epoch
 
 
-def print_choice(choice: Choice) -> None:
-    print(f"Training {choice.cell} of {choice.space} on {choice.dataset}")
-    if not choice.is_final:
-        print("Warning: the search is unfinished, and this is only its best so far.")
+def print_plan(plan: TrainingPlan, data_dir: Path | None) -> None:
+    task = plan.task
+    print(f"Training {plan.arch} of {plan.source.name} on {plan.dataset}")
+    for warning in plan.warnings:
+        print(f"Warning: {warning}")
+    print_data(task, plan.dataset, data_dir)
+    if task.test:
+        print(f"{counted(len(task.test), f'{task.test_name} {task.noun}')}, for the test at the end")
+    print(f"The folder is {plan.folder.path}")
 
 
-def print_plan(winner: Winner, folder: TrainingFolder) -> None:
-    recipe, split = winner.recipe, winner.split
-    epochs = f"{recipe.epochs:,} epoch{'s' * (recipe.epochs != 1)}"
-    if split.test:
-        print(f"{len(split.test):,} {split.test_name} images, for the accuracy at the end")
-    if not winner.problem.space.is_connected(winner.arch):
-        print("Warning: this cell is disconnected. Its output does not depend on its input, so it cannot learn.")
-    print(f"{epochs} in batches of {recipe.batch_size:,}, from a learning rate of {recipe.lr:g}")
-    print(f"The folder is {folder.path}")
+def watch(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> None:
+    """Print a line for each point of the validation curve, or each epoch. In between, show a bar."""
+    recipe, per_epoch = trainer.recipe, trainer.steps_per_epoch
+    epochs = trainer.total_steps // per_epoch
+
+    def line(left: str) -> str:
+        epoch, step = divmod(trainer.step - 1, per_epoch)
+        text = f"Epoch {epoch + 1}/{epochs}" + ("" if step + 1 == per_epoch else f", step {step + 1}/{per_epoch}")
+        text += f": training loss {statistics.fmean(trainer.losses[epoch * per_epoch :]):.4f}"
+        if point := latest_point():
+            text += f", {curve.split} loss {'not finite' if point['loss'] is None else format(point['loss'], '.4f')}"
+            if point["metric"] is not None:
+                text += f", {QUALITY_METRICS[curve.metric].label} {quality_text(curve.metric, point['metric'])}"
+        return f"{text}, {left}"
+
+    def latest_point() -> dict[str, Any] | None:
+        return curve.points[-1] if curve.points and curve.points[-1]["epoch"] * per_epoch == trainer.step else None
+
+    with progress_bar(trainer.total_steps, trainer.step, _SECONDS_BETWEEN_LINES) as bar:
+        bar.say(
+            f"{counted(epochs, 'epoch')} in batches of {recipe.batch_size:,}, at a peak learning rate of {recipe.lr:.3g}"
+        )
+        if trainer.step:
+            bar.say(f"Resuming after step {trainer.step:,} of {trainer.total_steps:,}")
+        for _ in steps:
+            bar.update(trainer.step, line, keep=bool(latest_point()) if curve.points else trainer.step % per_epoch == 0)
+        bar.say("Testing the model and its baselines, and saving it")
 
 
-def watch(course: Course, advances: Iterator[None]) -> None:
-    """A line for each epoch. Within one, a bar on a terminal, else a line now and then."""
-    console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
-    first, start, shown = course.step, time.monotonic(), -math.inf
-    epochs = course.total_steps // course.steps_per_epoch
-    if first:
-        console.print(f"Resuming after step {first:,} of {course.total_steps:,}")
-    with Progress(
-        BarColumn(20),
-        TextColumn("{task.description}"),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    ) as bar:
-        task = bar.add_task("", total=course.total_steps, completed=first)
-        for _ in advances:
-            now, (epoch, step) = time.monotonic(), divmod(course.step - 1, course.steps_per_epoch)
-            left = timedelta(seconds=round((now - start) / (course.step - first) * (course.total_steps - course.step)))
-            within = "" if course.is_between_epochs else f", step {step + 1}/{course.steps_per_epoch}"
-            line = f"Epoch {epoch + 1}/{epochs}{within}: training loss {course.loss:.4f}, {left} left"
-            bar.update(task, completed=course.step, description=line)
-            if course.is_between_epochs or (not console.is_terminal and now - shown >= _SECONDS_BETWEEN_LINES):
-                console.print(line)
-                shown = now
-    console.print("Testing and saving the model")
-
-
-def print_result(result: dict[str, Any], winner: Winner, folder: TrainingFolder) -> None:
-    if result["tested_on"]:
-        counts = f"{result['correct']:,} of {result['test_images']:,} images"
-        print(f"{result['tested_on'].capitalize()} accuracy: {result['accuracy']:.2f}% ({counts})")
+def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
+    folder, names, split = plan.folder, result["class_names"], result["tested_on"]
+    for notice in result.get("notices", ()):
+        print(notice)
+    if result.get("quality"):
+        print_evidence(result["quality"], result["baselines"], split, plan.task.noun, names)
+    elif result["accuracy"] is not None:
+        print(
+            f"{split.capitalize()} accuracy: {result['accuracy']:.2f}% ({result['correct']:,} of {result['test_samples']:,})"
+        )
+    elif split:
+        print(f"{split.capitalize()} loss: {result['test_loss']:.4g}")
     else:
-        print("No accuracy: there is no test set, and no image was held out")
-    space = "" if winner.built_in_space else ", YOUR_SPACE"
-    print(f"Weights: gene_nas.load_model({str(folder.model)!r}{space})")
+        print(f"No accuracy or other figure: there is no test set, and no {plan.task.noun} was held out")
+    print(f"\nWeights: gene_nas.load_model({str(folder.model)!r}{'' if plan.space_name else ', YOUR_SPACE'})")
     if result["export_error"]:
         print(f"Not exported, since torch.export cannot follow this model: {result['export_error']}")
-    elif folder.exported.exists():
+    else:
         print(f"With torch alone: torch.export.load({str(folder.exported)!r}).module()")
-    print(f"Input: {result['input']}. The model normalises it")
-    names = result["class_names"]
-    print(f"Output: a logit for each class, in the order {', '.join(names[:10])}{', ...' * (len(names) > 10)}")
+    print(f"Input: {result['input']}")
+    if names:
+        print(
+            f"Output: a logit for each class, in the order {', '.join(names[:10])}{', ...' if len(names) > 10 else ''}"
+        )
+    space = "" if plan.space_name else " --space YOUR_SPACE"
+    print(f"Next: gene-nas predict {shlex.quote(str(folder.path))} INPUT{space}, or gene-nas export for ONNX")

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import scipy  # its `stats` loads on first use, which takes over a second
 
-from gene_nas.criteria import CRITERIA, Criterion
 from gene_nas.errors import UserError, require_range
 from gene_nas.evaluation.truth import Truth, load_truth
+from gene_nas.scores import SCORES, Score
 from gene_nas.search.outcome import Outcome
-from gene_nas.search.ranker import at_epoch, merits
+from gene_nas.search.ranking import at_epoch, merits
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.trial import Trial
 from search_spaces import BUILT_IN
 
-GENE_PARTS = {name: Criterion({name: -1}) for name in ("gene", "train_loss", "u_sgd")}
+GENE_PARTS = {name: Score({name: -1}) for name in ("gene", "train_loss", "u_sgd")}
 BESTS = {"selected_accuracy": max, "pool_best_accuracy": max, "regret": min}
 
 _FEWEST_FOR_CORRELATION = 3
@@ -92,7 +92,7 @@ def judge(run: Run, truth: Truth) -> dict[str, Any]:
     known = [t for index, t in sorted(run.outcome.trials.items()) if index in accuracy and t.status != "over_limit"]
     best = max(known, key=lambda trial: accuracy[trial.index])
     scored = [trial for trial in known if trial.status == "ok"]
-    criteria = (GENE_PARTS if CRITERIA[score].needs_training else {}) | {score: CRITERIA[score]}
+    criteria = (GENE_PARTS if SCORES[score].needs_training else {}) | {score: SCORES[score]}
     return {
         "run": str(run.path),
         "selected_by": score,
@@ -111,9 +111,7 @@ def judge(run: Run, truth: Truth) -> dict[str, Any]:
     }
 
 
-def correlations(
-    trials: Sequence[Trial], criterion: Criterion, accuracy: Mapping[int, float]
-) -> dict[str, float | None]:
+def correlations(trials: Sequence[Trial], criterion: Score, accuracy: Mapping[int, float]) -> dict[str, float | None]:
     """1 is a perfect ranking, whichever way the score points."""
     found, accuracies = merits(trials, criterion), [accuracy[trial.index] for trial in trials]
     defined = len(trials) >= _FEWEST_FOR_CORRELATION and len(set(found)) > 1 and len(set(accuracies)) > 1

@@ -14,7 +14,7 @@ import cloudpickle
 from joblib.externals import loky
 
 from gene_nas.errors import UserError
-from gene_nas.executors.protocol import MakeRunner, Runner, Station, died, spoils_worker, timed_out, unpicklable
+from gene_nas.executors.protocol import MakeRunner, Runner, WorkerInfo, died, spoils_worker, timed_out, unpicklable
 from gene_nas.executors.ray_cluster import environment
 from gene_nas.trial import Hardware, Job, Trial
 
@@ -36,7 +36,7 @@ class ChildExecutor:
         self._timeout = timeout
         self._pool: Any = None
         self._process: Any = None
-        self.stations: list[Station] = []
+        self.workers: list[WorkerInfo] = []
 
     def start(self) -> None:
         """Start the process and build its runner. Raises `UserError` with the cause if that fails."""
@@ -50,7 +50,7 @@ class ChildExecutor:
             ending = self.close()
             cause = ending if isinstance(error, loky.BrokenProcessPool) else str(error) or repr(error)
             raise UserError(f"a worker could not start: {cause}") from error
-        self.stations = [Station(hardware.result())]
+        self.workers = [WorkerInfo(hardware.result())]
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
         """Yield a trial for each job. It is a failed one if the process died or ran out of time."""
@@ -75,7 +75,7 @@ class ChildExecutor:
             error = broken
         except TimeoutError:
             self.close()
-            return self.stations[0].stamp(timed_out(job, self._timeout))
+            return self.workers[0].stamp(timed_out(job, self._timeout))
         if error is None:
             trial = future.result()
             if spoils_worker(trial):
@@ -83,7 +83,7 @@ class ChildExecutor:
         else:
             ending = self.close()
             trial = died(job, ending if isinstance(error, loky.BrokenProcessPool) else repr(error))
-        return self.stations[0].stamp(trial)
+        return self.workers[0].stamp(trial)
 
 
 def _detach(search: int) -> None:

@@ -17,7 +17,7 @@ from gene_nas.executors.retries import Retrying
 
 @contextmanager
 def launch(placement: Placement, make_runner: MakeRunner, jobs: int, wary: bool = False) -> Iterator[Executor]:
-    """There are never more workers than jobs, and one local worker needs no Ray.
+    """Start the workers. There are never more workers than jobs, and one local worker needs no Ray.
 
     `wary` says that some candidate may end the process that it runs in.
     """
@@ -39,7 +39,7 @@ def _workers(placement: Placement, make_runner: MakeRunner, jobs: int, wary: boo
         cluster = ray_cluster.local(machine)
         surroundings = Surroundings.here() if placement.own_modules else None
     if find_spec("ray") is None:
-        raise UserError("several workers need Ray, which is not installed: install it, or give --workers 1")
+        raise UserError("several workers need Ray, which is not installed: install it, or set `workers` to 1")
     with cluster as nodes:
         from gene_nas.executors.ray_executor import RayExecutor
 
@@ -48,7 +48,7 @@ def _workers(placement: Placement, make_runner: MakeRunner, jobs: int, wary: boo
 
 @contextmanager
 def _lone_worker(make_runner: MakeRunner, timeout: float | None, wary: bool) -> Iterator[Executor]:
-    """This process, unless it has to outlive a candidate."""
+    """Start one worker: in this process, unless that has to outlive a candidate."""
     child = None
     if timeout or wary:
         from gene_nas.executors.child import ChildExecutor

@@ -29,6 +29,8 @@ class Slots(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Placement:
+    """The workers that a search asks for."""
+
     workers: int | None = None
     device: str = "auto"
     threads: int = 1
@@ -55,7 +57,7 @@ class Placement:
         return ":" in self.device
 
     def slots(self, nodes: Sequence[Node], jobs: int) -> Slots:
-        """Refuses what does not fit, for which Ray would wait for ever."""
+        """Return the workers to start. Refuses what does not fit, for which Ray would wait for ever."""
         gpus = 0 if self.device == "cpu" else sum(node.gpus for node in nodes)
         if gpus:
             share = math.floor(_RAY_RESOURCE_UNITS / self.workers_per_gpu) / _RAY_RESOURCE_UNITS

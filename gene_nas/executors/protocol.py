@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from gene_nas.errors import UserError
-from gene_nas.trial import WORKER_DIED, Hardware, Job, Trial
+from gene_nas.trial import Hardware, Job, Trial
 
 
 class Runner(Protocol):
@@ -19,8 +19,8 @@ class Runner(Protocol):
 MakeRunner = Callable[[], Runner]
 
 
-class Station(NamedTuple):
-    """Where a worker stands. `gpu` is the one that Ray gave it."""
+class WorkerInfo(NamedTuple):
+    """Where a worker runs. `gpu` is the one that Ray gave it."""
 
     hardware: Hardware
     node: str = "local"
@@ -32,36 +32,42 @@ class Station(NamedTuple):
 
 
 class Executor(Protocol):
-    stations: list[Station]
+    """Hands jobs to workers, and turns a death or a timeout into a failed trial."""
+
+    workers: list[WorkerInfo]
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
-        """One trial for each job, in the order in which they end. A job is drawn only when it can start.
+        """Yield one trial for each job, in the order in which they end. A job is drawn only when it can start.
 
         After each trial the jobs are asked again, even if they had run out.
         """
 
 
 class InProcess:
+    """Runs jobs one after another in the search's own process."""
+
     def __init__(self, make_runner: MakeRunner) -> None:
         self._runner = make_runner()
-        self.stations = [Station(self._runner.hardware)]
+        self.workers = [WorkerInfo(self._runner.hardware)]
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
-        return (self.stations[0].stamp(self._runner.run(job)) for job in jobs)
+        return (self.workers[0].stamp(self._runner.run(job)) for job in jobs)
 
 
 def died(job: Job, cause: str | None) -> Trial:
-    return Trial(index=job.index, arch=job.arch, status="failed", reason=f"{WORKER_DIED}: {cause}")
+    return job.failed("worker_died", f"its worker died: {cause}")
 
 
 def timed_out(job: Job, minutes: float | None) -> Trial:
-    return Trial(index=job.index, arch=job.arch, status="failed", reason=f"it ran past --timeout {minutes:g} minutes")
+    return job.failed("timeout", f"it ran past the timeout of {minutes:g} minutes")
 
 
 def spoils_worker(trial: Trial) -> bool:
-    """After an error in a CUDA kernel, every later call of that process fails too."""
-    return (trial.reason or "").startswith("AcceleratorError")
+    """Return whether the worker must be replaced: after an error in a CUDA kernel, every later call fails too."""
+    return trial.failure == "device_error"
 
 
 def unpicklable(cause: BaseException) -> UserError:
-    return UserError(f"the space cannot be pickled for the workers ({cause}): give --workers 1, and no --timeout")
+    return UserError(
+        f"the space, the task or a metric cannot be pickled ({cause}): set `workers` to 1, with no `timeout`"
+    )

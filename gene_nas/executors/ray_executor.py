@@ -12,7 +12,7 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 from gene_nas.errors import UserError
 from gene_nas.executors.own_code import Surroundings
 from gene_nas.executors.placement import Slots
-from gene_nas.executors.protocol import MakeRunner, Station, died, spoils_worker, timed_out, unpicklable
+from gene_nas.executors.protocol import MakeRunner, WorkerInfo, died, spoils_worker, timed_out, unpicklable
 from gene_nas.executors.retries import ATTEMPTS
 from gene_nas.trial import Job, Trial
 
@@ -25,21 +25,21 @@ class _Actor:
         if surroundings:
             surroundings.adopt()  # before the runner is unpickled
 
-    def start(self, make_runner: MakeRunner) -> Station:
+    def start(self, make_runner: MakeRunner) -> WorkerInfo:
         self._runner = make_runner()
-        self._station = Station(
+        self._worker_info = WorkerInfo(
             self._runner.hardware,
             node=ray.get_runtime_context().get_node_id()[:_NODE_ID_DIGITS],
             address=ray.util.get_node_ip_address(),
             gpu=",".join(map(str, ray.get_gpu_ids())) or None,
         )
-        return self._station
+        return self._worker_info
 
-    def station(self) -> Station:
-        return self._station
+    def worker_info(self) -> WorkerInfo:
+        return self._worker_info
 
     def run(self, job: Job) -> Trial:
-        return self._station.stamp(self._runner.run(job))
+        return self._worker_info.stamp(self._runner.run(job))
 
 
 class _Task(NamedTuple):
@@ -65,17 +65,17 @@ class RayExecutor:
         self._false_starts = 0
         for _ in range(slots.workers):
             self._start_actor()
-        self.stations: list[Station] = []
+        self.workers: list[WorkerInfo] = []
         deadline = time.monotonic() + _START_SECONDS
         while self._awaited:
             ready, _ = ray.wait(list(self._awaited), timeout=max(deadline - time.monotonic(), 0))
             if not ready:
                 raise UserError(
-                    f"only {len(self.stations)} of {slots.workers} workers started within {_START_SECONDS} s: "
+                    f"only {len(self.workers)} of {slots.workers} workers started within {_START_SECONDS} s: "
                     "other jobs may hold the cluster, so ask for fewer --workers"
                 )
-            if station := self._admit(ready[0]):
-                self.stations.append(station)
+            if worker_info := self._admit(ready[0]):
+                self.workers.append(worker_info)
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
         fresh, job = iter(jobs), None
@@ -108,7 +108,7 @@ class RayExecutor:
         except RayError as error:
             self._replace(task.actor)
             # A lost node takes its idle workers too, and each would use up one of some candidate's attempts.
-            self._awaited |= {actor.station.remote(): actor for actor in self._idle}
+            self._awaited |= {actor.worker_info.remote(): actor for actor in self._idle}
             self._idle.clear()
             return died(task.job, "out of memory" if isinstance(error, OutOfMemoryError) else type(error).__name__)
         if spoils_worker(trial):
@@ -125,10 +125,10 @@ class RayExecutor:
         ray.kill(actor)
         self._start_actor()
 
-    def _admit(self, answer: ray.ObjectRef) -> Station | None:
+    def _admit(self, answer: ray.ObjectRef) -> WorkerInfo | None:
         actor = self._awaited.pop(answer)
         try:
-            station = ray.get(answer)
+            worker_info = ray.get(answer)
         except RayError as error:
             self._false_starts += 1
             if isinstance(error, RayTaskError) or self._false_starts > ATTEMPTS * self._workers:
@@ -138,4 +138,4 @@ class RayExecutor:
             return None
         self._false_starts = 0
         self._idle.append(actor)
-        return station
+        return worker_info

@@ -11,7 +11,7 @@ ATTEMPTS = 3
 
 
 class _Queue:
-    """Jobs to try again come first. It can run dry and then have more."""
+    """The jobs, with those to try again first. It can run dry and then have more."""
 
     def __init__(self, jobs: Iterable[Job]) -> None:
         self._fresh = iter(jobs)
@@ -28,10 +28,10 @@ class _Queue:
 
 
 class Retrying:
-    """For jobs of distinct candidates. The last attempt takes no checkpoint, in case that is what is damaged."""
+    """An executor that tries each job up to three times. The last attempt takes no checkpoint, which may be damaged."""
 
     def __init__(self, executor: Executor) -> None:
-        self._executor, self.stations = executor, executor.stations
+        self._executor, self.workers = executor, executor.workers
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
         queue, failures = _Queue(jobs), Counter[int]()

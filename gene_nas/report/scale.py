@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gene_nas.criteria import CRITERIA, Criterion
-from gene_nas.search.ranker import merits
+from gene_nas.scores import SCORES, Score
+from gene_nas.search.ranking import merits
 from gene_nas.trial import Trial
 
 LABELS = {"gene": "Gene", "train_loss": "L_S", "u_sgd": "U_sgd", "parameters": "Parameters", "macs": "Multiply-adds"}
@@ -18,8 +18,8 @@ class Scale:
     name: str
 
     @property
-    def criterion(self) -> Criterion:
-        return CRITERIA[self.name]
+    def criterion(self) -> Score:
+        return SCORES[self.name]
 
     @property
     def measurement(self) -> str | None:

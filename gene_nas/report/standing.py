@@ -10,7 +10,7 @@ from gene_nas.evaluation.regret import Run, judge
 from gene_nas.evaluation.truth import Truth
 from gene_nas.report.scale import Scale
 from gene_nas.search.outcome import Outcome
-from gene_nas.search.ranker import rank
+from gene_nas.search.ranking import rank
 from gene_nas.storage.run_folder import Record, RunFolder
 from gene_nas.trial import Trial
 from search_spaces import BUILT_IN

@@ -2,14 +2,39 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from gene_nas.errors import UserError
 from gene_nas.search.cell_table import RowCells, cell_index, find_table, located, named_index, numbered_index, read_text
-from search_spaces import SearchSpace
+from search_spaces import SearchSpace, Space
 
-Cells = str | os.PathLike[str] | Iterable[str | int]
+Cells = str | os.PathLike[str] | Iterable[str | int | Mapping[str, Any]]
+
+
+class _Numbering:
+    """Numbers the candidates of a space of choices as a list names them. A list cannot name them by number."""
+
+    def __init__(self, space: Space) -> None:
+        self._space, self.archs = space, list[str]()
+
+    def __len__(self) -> int:
+        return 0
+
+    def index(self, arch: Any) -> int:
+        self.archs.append(self._space.canonical(arch))
+        return len(self.archs) - 1
+
+
+def listed_candidates(cells: Cells, space: Space) -> tuple[int | str, ...]:
+    """Return the listed candidates of any space, each once: their numbers, or their strings if it has no numbers."""
+    if space.count is not None:
+        return listed_cells(cells, space)  # type: ignore[arg-type]
+    if not isinstance(cells, str | os.PathLike):
+        cells = [space.canonical(cell) if isinstance(cell, Mapping) else cell for cell in cells]
+    numbering: Any = _Numbering(space)
+    return tuple(dict.fromkeys(numbering.archs[index] for index in listed_cells(cells, numbering)))
 
 
 def listed_cells(cells: Cells, space: SearchSpace) -> tuple[int, ...]:
@@ -27,7 +52,7 @@ def listed_cells(cells: Cells, space: SearchSpace) -> tuple[int, ...]:
     return distinct
 
 
-def _from_values(cells: Iterable[str | int], space: SearchSpace) -> Iterator[int]:
+def _from_values(cells: Iterable[Any], space: SearchSpace) -> Iterator[int]:
     for place, cell in enumerate(cells):
         with located(f"cells[{place}]"):
             yield (cell_index if isinstance(cell, str) else numbered_index)(str(cell).strip(), space)

@@ -8,17 +8,16 @@ from dataclasses import astuple, replace
 import numpy as np
 import scipy
 
-from gene_nas.criteria import Criterion
-from gene_nas.search.ranker import merits
+from gene_nas.scores import GENE_PARTS, Score
+from gene_nas.search.ranking import merits
 from gene_nas.trial import GeneScore, Trial
 
 _CONFIDENCE = 0.95
-_GENE_FIELDS = ("gene", "train_loss", "u_sgd")
 
 
 def averaged(earlier: Trial, new: Trial) -> Trial:
-    """`new`, with each value the mean over its own seed and those of `earlier`. The curve stays the first seed's."""
-    names = [*_GENE_FIELDS, *new.measures]
+    """Return `new` with each value the mean over its seed and those of `earlier`. The curve stays the first seed's."""
+    names = [*GENE_PARTS, *new.measures]
     first, last = ({name: trial.value(name) for name in names} for trial in (earlier, new))
     repeats = (*(earlier.repeats or [first]), last)
     means = {name: _mean([each.get(name) for each in repeats]) for name in names}
@@ -27,14 +26,15 @@ def averaged(earlier: Trial, new: Trial) -> Trial:
         GeneScore(*np.average([astuple(old), astuple(latest)], axis=0, weights=weights).tolist())
         for old, latest in zip(earlier.epochs, new.epochs, strict=True)
     )
-    gene, train_loss, u_sgd = (means.pop(name) for name in _GENE_FIELDS)
+    gene, train_loss, u_sgd = (means.pop(name) for name in GENE_PARTS)
     measures = earlier.measures | means
     mean = replace(new, gene=gene, train_loss=train_loss, u_sgd=u_sgd, measures=measures, epochs=epochs)
-    return replace(mean, curve=earlier.curve, repeats=repeats)
+    learns = earlier.beats_constant or new.beats_constant
+    return replace(mean, curve=earlier.curve, assessment=earlier.assessment, repeats=repeats, beats_constant=learns)
 
 
-def with_noise(ranking: list[Trial], criterion: Criterion) -> list[Trial]:
-    """With `deviation` and `within_noise`, over the seeds that all the repeated trials have.
+def with_noise(ranking: list[Trial], score: Score) -> list[Trial]:
+    """Return the ranking with `deviation` and `within_noise`, over the seeds that all the repeated trials have.
 
     Candidates share a seed's probe and batches, so each is compared with the best by a paired t-test. A trial that
     the repeats do not show to be worse is within the noise, as is one that was never repeated.
@@ -44,7 +44,7 @@ def with_noise(ranking: list[Trial], criterion: Criterion) -> list[Trial]:
         return ranking
     seeds = min(len(trial.repeats) for trial in repeated)
     by_seed = [[replace(t, measures=t.measures | t.repeats[seed]) for t in repeated] for seed in range(seeds)]
-    scores = np.transpose([merits(trials, criterion) for trials in by_seed])
+    scores = np.transpose([merits(trials, score) for trials in by_seed])
     with np.errstate(invalid="ignore"):  # a score may be minus infinity
         gaps = scores[0] - scores
         margins = scipy.stats.t.ppf((1 + _CONFIDENCE) / 2, seeds - 1) * gaps.std(1, ddof=1) / math.sqrt(seeds)

@@ -1,14 +1,18 @@
-"""The funnel: a screen, then ever longer training of ever fewer candidates."""
+"""The stages of a search: a screen, then ever longer training of ever fewer candidates, then repeats."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from gene_nas.criteria import CRITERIA, Criterion
+from gene_nas.config import Strategy
 from gene_nas.errors import UserError
-from gene_nas.strategy import Strategy
-from gene_nas.trial import Status
+from gene_nas.scores import Score
+from gene_nas.search.ranking import merits, rank
+from gene_nas.trial import Status, Trial
 
 _SCREEN_SHARE = 1 / 3  # of a time budget, at most
+_MOST_UNSCREENED = 1000
+_REPLACEMENTS_PER_FINALIST, _FEWEST_REPLACEMENTS = 4, 32
 
 
 @dataclass(frozen=True)
@@ -17,40 +21,88 @@ class Stage:
 
     number: int
     status: Status
-    score: str
+    score_name: str
+    score: Score
     start: int
     stop: int
     time_share: float  # of what is left of a time budget when the stage begins
     repeat: int = 0  # above 0, the last stage runs again, from the start and with another seed
-
-    @property
-    def criterion(self) -> Criterion:
-        return CRITERIA[self.score]
+    fewest_survivors: int = 1
 
     def survivors(self, entrants: int, finalists: int) -> int:
         if self.status == "screened":
             return min(entrants, finalists)
-        return math.ceil(entrants / 2) if self.status == "stopped" else entrants
+        return max(math.ceil(entrants / 2), self.fewest_survivors) if self.status == "stopped" else entrants
 
 
 def plan_stages(strategy: Strategy, total_steps: int) -> list[Stage]:
-    """Each halving keeps half the candidates and doubles their steps, up to the recipe's.
+    """Return a strategy's stages. Each halving keeps half the candidates and doubles their steps, up to the recipe's.
 
     >>> [(s.status, s.stop) for s in plan_stages(Strategy(screen="params", halvings=2), 600)]
     [('screened', 0), ('stopped', 150), ('stopped', 300), ('ok', 600)]
     """
-    if not CRITERIA[strategy.score].needs_training:
+    score, stages = strategy.score_named(strategy.score), []
+    if not score.needs_training:
         total_steps = 0
     if strategy.halvings and total_steps < 2**strategy.halvings:
         raise UserError(
             f"{strategy.halvings} halvings need at least {2**strategy.halvings} steps, and the score "
-            f"{strategy.score} trains for {total_steps}: lower --halvings"
+            f"{strategy.score} trains for {total_steps}: lower `halvings`"
         )
-    stages = [Stage(0, "screened", strategy.screen, 0, 0, _SCREEN_SHARE)] if strategy.screens else []
+    if strategy.screens:
+        stages.append(Stage(0, "screened", strategy.screen, strategy.score_named(strategy.screen), 0, 0, _SCREEN_SHARE))
     for left in reversed(range(strategy.halvings + 1)):
         start, stop = stages[-1].stop if stages else 0, total_steps // 2**left
         # The first training costs twice as much as each later one, whose candidates have half their steps behind them.
         share = 1 / (left + 1) if start else 2 / (left + 2)
-        stages.append(Stage(len(stages), "stopped" if left else "ok", strategy.score, start, stop, share))
+        stage = Stage(len(stages), "stopped" if left else "ok", strategy.score, score, start, stop, share)
+        stages.append(replace(stage, fewest_survivors=strategy.fewest_survivors))
     last = stages[-1]
     return stages + [replace(last, number=last.number + r, start=0, repeat=r) for r in range(1, strategy.repeats)]
+
+
+def run_stages(
+    stages: Sequence[Stage],
+    candidates: Sequence[Trial],
+    finalists: int,
+    measure: Callable[[Stage, Sequence[Trial]], Sequence[Trial]],
+) -> list[Trial]:
+    """Take candidates through the stages, and return those that pass them all, best first.
+
+    `measure(stage, entrants)` gives the entrants' trials at that stage, and must remember them: when a candidate fails
+    or breaks a limit after the first stage, the stages run again, and its place goes to the next one.
+    """
+    lost: set[int] = set()
+    most_lost = max(_REPLACEMENTS_PER_FINALIST * finalists, _FEWEST_REPLACEMENTS)  # else a bad recipe tries them all
+    while True:
+        entrants = list(candidates)
+        for stage in stages:
+            trials = measure(stage, entrants)
+            fallen = {trial.index for trial in trials if trial.status in ("failed", "over_limit")}
+            if stage.number and fallen - lost and len(lost) < most_lost:
+                lost |= fallen
+                break
+            ranking = rank(trials, stage.score, stage.status)
+            places = stage.survivors(len(ranking), finalists)
+            entrants = _best([trial for trial in ranking if trial.index not in lost], places, stage)
+        else:
+            return entrants
+
+
+def _best(ranking: list[Trial], places: int, stage: Stage) -> list[Trial]:
+    """Return the first so many. If the score cannot tell the last of them from most others, those all go on."""
+    if len(ranking) <= places or stage.score.tie_break:
+        return ranking[:places]
+    values = merits(ranking, stage.score)
+    tied = values == values[places - 1]
+    if not tied[places] or (
+        math.isfinite(values[places]) and not tied.all() and tied.sum() <= max(len(ranking) / 2, 2)
+    ):
+        return ranking[:places]
+    if tied.sum() > _MOST_UNSCREENED:
+        cause = "the same" if math.isfinite(values[places]) else "not finite"
+        raise UserError(
+            f"{stage.score_name} is {cause} for {tied.sum():,} of {len(ranking):,} candidates, so it cannot choose "
+            "among them: give another `screen`"
+        )
+    return ranking[:places] + [trial for trial, ties in zip(ranking[places:], tied[places:], strict=True) if ties]

@@ -1,106 +1,158 @@
-"""Job in, trial out."""
+"""The worker, which turns a job into a trial."""
 
+import copy
 import math
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import partial
+from typing import Any
 
 import torch
-from torch import nn
 
+from gene_nas.config import Recipe
 from gene_nas.devices import describe, reproducible, resolve_device
-from gene_nas.errors import DivergedError
-from gene_nas.metrics.baselines import INSTRUMENTS, Specimen
-from gene_nas.metrics.baselines.specimen import kaiming
-from gene_nas.recipe import Recipe
-from gene_nas.tasks.images.batches import Batches, DeviceImages
-from gene_nas.tasks.images.image_set import ImageSet
-from gene_nas.training.behaviour import Inspected, behaviour
-from gene_nas.training.trainee import Trainee
-from gene_nas.trial import DIVERGED, Job, Trial
-from search_spaces import NetworkShape, SearchSpace
+from gene_nas.errors import DivergedError, UnknownOptimizerError, UserError
+from gene_nas.metrics.gene.metric import GeneMetric
+from gene_nas.metrics.metric import Candidate, Metric
+from gene_nas.metrics.size import count_size
+from gene_nas.metrics.validation import beats, evaluate, probe_constant_loss
+from gene_nas.scores import GENE_PARTS, QUALITIES, validation_name
+from gene_nas.storage import checkpoints
+from gene_nas.tasks.seeding import seeded
+from gene_nas.tasks.task import Task, reference_tensor
+from gene_nas.training.baselines import assess_baselines
+from gene_nas.training.fingerprint import take_fingerprint
+from gene_nas.training.trainer import Trainer
+from gene_nas.trial import Failure, Job, Trial
+from search_spaces import Space
 
 _DIVERGED_LOSS = 10  # times that of guessing: BatchNorm can keep a run that has blown up finite
+_EVALUATED_AT_ONCE = 256
 
 
-def unmeasured(space: SearchSpace, index: int, classes: int) -> Trial:
-    """What is known of a candidate without training it. The size is that of the full network, whatever is trained."""
-    trial = Trial(index=index, arch=space.arch(index), status="ok")
+def unmeasured(space: Space, index: int, arch: str, outputs: int, final_recipe: Recipe | None) -> Trial:
+    """Return what the space knows of a candidate without building it. The size is that of the network to be shipped."""
+    trial = Trial(index=index, arch=arch, status="ok")
     try:
-        parameters, macs = map(int, space.size(trial.arch, NetworkShape(classes=classes)))
-        return replace(trial, connected=bool(space.is_connected(trial.arch)), parameters=parameters, macs=macs)
-    except Exception as error:
+        parameters, macs = space.size(arch, (final_recipe or Recipe()).network_shape(outputs)) or (None, None)
+        return replace(
+            trial, params=space.params(arch), connected=space.is_connected(arch), parameters=parameters, macs=macs
+        )
+    except Exception as error:  # the user's space can raise anything
         return _failed(trial, error)
 
 
-def trained_shape(recipe: Recipe, classes: int) -> NetworkShape:
-    resolution = recipe.resolution or NetworkShape.resolution
-    return NetworkShape(
-        classes=classes, resolution=resolution, channels=recipe.channels, cells_per_stage=recipe.cells_per_stage
-    )
-
-
 def _failed(trial: Trial, error: Exception) -> Trial:
-    kind = DIVERGED if isinstance(error, DivergedError) else type(error).__name__
-    return replace(trial, status="failed", reason=f"{kind}: {error}")
+    failure: Failure = "device_error" if isinstance(error, torch.AcceleratorError) else "error"
+    reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, DivergedError):
+        failure, reason = "diverged", f"diverged: {error}"
+    return replace(trial, status="failed", failure=failure, reason=reason)
 
 
 class Worker:
-    """Holds the data on its device, and nothing else between jobs."""
+    """Holds the space and the task, and nothing else between jobs."""
 
-    def __init__(self, space: SearchSpace, data: ImageSet, device: str, threads: int) -> None:
-        self.space = space
-        self.data = DeviceImages(data, resolve_device(device))
-        self._image_size = data.image_size
-        self.hardware = describe(self.data.device, threads)
+    def __init__(self, space: Space, task: Task, device: str, threads: int) -> None:
+        self.space, self.task, self.device = space, task, resolve_device(device)
+        self.hardware = describe(self.device, threads)
 
     def run(self, job: Job) -> Trial:
-        """Whatever goes wrong with one candidate is that candidate's failure."""
-        if job.inspect:
-            build = partial(self.space.build, job.arch, trained_shape(job.recipe, self.data.classes))
-            found = behaviour(build, self._image_size(job.recipe.resolution))
-            return Inspected(index=job.index, arch=job.arch, status="ok", behaviour=found)
-        start, trial = time.perf_counter(), unmeasured(self.space, job.index, self.data.classes)
+        """Do the job. Whatever goes wrong with one candidate is that candidate's failure."""
+        start, trial = time.perf_counter(), Trial(index=job.index, arch=job.arch, status="ok")
+        if not job.is_baseline:
+            trial = unmeasured(self.space, job.index, job.arch, self.task.outputs, job.final_recipe)
         try:
-            with reproducible(self.data.device, self.hardware.threads):
-                trial = self._measure(job, trial) if trial.status == "ok" else trial
+            with reproducible(self.device, self.hardware.threads), seeded(job.seed, self.device), torch.enable_grad():
+                if job.is_baseline:
+                    trial = replace(trial, assessment=self._baselines(job))
+                elif trial.status == "ok":
+                    candidate = self.candidate(job)
+                    trial = self._describe(job, candidate, trial)
+                    trial = self._measure(job, candidate, trial)
         except Exception as error:
             trial = _failed(trial, error)
         return replace(trial, seconds=round(time.perf_counter() - start, 3))
 
-    def prepare(self, job: Job) -> tuple[nn.Module, Batches]:
-        """The initial network, drawn on the CPU so that every device starts from the same weights, and its data."""
-        recipe = job.recipe
-        torch.manual_seed(job.seed)
-        model = self.space.build(job.arch, trained_shape(recipe, self.data.classes))
-        if recipe.init == "kaiming":
-            kaiming(model, "fan_out")
-        return model.to(self.data.device), Batches(self.data, recipe, job.seed)
+    def candidate(self, job: Job) -> Candidate:
+        final = job.final_recipe or (Recipe(init="pytorch") if self.space.scalable else job.recipe)
+        return Candidate(self.space, job.arch, self.task, job.recipe, final, job.seed, self.device)
 
-    def _measure(self, job: Job, trial: Trial) -> Trial:
-        model = None
+    def _baselines(self, job: Job) -> dict[str, Any]:
+        assert job.quality
+        return assess_baselines(self.task, self.task.validation, job.quality, job.recipe, job.seed, self.device)
+
+    def _describe(self, job: Job, candidate: Candidate, trial: Trial) -> Trial:
+        """Add the size, if the space does not know it, and the fingerprint."""
+        if job.takes_size and trial.parameters is None:
+            model, _ = candidate.build(candidate.final_recipe)
+            size = count_size(model, self.task.example(candidate.final_recipe, reference_tensor(model))[0])
+            if size.uncounted and "macs" in job.required:
+                raise UserError(f"its multiply-adds cannot be counted, since it uses {', '.join(size.uncounted)}")
+            trial = replace(trial, parameters=size.parameters, macs=None if size.uncounted else size.macs)
+        return replace(trial, fingerprint=take_fingerprint(candidate)) if job.takes_fingerprint else trial
+
+    def _measure(self, job: Job, candidate: Candidate, trial: Trial) -> Trial:
+        metrics: list[Metric] = copy.deepcopy(list(job.metrics))
         if job.stop != 0:
-            model, trial = self._train(job, trial)
-        specimen = Specimen(self.space, job.arch, self.data, job.recipe, job.seed, model)
-        measures = {name: value for each in job.instruments for name, value in INSTRUMENTS[each](specimen).items()}
-        finite = {name: value if math.isfinite(value) else None for name, value in measures.items()}
-        return replace(trial, measures=trial.measures | finite)
+            trial = self._train(job, candidate, [metric for metric in metrics if metric.watches], trial)
+        measures = dict(trial.measures)
+        for metric in metrics:
+            with seeded(job.seed, self.device):
+                value = metric.measure(candidate)
+            measures |= value if isinstance(value, Mapping) else {metric.name: value}
+        return replace(trial, measures={name: _finite(name, value) for name, value in measures.items()})
 
-    def _train(self, job: Job, trial: Trial) -> tuple[nn.Module, Trial]:
-        trainee = Trainee(*self.prepare(job), job.recipe, len(self.data))
-        if job.checkpoint:
-            trainee.restore(job.checkpoint)
-        stop = job.stop or job.recipe.total_steps(len(self.data))
-        trainee.train_until(stop)
-        score = trainee.gene.score()
-        if score.train_loss > _DIVERGED_LOSS * math.log(self.data.classes):
+    def _train(self, job: Job, candidate: Candidate, watchers: Sequence[Metric], trial: Trial) -> Trial:
+        model, optimizer = candidate.initial(job.recipe)
+        batches = self.task.batches(job.recipe, job.seed, reference_tensor(model))
+        arguments = model, optimizer, candidate.loss_fn, batches, job.recipe, job.seed
+        gene: GeneMetric | None
+        try:
+            trainer = Trainer(*arguments, [gene := GeneMetric(), *watchers])
+        except UnknownOptimizerError:  # Gene is not defined for it, and only a search that reads Gene has to stop
+            if any(part in job.required for part in GENE_PARTS):
+                raise
+            gene, trainer = None, Trainer(*arguments, watchers)
+        continues = all(watcher.state_dict() is not None for watcher in watchers)
+        if job.checkpoint and continues:
+            trainer.load_state_dict(checkpoints.from_bytes(job.checkpoint))
+        trainer.train_until(job.stop or trainer.total_steps)
+        candidate.trained = model
+        trial = replace(trial, steps=trainer.step, measures={"tse": sum(trainer.losses)})
+        if job.stop and continues:
+            trial = replace(trial, checkpoint=checkpoints.to_bytes(trainer.state_dict()))
+        if gene:
+            trial = self._with_gene(trial, gene, trainer)
+        return self._validated(job, candidate, trial) if self.task.validation else trial
+
+    def _with_gene(self, trial: Trial, gene: GeneMetric, trainer: Trainer) -> Trial:
+        score = gene.score()
+        if trainer.loss_fn is None and score.train_loss > _DIVERGED_LOSS * math.log(self.task.outputs):
             raise DivergedError(f"L_S is {score.train_loss:.3g}, over {_DIVERGED_LOSS} times the loss of guessing")
-        return trainee.model, replace(
-            trial,
-            **asdict(score),
-            epochs=tuple(trainee.gene.epochs),
-            curve=trainee.curve(),
-            steps=stop,
-            measures=dict(trainee.loss_measures()),
-            checkpoint=trainee.save() if job.stop else None,
-        )
+        trial = replace(trial, **asdict(score), epochs=tuple(gene.epochs), curve=gene.curve(trainer.losses))
+        if self.task.validation:
+            return trial
+        constant = probe_constant_loss(trainer.model, gene.probe, trainer.loss_fn)
+        return replace(trial, beats_constant=beats(score.train_loss, constant))
+
+    def _validated(self, job: Job, candidate: Candidate, trial: Trial) -> Trial:
+        task, model = self.task, candidate.model
+        size = max(job.recipe.batch_size, _EVALUATED_AT_ONCE) if task.categorical is not None else None
+        chunks = task.chunks(task.validation, job.recipe, reference_tensor(model), size)
+        evaluation = evaluate(model, chunks, candidate.loss_fn, task.interface(job.recipe))
+        qualities = [name for name in QUALITIES if name == job.quality or validation_name(name) in job.required]
+        measures = {"validation_loss": evaluation.loss} | {validation_name(q): evaluation.quality(q) for q in qualities}
+        if not math.isfinite(evaluation.loss):
+            raise DivergedError(f"the validation loss is {evaluation.loss}")
+        if job.stop is None:
+            trial = replace(trial, assessment=evaluation.assessment(job.quality))
+        return replace(trial, measures=trial.measures | measures, beats_constant=evaluation.beats_constant(job.quality))
+
+
+def _finite(name: str, value: Any) -> float | None:
+    try:
+        number = value if type(value) is int else float(value.detach() if isinstance(value, torch.Tensor) else value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UserError(f"the metric {name} gave a {type(value).__name__}, not one number") from error
+    return number if math.isfinite(number) else None

@@ -14,7 +14,7 @@ LOCK, PARTIAL = ".lock", ".partial"
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """The system's own error does not name the file."""
+    """Name the file in any error of the system, whose own message does not."""
     try:
         yield
     except OSError as error:
@@ -32,7 +32,7 @@ def hold(folder: Path, activity: str) -> AbstractContextManager:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Whole or not at all, even if the machine loses power."""
+    """Write a file whole or not at all, even if the machine loses power."""
     partial = path.with_name(PARTIAL)
     with writing(path):
         try:

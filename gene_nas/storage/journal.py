@@ -1,33 +1,41 @@
-"""`trials.jsonl`: append-only, a trial a line. A candidate's last line is its state."""
+"""`trials.jsonl`: an append-only file with one trial a line."""
 
 import json
+import logging
 import os
 from pathlib import Path
 
+import msgspec
+
 from gene_nas.errors import UserError
 from gene_nas.storage.files import writing
+from gene_nas.storage.migrations import trial_1_to_2
 from gene_nas.trial import Trial
 
 _DEAR_SECONDS = 1  # a trial that took so long is worth waiting for the disk, in case the power fails
 
+_logger = logging.getLogger(__name__)
+
 
 class Journal:
+    """The trials of a run, in the order in which they ended."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def read(self) -> dict[int, Trial]:
-        """Each candidate's state, by index."""
-        return {trial.index: trial for trial in self.lines()}
-
     def lines(self) -> list[Trial]:
-        """A last line without its newline was cut off in the writing, and does not count."""
-        trials = []
-        for number, line in enumerate(self._whole_lines().splitlines(), start=1):
+        """Read the trials. A line that is damaged, or was cut off in the writing, costs that one job."""
+        trials, damaged = [], []
+        for number, line in enumerate(self._whole_lines().split(b"\n"), start=1):
             if line.strip():
                 try:
-                    trials.append(Trial.from_dict(json.loads(line)))
-                except (ValueError, TypeError, AttributeError) as error:
-                    raise UserError(f"{self.path}, line {number}, is not a trial: {error}") from error
+                    trials.append(msgspec.convert(trial_1_to_2(json.loads(line)), Trial))
+                except (ValueError, TypeError, AttributeError, msgspec.ValidationError) as error:
+                    damaged.append(f"{self.path}, line {number}, is not a trial ({error})")
+        if len(damaged) > 1 and not trials:
+            raise UserError(f"{damaged[0]}, and nor is any other line")
+        if damaged:
+            _logger.warning("%s. Damaged lines: %d. A resume does their work again.", damaged[0], len(damaged))
         return trials
 
     def drop_torn_line(self) -> None:

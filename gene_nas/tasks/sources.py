@@ -1,56 +1,133 @@
-"""A user's tensors, Dataset or DataLoader, as batches that depend on a seed alone."""
+"""A user's tensors, Dataset, DataLoader or stream, as samples that can be read in any order."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from gene_nas.errors import UserError
-from gene_nas.gradients.samples import count, take
+from gene_nas.gradients.samples import count, take, tensors
+from gene_nas.tasks.seeding import seeded
 
 Pair = tuple[Any, Any]
 
 _TARGET_KEYS = ("labels", "label")
-_STREAM_SAMPLES = 10_000
+_SCANNED_AT_ONCE = 1024
+_MOST_STREAM_SAMPLES, _MOST_STREAM_BYTES = 200_000, 2**31
+_STREAM_DRIFT = 0.25  # standard deviations between the targets at the two ends of a stream that is in no order
 
 
 @dataclass(frozen=True)
+class _Tensors:
+    inputs: Any
+    targets: Any
+
+    def __call__(self, indices: np.ndarray) -> Pair:
+        return take((self.inputs, self.targets), torch.as_tensor(indices))
+
+
+@dataclass(frozen=True)
+class _Collated:
+    dataset: Any
+    collate_fn: Callable[[list[Any]], Any] = default_collate
+
+    def __call__(self, indices: np.ndarray) -> Pair:
+        read_many = getattr(self.dataset, "__getitems__", None)
+        samples = read_many(indices.tolist()) if read_many else [self.dataset[index] for index in indices.tolist()]
+        return _split(self.collate_fn(samples))
+
+
+@dataclass(frozen=True, eq=False)
 class Source:
-    """`indices` are those of the training samples. `read` gives the inputs and targets for each list of indices."""
+    """A set of samples. `reader` gives the inputs and targets of any of its `indices`, as one batch."""
 
     indices: np.ndarray
-    read: Callable[[Iterable[list[int]]], Iterator[Pair]]
+    reader: _Tensors | _Collated
     batch_size: int | None = None
+    loader_options: dict[str, Any] = field(default_factory=dict)  # the workers of the user's DataLoader
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def may_draw(self) -> bool:
+        """Whether reading may draw random numbers, as a Dataset that augments does."""
+        return isinstance(self.reader, _Collated)
+
+    def read(self, positions: np.ndarray | slice) -> Pair:
+        return self.reader(self.indices[positions])
+
+    def part(self, positions: np.ndarray | slice) -> "Source":
+        return replace(self, indices=self.indices[positions])
+
+    def fingerprint(self) -> str:
+        """Return a SHA-256 of the samples, under one fixed draw of any augmentation."""
+        return self._scan[0]
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        """The targets, if they are one tensor of one shape."""
+        return self._scan[1]
+
+    @property
+    def highest_target(self) -> float:
+        return self._scan[2]
+
+    @cached_property
+    def _scan(self) -> tuple[str, np.ndarray | None, float]:
+        digest, parts = hashlib.sha256(), []
+        with seeded(0):
+            for start in range(0, len(self), _SCANNED_AT_ONCE):
+                inputs, targets = self.read(slice(start, start + _SCANNED_AT_ONCE))
+                for tensor in tensors((inputs, targets)):
+                    digest.update(tensor.detach().to_dense().cpu().flatten().contiguous().view(torch.uint8).numpy())
+                if isinstance(targets, Tensor):
+                    parts.append(_as_array(targets))
+        is_regular = len({part.shape[1:] for part in parts}) == 1
+        highest = max((float(part.max()) for part in parts if part.size), default=0.0)
+        return digest.hexdigest(), np.concatenate(parts) if is_regular else None, highest
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    tensor = tensor.detach().cpu()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
 def open_source(data: Any) -> Source:
-    if isinstance(data, DataLoader):
-        return _from_loader(data)
-    if isinstance(data, IterableDataset):
-        return _from_dataset(list(islice(data, _STREAM_SAMPLES)))
-    if isinstance(data, tuple | Mapping) or (isinstance(data, list) and len(data) == 2 and hasattr(data[0], "shape")):
-        return _from_tensors(*_split(_as_tensors(data)))
-    if (
-        hasattr(data, "__len__")
-        and hasattr(data, "__getitem__")
-        and not (hasattr(data, "shape") or isinstance(data, str))
-    ):
-        return _from_dataset(data)
-    raise UserError(f"data must be a Dataset, a DataLoader or (inputs, targets), not a {type(data).__name__}")
+    """Return the samples of `(inputs, targets)`, a Dataset or a DataLoader. Raises `UserError` for anything else."""
+    with seeded(0):  # a sampler or a stream may draw
+        if isinstance(data, DataLoader):
+            return _from_loader(data)
+        if isinstance(data, IterableDataset):
+            data = _read_stream(data, default_collate)
+        elif isinstance(data, tuple | Mapping) or (
+            isinstance(data, list) and len(data) == 2 and hasattr(data[0], "shape")
+        ):
+            return _from_tensors(*_split(_as_tensors(data)))
+    is_dataset = hasattr(data, "__len__") and hasattr(data, "__getitem__")
+    if not is_dataset or hasattr(data, "shape") or isinstance(data, str):
+        raise UserError(f"data must be a Dataset, a DataLoader or (inputs, targets), not a {type(data).__name__}")
+    return Source(np.arange(len(data)), _Collated(data))
 
 
 def _as_tensors(data: Any) -> Any:
-    """Arrays, data frames and lists of numbers become tensors. The nest around them stays."""
+    """Turn arrays, data frames and lists of numbers into tensors. The nest around them stays."""
     if isinstance(data, Mapping):
         return {name: _as_tensors(part) for name, part in data.items()}
     if isinstance(data, tuple) or (isinstance(data, list) and any(np.ndim(p) for p in data[:1] if hasattr(p, "shape"))):
         return tuple(map(_as_tensors, data))
-    if isinstance(data, torch.Tensor) or not (isinstance(data, list) or hasattr(data, "__array__")):
+    if hasattr(data, "tocsr"):  # one of SciPy's sparse matrices
+        data = data.toarray()
+    if isinstance(data, Tensor):
+        return data.detach().to_dense()
+    if not (isinstance(data, list) or hasattr(data, "__array__")):
         return data
     try:
         return torch.from_numpy(np.require(data, requirements=["C", "W"]))
@@ -61,12 +138,7 @@ def _as_tensors(data: Any) -> Any:
 def _from_tensors(inputs: Any, targets: Any) -> Source:
     if count(inputs) != count(targets):
         raise UserError(f"expected one target per input, got {count(inputs)} inputs and {count(targets)} targets")
-
-    return Source(np.arange(count(inputs)), partial(map, lambda rows: take((inputs, targets), torch.tensor(rows))))
-
-
-def _from_dataset(dataset: Any) -> Source:
-    return Source(np.arange(len(dataset)), partial(_read, dataset, collate_fn=default_collate))
+    return Source(np.arange(count(inputs)), _Tensors(inputs, targets))
 
 
 def _from_loader(loader: DataLoader) -> Source:
@@ -74,23 +146,38 @@ def _from_loader(loader: DataLoader) -> Source:
     if loader.batch_sampler is None:
         raise UserError("the DataLoader does not form batches: give it a batch_size")
     dataset: Any = loader.dataset
+    batches: list[Any]
     if isinstance(dataset, IterableDataset):
-        dataset = list(islice(dataset, _STREAM_SAMPLES))
-        batches: Sequence[Sequence[int]] = [range(len(dataset))]
+        dataset = _read_stream(dataset, loader.collate_fn)
+        batches = [range(len(dataset))]
     elif loader.batch_size:
         batches = [list(loader.sampler)]  # with those that `drop_last` would drop at random
     else:
         batches = list(loader.batch_sampler)
-    options = {name: getattr(loader, name) for name in ("collate_fn", "num_workers", "worker_init_fn")}
     return Source(
         np.sort([int(index) for batch in batches for index in batch]),
-        partial(_read, dataset, **options),
+        _Collated(dataset, loader.collate_fn),
         loader.batch_size or max(map(len, batches), default=None),
+        {name: getattr(loader, name) for name in ("num_workers", "worker_init_fn")} if loader.num_workers else {},
     )
 
 
-def _read(dataset: Any, batches: Iterable[list[int]], **options: Any) -> Iterator[Pair]:
-    return map(_split, DataLoader(dataset, batch_sampler=batches, **options))
+def _read_stream(stream: Iterable[Any], collate_fn: Callable[[list[Any]], Any]) -> list[Any]:
+    """Read a stream to its end. The start of a longer one stands for it only if its targets are in no order."""
+    remaining: Iterator[Any] = iter(stream)
+    samples = list(islice(remaining, 1))
+    size = sum(tensor.nbytes for tensor in tensors(collate_fn(samples))) if samples else 0
+    most = min(_MOST_STREAM_SAMPLES, _MOST_STREAM_BYTES // max(size, 1))
+    samples += islice(remaining, most)
+    if len(samples) > most:
+        ends = (tensors(_split(collate_fn(end))[1])[0].double() for end in (samples[:1000], samples[-1000:]))
+        first, last = (targets.reshape(len(targets), -1)[:, 0] for targets in ends)
+        if not abs(first.mean() - last.mean()) < _STREAM_DRIFT * min(first.std(), last.std()):
+            raise UserError(
+                f"the stream has more than {most:,} samples, and those are sorted by their targets, so they do not "
+                "stand for the rest: shuffle it, or give a Dataset that can be indexed"
+            )
+    return samples
 
 
 def _split(batch: Any) -> Pair:
@@ -101,30 +188,3 @@ def _split(batch: Any) -> Pair:
     elif isinstance(batch, tuple | list) and len(batch) >= 2:
         return batch[0] if len(batch) == 2 else tuple(batch[:-1]), batch[-1]
     raise UserError("the data has no targets: expected (inputs, targets), or a mapping with the key 'labels'")
-
-
-class SeededFeed:
-    """A random probe, and full batches from one shuffled epoch after another. Steps must be asked for in order."""
-
-    def __init__(
-        self, source: Source, batch_size: int, probe_size: int, seed: int, place: Callable[[Any, Any], Pair]
-    ) -> None:
-        random = np.random.default_rng(seed)
-        self._place = place
-        self._probe = place(*next(source.read([random.permutation(source.indices)[:probe_size].tolist()])))
-        self._batches = source.read(_endless(source.indices, batch_size, random))
-
-    def probe(self) -> Pair:
-        return self._probe
-
-    def batch(self, step: int) -> Pair:
-        return self._place(*next(self._batches))
-
-
-def _endless(indices: np.ndarray, size: int, random: np.random.Generator) -> Iterator[list[int]]:
-    waiting = indices[:0]
-    while True:
-        if len(waiting) < size:
-            waiting = np.concatenate([waiting, random.permutation(indices)])
-        yield waiting[:size].tolist()
-        waiting = waiting[size:]

@@ -15,8 +15,6 @@ from gene_nas.metrics.fast_paths import without_fast_paths
 from gene_nas.metrics.outputs import agree, predictions
 from search_spaces.copying import copied
 
-__all__ = ["require_trained_function", "without_fast_paths"]
-
 
 def require_trained_function(model: nn.Module, inputs: Samples) -> None:
     """Check that a model in evaluation mode, without autograd, computes the function that was trained.

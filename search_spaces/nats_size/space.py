@@ -29,6 +29,7 @@ class NatsSize:
     """
 
     name = "nats-size"
+    full_epochs = 90
 
     def __len__(self) -> int:
         return len(_WIDTHS) ** _BLOCKS

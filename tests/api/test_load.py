@@ -70,8 +70,8 @@ def test_code_that_the_file_names_is_not_run(tmp_path, monkeypatch, name):
 def test_a_file_that_cannot_be_loaded_says_why(tmp_path):
     with pytest.raises(ValueError, match=r"model\.safetensors does not exist"):
         load_model(tmp_path)
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
-        load_model(altered(tmp_path, format_version=2))
+    with pytest.raises(ValueError, match=r"format version 99.*upgrade"):
+        load_model(altered(tmp_path, format_version=99))
     with pytest.raises(ValueError, match=r"does not build the network 'linear'"):
         load_model(SAVED / "own.safetensors", {"linear": lambda n: nn.Sequential(MODELS["linear"](n))})
     file = tmp_path / "model.safetensors"

@@ -1,9 +1,9 @@
 import pytest
+from search_spaces.family import ModelFamily
 
 from gene_nas.errors import UserError
 from gene_nas.search.cell_list import listed_cells
 from search_spaces import NasBench201
-from search_spaces.family import ModelFamily
 
 SPACE = NasBench201()
 SEVEN, THREE = SPACE.arch(7), SPACE.arch(3)

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gene_nas.tasks.images.split import HELD_OUT, hold_out, split_images
 from PIL import Image
 
 from gene_nas.errors import UserError
 from gene_nas.tasks.images.datasets import load_own
-from gene_nas.tasks.images.split import HELD_OUT, hold_out, split_images
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (30, 6, 4, 3), dtype=np.uint8)
 LABELS = np.repeat([7, 10, 3], [20, 9, 1])

@@ -2,14 +2,23 @@
 
 from dataclasses import replace
 
+from gene_nas.config import Settings, Strategy
 from gene_nas.presets import preset_recipe
+from gene_nas.search.problem import Problem
 from gene_nas.search.worker import unmeasured
-from gene_nas.settings import Settings
-from gene_nas.strategy import Strategy
+from gene_nas.tasks.images.task import ImageTask
 from gene_nas.trial import GeneScore, Hardware
-from search_spaces import NasBench201
+from search_spaces import NasBench201, NumberedSpace
 
 SPACE = NasBench201()
+
+
+def problem(data, space=SPACE):
+    return Problem(NumberedSpace(space), ImageTask(data))
+
+
+def described(job):
+    return unmeasured(NumberedSpace(SPACE), job.index, job.arch, 10, None)
 
 
 def settings(samples=6, seed=0, dataset="digits", strategy=None, **fields):
@@ -35,7 +44,7 @@ class ByIndex:
     def run(self, job):
         self.jobs.append(job)
         early, late = GeneScore(20_000.0 - job.index, 1.0, 1.0), GeneScore(float(job.index), 1.0, 1.0)
-        return replace(unmeasured(SPACE, job.index, 10), epochs=(early, late), **vars(late))
+        return replace(described(job), epochs=(early, late), **vars(late))
 
 
 class Staged(ByIndex):
@@ -43,7 +52,7 @@ class Staged(ByIndex):
 
     def run(self, job):
         self.jobs.append(job)
-        trial = unmeasured(SPACE, job.index, 10)
+        trial = described(job)
         if job.stop == 0:
             return replace(trial, measures={"logsynflow": float(job.index), "synflow": 1.0}, seconds=1.0)
         total = job.recipe.total_steps(1797)

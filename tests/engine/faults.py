@@ -32,7 +32,7 @@ class Faulty:
         if fault == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         if fault.endswith("Error"):
-            return Trial(index=job.index, arch=job.arch, status="failed", reason=f"{fault}: on purpose")
+            return job.failed("device_error" if fault == "AcceleratorError" else "error", f"{fault}: on purpose")
         gene = float((job.index + job.seed) * (job.stop or 7) % 101)
         return Trial(
             index=job.index, arch=job.arch, status="ok", gene=gene, train_loss=gene, u_sgd=0.0, steps=job.stop,

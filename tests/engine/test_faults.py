@@ -1,11 +1,9 @@
 """Real processes that are killed, hang or cannot write. test_ray.py has the same on Ray."""
 
-import json
 import multiprocessing
 import os
 import random
 import resource
-import shutil
 import signal
 import threading
 import time
@@ -16,10 +14,10 @@ import pytest
 
 from gene_nas.errors import UserError
 from gene_nas.executors.placement import Placement
+from gene_nas.search.engine import search
 from gene_nas.search.samplers import random_pool
-from gene_nas.search.search import search
 from gene_nas.storage.run_folder import RunFolder
-from tests.engine.fakes import SPACE, Staged, settings
+from tests.engine.fakes import SPACE, Staged, problem, settings
 from tests.engine.faults import Faulty, attempts, is_gone, wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -34,7 +32,7 @@ def run(digits, tmp_path):
     def run(faults=None, out=tmp_path / "run", chosen=None, timeout=None, seconds=0.0):
         runner = partial(Faulty, tmp_path / "log", faults, seconds)
         placement = Placement(workers=1, timeout=timeout)
-        return search(SPACE, digits, chosen or settings(), placement, out, make_runner=runner)
+        return search(problem(digits), chosen or settings(), placement, out, make_runner=runner)
 
     return run
 
@@ -77,7 +75,7 @@ def test_each_kind_of_failure_has_three_attempts_and_the_search_goes_on(run, tmp
     assert [trials[index].reason for index in POOL] == [
         "its worker died: Killed (tried 3 times)",
         None,
-        "it ran past --timeout 0.01 minutes (tried 3 times)",
+        "it ran past the timeout of 0.01 minutes (tried 3 times)",
         None,
         "AcceleratorError: on purpose (tried 3 times)",
         None,
@@ -120,7 +118,7 @@ def test_a_damaged_checkpoint_costs_only_time(digits, tmp_path):
             return Faulty(tmp_path / "log", {job.index: "EOFError"}).run(job) if job.checkpoint else super().run(job)
 
     chosen = settings(strategy={"halvings": 1})
-    outcome = search(SPACE, digits, chosen, Placement(workers=1), tmp_path / "run", make_runner=Fussy)
+    outcome = search(problem(digits), chosen, Placement(workers=1), tmp_path / "run", make_runner=Fussy)
     assert (outcome.summary()["failed"], outcome.summary()["scored"], len(attempts(tmp_path / "log"))) == (0, 3, 6)
 
 
@@ -140,7 +138,7 @@ def failure_in(prepare, work, note):
     return receiver.recv()
 
 
-@pytest.mark.parametrize(("room", "name"), [(100, "run.json"), (3000, "trials.jsonl")])
+@pytest.mark.parametrize(("room", "name"), [(100, "run.json"), (4000, "trials.jsonl")])
 def test_a_run_that_finds_no_room_says_so_and_resumes(run, tmp_path, room, name):
     chosen, limit = settings(20), partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
     message = failure_in(limit, partial(run, chosen=chosen), "it fitted")
@@ -174,15 +172,3 @@ def test_a_torn_line_is_dropped_even_if_nothing_is_left_to_do(run, tmp_path):
     journal.write_bytes(whole + b'{"index": 3\0\0')
     run()
     assert journal.read_bytes() == whole
-
-
-def test_the_fixture_of_format_1_opens_whole_and_resumes(digits, tmp_path):
-    """It was stopped in its second training stage, and has no checkpoints."""
-    folder = RunFolder(shutil.copytree(Path(__file__).with_name("run-format-1"), tmp_path / "run"))
-    stored = folder.journal.path.read_text()
-    for line, trial in zip(stored.splitlines(), folder.journal.lines(), strict=True):
-        assert json.loads(line).items() <= json.loads(json.dumps(trial.to_dict())).items()
-    outcome = search(SPACE, digits, folder.read_record().settings, Placement(workers=1, device="cpu"), folder.path)
-    assert (outcome.finished, outcome.summary()["scored"]) == (True, 2)
-    assert folder.journal.path.read_text().startswith(stored)
-    assert len(outcome.lines) == len(stored.splitlines()) + 1

@@ -11,12 +11,11 @@ import psutil
 import pytest
 
 from gene_nas.api.search import run_search
-from gene_nas.executors.placement import Placement
+from gene_nas.search.result import RunState
 from gene_nas.search.samplers import random_pool
-from gene_nas.search.search import search
 from gene_nas.storage.run_folder import RunFolder
 from tests.api.own import QUICK, write_models
-from tests.engine.fakes import SPACE, settings
+from tests.engine.fakes import SPACE
 from tests.engine.faults import attempts, is_gone, wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -33,7 +32,7 @@ def python(*arguments):
 
 
 def trials(path):
-    return RunFolder(path).journal.read()
+    return RunState.read(path).trials
 
 
 def scores(found):
@@ -49,14 +48,15 @@ def own_in_process(folder):
     return scores(trials(folder / "alone"))
 
 
-def in_process(data, samples, out, **strategy):
-    found = search(SPACE, data, settings(samples, strategy=strategy), Placement(workers=1, device="cpu"), out).trials
+def in_process(samples, out, **strategy):
+    run_search(preset="smoke", samples=samples, workers=1, device="cpu", out=out, **strategy)
+    found = trials(out)
     assert not any(trial.reason for trial in found.values())
     return scores(found)
 
 
 @pytest.mark.skipif(joblib.cpu_count() < 2, reason="two workers need two cores")
-def test_two_local_workers_stay_private_stop_when_asked_and_give_the_scores_of_one(digits, tmp_path):
+def test_two_local_workers_stay_private_stop_when_asked_and_give_the_scores_of_one(tmp_path):
     strategy = {"sampler": "evolution", "generations": 2, "screen": "logsynflow", "finalists": 6, "halvings": 1}
     flags = [f"--{k}={v}" for k, v in (strategy | {"preset": "smoke", "samples": 10, "device": "cpu"}).items()]
     folder = RunFolder(tmp_path / "ray")
@@ -76,7 +76,7 @@ def test_two_local_workers_stay_private_stop_when_asked_and_give_the_scores_of_o
     assert sum(each.status == psutil.CONN_LISTEN for each in sockets) > 3
     assert {end.ip for each in sockets for end in (each.laddr, each.raddr) if end} <= {"127.0.0.1", "::ffff:127.0.0.1"}
     wait_for(lambda: all(is_gone(member.pid) for member in family))
-    assert in_process(digits, 10, folder.path, **strategy) == in_process(digits, 10, tmp_path / "alone", **strategy)
+    assert in_process(10, folder.path, **strategy) == in_process(10, tmp_path / "alone", **strategy)
 
 
 @pytest.mark.skipif(joblib.cpu_count() < 2, reason="two workers need two cores")

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from gene_nas.criteria import CRITERIA
 from gene_nas.executors.placement import Placement
-from gene_nas.search.ranker import rank
+from gene_nas.scores import SCORES
+from gene_nas.search.engine import search
+from gene_nas.search.ranking import rank
 from gene_nas.search.repeats import averaged, with_noise
-from gene_nas.search.search import search
 from gene_nas.trial import GeneScore, Trial
-from tests.engine.fakes import SPACE, Staged, settings
+from tests.engine.fakes import Staged, problem, settings
 
 
 def repeated(index, genes):
@@ -22,7 +22,7 @@ def repeated(index, genes):
 
 
 def judged(*trials):
-    return with_noise(rank(trials, CRITERIA["gene"]), CRITERIA["gene"])
+    return with_noise(rank(trials, SCORES["gene"]), SCORES["gene"])
 
 
 @given(st.integers(0, 1000), st.integers(2, 6))
@@ -45,7 +45,7 @@ def test_ties_steady_gaps_and_missing_repeats():
 def run(digits, tmp_path):
     def run(worker, **options):
         chosen = settings(8, strategy={"screen": "logsynflow", "finalists": 4, "halvings": 1, "repeats": 3})
-        return search(SPACE, digits, chosen, Placement(workers=1), tmp_path, make_runner=lambda: worker, **options)
+        return search(problem(digits), chosen, Placement(workers=1), tmp_path, make_runner=lambda: worker, **options)
 
     return run
 
@@ -63,12 +63,12 @@ def test_a_spent_budget_starts_no_repeat_and_a_resume_adds_them(run):
     assert sum(len(trial.repeats) == 3 for trial in run(Staged()).ranking()) == 2
 
 
-def test_a_candidate_that_diverges_with_one_seed_fails(run):
+def test_a_candidate_that_diverges_with_one_seed_fails_and_is_replaced(run):
     class Unlucky(Staged):
         def run(self, job):
             trial = super().run(job)
             is_first_repeat = sum(each.seed for each in self.jobs) == 1
-            return replace(trial, status="failed", reason="diverged") if is_first_repeat else trial
+            return replace(trial, status="failed", failure="diverged", reason="diverged") if is_first_repeat else trial
 
     summary = run(Unlucky()).summary()
-    assert (summary["scored"], summary["failed"]) == (1, 1)
+    assert (summary["scored"], summary["failed"]) == (2, 1)

@@ -1,14 +1,17 @@
 import statistics
+from itertools import islice
 
+import numpy as np
 import pytest
 from torch import nn
 
 from gene_nas.errors import UserError
 from gene_nas.executors.placement import Placement
-from gene_nas.search.samplers import make_sampler
-from gene_nas.search.search import search
-from search_spaces import Size
-from tests.engine.fakes import SPACE, NearTarget, settings
+from gene_nas.scores import SCORES
+from gene_nas.search.engine import search
+from gene_nas.search.samplers import EvolutionSampler, SearchState, named_sampler
+from search_spaces import NumberedSpace, Size
+from tests.engine.fakes import NearTarget, problem, settings
 
 
 class Widths:
@@ -44,7 +47,7 @@ def run(digits, tmp_path):
     def run(seed, **strategy):
         out = tmp_path / f"{seed}-{strategy.get('sampler')}"
         return search(
-            SPACE, digits, settings(100, seed, strategy=strategy), Placement(workers=1), out, make_runner=NearTarget
+            problem(digits), settings(100, seed, strategy=strategy), Placement(workers=1), out, make_runner=NearTarget
         )
 
     return run
@@ -68,14 +71,22 @@ def test_evolution_proposes_new_cells_and_breeds_within_the_limits(run):
 @pytest.mark.parametrize("sampler", ["random", "evolution", "exhaustive"])
 def test_every_sampler_searches_another_space(digits, tmp_path, sampler):
     strategy = {"sampler": sampler, "screen": "logsynflow", "finalists": 4, "generations": 2, "halvings": 1}
-    outcome = search(Widths(), digits, settings(50, strategy=strategy, steps=4), Placement(workers=1), tmp_path)
+    outcome = search(
+        problem(digits, Widths()), settings(50, strategy=strategy, steps=4), Placement(workers=1), tmp_path
+    )
     assert sorted(outcome.trials) == list(range(9))
     assert (outcome.finished, len(outcome.ranking()), outcome.summary()["failed"]) == (True, 2, 0)
 
 
 def test_a_space_too_large_to_list_is_bred_but_not_exhausted():
-    vast = range(10**18)
-    first = make_sampler(vast, settings(10, strategy={"sampler": "evolution", "generations": 1}), bool).ask()
-    assert len({index for index in first if 10**9 < index < 10**18}) == 10
+    class Vast(Widths):
+        def __len__(self):
+            return 10**18
+
+    vast = NumberedSpace(Vast())
+    first = islice(
+        EvolutionSampler(1, 5).propose(SearchState(vast, np.random.RandomState(0), SCORES["gene"], bool)), 10
+    )
+    assert len({arch for arch in first if 10**9 < int(arch) < 10**18}) == 10
     with pytest.raises(UserError, match="too many"):
-        make_sampler(vast, settings(strategy={"sampler": "exhaustive"}), bool)
+        named_sampler(vast, settings(strategy={"sampler": "exhaustive"}))

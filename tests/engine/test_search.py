@@ -1,18 +1,17 @@
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from gene_nas.criteria import CRITERIA
 from gene_nas.errors import UserError
 from gene_nas.executors.placement import Placement
-from gene_nas.search.ranker import rank
-from gene_nas.search.search import search
+from gene_nas.scores import SCORES
+from gene_nas.search.engine import search
+from gene_nas.search.ranking import rank
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.trial import Trial
-from tests.engine.fakes import SPACE, ByIndex, settings
+from tests.engine.fakes import SPACE, ByIndex, problem, settings
 
 
 @pytest.fixture
@@ -26,7 +25,7 @@ def run(digits, out):
 
     def run(chosen, data=digits, native_bfloat16=False, **options):
         runner = ByIndex(native_bfloat16)
-        search(SPACE, data, chosen, Placement(workers=1), out, make_runner=lambda: runner, **options)
+        search(problem(data), chosen, Placement(workers=1), out, make_runner=lambda: runner, **options)
         return runner.jobs
 
     return run
@@ -54,7 +53,7 @@ def test_failed_and_disconnected_cells_are_never_selected():
         Trial(index=3, arch="", status="ok", gene=2.0),
         Trial(index=5, arch="", status="ok", gene=1.0),
     ]
-    assert [trial.index for trial in rank(trials, CRITERIA["gene"])] == [5, 3, 4]
+    assert [trial.index for trial in rank(trials, SCORES["gene"])] == [5, 3, 4]
 
 
 def test_an_interrupted_run_resumes_past_a_torn_line(run, out):
@@ -76,11 +75,9 @@ def test_an_interrupted_run_resumes_past_a_torn_line(run, out):
 
 
 def test_a_resume_tries_failures_again_unless_they_diverged(run, out):
-    reasons = "diverged: L_S is nan", "OutOfMemoryError: no room"
-
     def failing(trials, _):
-        for trial, reason in zip(trials, reasons, strict=True):
-            yield Trial(index=trial.index, arch=trial.arch, status="failed", reason=reason)
+        for trial, failure in zip(trials, ("diverged", "error"), strict=True):
+            yield Trial(index=trial.index, arch=trial.arch, status="failed", failure=failure, reason="no")
 
     _, second = run(settings(2), watch=failing)
     assert run(settings(2)) == [second]
@@ -122,7 +119,7 @@ def test_one_search_at_a_time(run, out):
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
-        ("run.json", '"format_version": 1', '"format_version": 99', "format version 99"),
+        ("run.json", '"format_version": 2', '"format_version": 99', "format version 99"),
         ("run.json", '"settings"', '"other"', "does not describe a run"),
         ("trials.jsonl", '"status"', "status", "line 1, is not a trial"),
     ],
@@ -134,9 +131,13 @@ def test_damage_is_named(run, out, name, old, new, cause):
         run(settings())
 
 
-@pytest.mark.parametrize("name", ["cifar10-fast-seed1", "cifar100-fast-seed1"])
-def test_a_stored_run_of_format_1_opens_whole(name):
-    folder = RunFolder(Path(__file__).parents[2] / "results" / name)
-    trials, summary = folder.journal.read(), json.loads((folder.path / "summary.json").read_text())
-    assert len(trials) == folder.read_record().settings.samples == 24
-    assert rank(trials.values(), CRITERIA["gene"])[0] == Trial.from_dict(summary["best"])
+def test_a_run_is_not_continued_on_another_kind_of_device(run, digits, out):
+    class OnGpu(ByIndex):
+        def __init__(self):
+            super().__init__()
+            self.hardware = replace(self.hardware, device="cuda:0")
+
+    run(settings())
+    with pytest.raises(UserError, match="measured on cpu, and scores from cuda"):
+        search(problem(digits), settings(9), Placement(workers=1), out, make_runner=OnGpu)
+    assert len(lines(out)) == 6

@@ -8,11 +8,11 @@ import pytest
 
 from gene_nas.errors import UserError
 from gene_nas.executors.placement import Placement
+from gene_nas.search.engine import search
 from gene_nas.search.samplers import random_pool
-from gene_nas.search.search import search
 from gene_nas.storage.run_folder import RunFolder
 from search_spaces import NetworkShape
-from tests.engine.fakes import SPACE, Staged, settings
+from tests.engine.fakes import SPACE, Staged, problem, settings
 
 FUNNEL = {"screen": "logsynflow", "finalists": 8, "halvings": 2}
 POOL = random_pool(len(SPACE), 60, 0)
@@ -24,7 +24,7 @@ def run(digits, tmp_path):
     def run(strategy, out="run", runner=Staged, samples=60, **options):
         worker, chosen = runner(), settings(samples, strategy=strategy, steps=40)
         outcome = search(
-            SPACE, digits, chosen, Placement(workers=1), tmp_path / out, make_runner=lambda: worker, **options
+            problem(digits), chosen, Placement(workers=1), tmp_path / out, make_runner=lambda: worker, **options
         )
         return outcome, worker.jobs
 
@@ -64,7 +64,7 @@ def test_a_resumed_search_is_an_uninterrupted_one(run, sampler, after):
     with pytest.raises(KeyboardInterrupt):
         run(strategy, watch=interrupt)
     resumed, jobs = run(strategy)
-    assert (resumed, jobs) == (whole, all_jobs[after:])
+    assert (resumed.lines, jobs) == (whole.lines, all_jobs[after:])
 
 
 def test_a_training_free_score_trains_nothing(run):
@@ -81,7 +81,7 @@ def test_a_cell_over_a_limit_is_never_measured(run, limit, size, most):
     assert 0 < len(over) < len(POOL)
     assert {index for index, trial in outcome.trials.items() if trial.status == "over_limit"} == over
     assert {job.index for job in jobs} == set(POOL) - over
-    assert run({limit: most})[0] == outcome
+    assert run({limit: most})[0].lines == outcome.lines
 
 
 def test_no_cell_beats_one_on_the_front_in_both_rank_and_size(run):
@@ -120,14 +120,15 @@ class FailingOneCell(Staged):
     def run(self, job):
         trial = super().run(job)
         is_first = job.stop != 0 and job.index == next(each.index for each in self.jobs if each.stop != 0)
-        return replace(trial, status="failed", reason="OutOfMemoryError") if is_first else trial
+        return replace(trial, status="failed", failure="error", reason="no room") if is_first else trial
 
 
 def test_a_generation_that_has_bred_is_not_tried_again(run):
     strategy = FUNNEL | {"sampler": "evolution", "generations": 2}
     first, _ = run(strategy, runner=FailingOneCell)
     assert first.summary()["failed"] == 1
-    assert run(strategy) == (first, [])
+    again, jobs = run(strategy)
+    assert (again.lines, jobs) == (first.lines, [])
 
 
 def test_past_the_deadline_a_failure_is_followed_by_another_cell(run):
@@ -163,3 +164,68 @@ def test_another_strategy_does_not_continue_a_run(run):
     run({"sampler": "evolution"}, "bred")
     with pytest.raises(UserError, match="samples was 60"):
         run({"sampler": "evolution"}, "bred", samples=70)
+
+
+@pytest.mark.parametrize("stop", [10, 20, None])
+def test_a_finalist_that_fails_gives_its_place_to_the_next(run, stop):
+    doomed = set(sorted(CONNECTED)[-8:][::2])
+
+    class Failing(Staged):
+        def run(self, job):
+            trial = super().run(job)
+            return job.failed("diverged", "diverged") if job.index in doomed and job.stop == stop else trial
+
+    outcome, _ = run(FUNNEL, runner=Failing)
+    failed = {trial.index for trial in outcome.failures()}
+    trained = {line.index for line in outcome.lines if line.stage == 1}
+    assert failed and trained == set(sorted(CONNECTED)[-8 - len(failed) :])
+    assert len(outcome.ranking()) >= 2 and not outcome.mostly_failed
+    assert run(FUNNEL, runner=Failing)[1] == []
+
+
+def test_a_recipe_under_which_all_fail_does_not_try_the_whole_pool(run):
+    class Failing(Staged):
+        def run(self, job):
+            return job.failed("diverged", "diverged") if job.stop != 0 else super().run(job)
+
+    outcome, _ = run({"screen": "logsynflow", "finalists": 2}, runner=Failing)
+    assert (outcome.mostly_failed, len(outcome.failures()), outcome.ranking()) == (True, 34, [])
+
+
+@pytest.mark.parametrize("sampler", ["random", "evolution"])
+@pytest.mark.parametrize("stage", range(4))
+@pytest.mark.parametrize("damage", ["", "{garbled\n"])
+def test_a_damaged_line_costs_that_one_job(run, tmp_path, sampler, stage, damage):
+    strategy = FUNNEL | {"sampler": sampler, "generations": 2}
+    whole, _ = run(strategy)
+    for victim in (whole.ranking()[0], min(whole.ranking(), key=lambda trial: trial.generation)):
+        journal = tmp_path / "run/trials.jsonl"
+        mark = f'"index": {victim.index},', f'"stage": {stage},'
+        lines = journal.read_text().splitlines(keepends=True)
+        journal.write_text("".join(damage if all(each in line for each in mark) else line for line in lines))
+        resumed, jobs = run(strategy)
+        assert [job.index for job in jobs] == [victim.index]
+        assert [(t.index, t.score) for t in resumed.ranking()] == [(t.index, t.score) for t in whole.ranking()]
+
+
+@pytest.mark.parametrize("value", [None, 3.0])
+def test_a_score_that_cannot_tell_candidates_apart_never_chooses(run, value):
+    class Blind(Staged):
+        def run(self, job):
+            return replace(super().run(job), measures={"logsynflow": value})
+
+    screened, _ = run({"screen": "logsynflow", "finalists": 2}, "screened", Blind)
+    assert {trial.index for trial in screened.ranking()} == set(CONNECTED)
+    scored, _ = run({"score": "logsynflow"}, "scored", Blind)
+    with pytest.raises(UserError, match="cannot tell them apart" if value else "not finite"):
+        scored.require_ranking()
+    assert scored.summary()["best"] is None
+    with pytest.raises(UserError, match="cannot choose among them"):
+        run({"screen": "logsynflow"}, "vast", Blind, samples=1200)
+
+
+def test_each_candidate_is_counted_once(run):
+    outcome, _ = run(FUNNEL | {"max_params": 900_000}, samples=200)
+    counts = outcome.counts()
+    assert counts["disconnected"] and counts["over_limit"]
+    assert sum(counts.values()) == outcome.pool_size == len(random_pool(len(SPACE), 200, 0))

@@ -10,11 +10,11 @@ from gene_nas.api.search import run_search
 from gene_nas.errors import UserError
 from gene_nas.executors.placement import Placement
 from gene_nas.executors.ray_cluster import private_environment
+from gene_nas.search.engine import search
 from gene_nas.search.samplers import random_pool
-from gene_nas.search.search import search
 from gene_nas.tasks.images.datasets import load_dataset
 from tests.api.own import QUICK, write_models
-from tests.engine.fakes import SPACE, settings
+from tests.engine.fakes import SPACE, problem, settings
 from tests.engine.faults import Faulty
 
 
@@ -31,9 +31,9 @@ def main(out):
         run_search(write_models(out), **QUICK, device="cpu", workers=1, ray_address=cluster.address, out=out / "own")
         faults = dict(zip(random_pool(len(SPACE), 3, 0), ["kill once", "kill", "hang once"], strict=True))
         faulty = partial(Faulty, out / "faults.log", faults, 0.1)
-        search(SPACE, data, settings(), joined(device="cpu", timeout=0.05), out / "faults", make_runner=faulty)
+        search(problem(data), settings(), joined(device="cpu", timeout=0.05), out / "faults", make_runner=faulty)
         try:
-            search(SPACE, data, settings(), joined(workers=5), out / "refused")
+            search(problem(data), settings(), joined(workers=5), out / "refused")
         except UserError as error:
             (out / "refusal").write_text(str(error))
 
@@ -46,7 +46,7 @@ def main(out):
                         process.kill()
 
         slow = partial(Faulty, out / "gpus.log", {}, 0.2)
-        search(SPACE, data, settings(24), joined(), out / "gpus", losing_a_node, slow)
+        search(problem(data), settings(24), joined(), out / "gpus", losing_a_node, slow)
     finally:
         cluster.shutdown()
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gene_nas.search.outcome import Outcome
+
 from gene_nas.storage.run_folder import Record, RunFolder
 from gene_nas.trial import Trial
 from tests.engine.fakes import SPACE, settings

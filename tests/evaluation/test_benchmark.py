@@ -3,9 +3,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from gene_nas.search.search import search
 from scipy.stats import spearmanr
 
-from gene_nas.criteria import CRITERIA
+from gene_nas.config import Strategy
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.comparisons import compare
 from gene_nas.evaluation.benchmark.laboratory import Laboratory
@@ -14,9 +15,8 @@ from gene_nas.evaluation.benchmark.store import Store
 from gene_nas.evaluation.benchmark.study import Study, draw_sample
 from gene_nas.evaluation.truth import Truth
 from gene_nas.executors.placement import Placement
+from gene_nas.scores import SCORES
 from gene_nas.search.samplers import random_pool
-from gene_nas.search.search import search
-from gene_nas.strategy import Strategy
 from tests.engine.fakes import SPACE, Staged, settings
 
 STAGED = settings(60, strategy={"screen": "logsynflow", "finalists": 8, "halvings": 2}, steps=40)
@@ -47,15 +47,15 @@ def test_a_replay_selects_and_costs_what_a_search_does(laboratory, digits, tmp_p
 def test_real_measurements_reload_as_they_were_taken(laboratory):
     recipe, cells = STAGED.recipe.override(steps=3, channels=2), [77, 0]
     for each, status in ((recipe, "ok"), (recipe.override(lr=1e30), "failed")):
-        taken = laboratory(runner=None).trials(cells, CRITERIA["lga"], each, 0)
-        assert laboratory(refuse).trials(cells, CRITERIA["lga"], each, 0) == taken
+        taken = laboratory(runner=None).trials(cells, SCORES["lga"], each, 0)
+        assert laboratory(refuse).trials(cells, SCORES["lga"], each, 0) == taken
         assert {trial.status for trial in taken.values()} == {status}
 
 
 def test_a_store_is_not_extended_on_other_images(laboratory, digits):
-    laboratory().trials([1], CRITERIA["gene"], STAGED.recipe, 0)
+    laboratory().trials([1], SCORES["gene"], STAGED.recipe, 0)
     with pytest.raises(UserError, match="other images"):
-        laboratory(lambda: replace(digits, labels=digits.labels[::-1])).trials([3], CRITERIA["gene"], STAGED.recipe, 0)
+        laboratory(lambda: replace(digits, labels=digits.labels[::-1])).trials([3], SCORES["gene"], STAGED.recipe, 0)
 
 
 def test_the_standard_error_is_the_spread_over_samples_of_cells():

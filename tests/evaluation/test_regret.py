@@ -1,9 +1,9 @@
 import pytest
+from gene_nas.search.search import search
 
 from gene_nas.errors import UserError
 from gene_nas.evaluation.regret import evaluate
 from gene_nas.executors.placement import Placement
-from gene_nas.search.search import search
 from tests.engine.fakes import SPACE, ByIndex, settings
 
 # The pools of seeds 0 and 1, each in the order of its fake Gene.

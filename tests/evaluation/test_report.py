@@ -7,14 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from gene_nas.search.search import search
 
 from gene_nas.cli import main
-from gene_nas.criteria import CRITERIA
 from gene_nas.executors.placement import Placement
 from gene_nas.report import charts
 from gene_nas.report.standing import Standing
+from gene_nas.scores import SCORES
 from gene_nas.search.cell_list import listed_cells
-from gene_nas.search.search import search
 from gene_nas.storage.files import hold
 from gene_nas.trial import GeneScore
 from tests.engine.fakes import SPACE, Staged, settings
@@ -116,7 +116,7 @@ def test_curves_come_from_whatever_the_journal_has():
 
 @pytest.mark.parametrize("score", ["train-loss", "flow-loss", "params", "synflow", "az-nas"])
 def test_each_kind_of_score_points_its_own_way(score):
-    criterion = CRITERIA[score]
+    criterion = SCORES[score]
     names = [name for name in criterion.weights if name not in ("train_loss", "parameters", "macs")]
     lines = [trial(i, 5.0 - i if criterion.needs_training else None, measures=dict.fromkeys(names, 10.0 ** (9 * i)))
              for i in (1, 3, 2)]  # fmt: skip

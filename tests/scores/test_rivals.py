@@ -11,17 +11,19 @@ from scipy.stats import spearmanr
 from torch import nn
 
 from benchmarks.textbook import copy_weights, textbook_network
-from gene_nas.criteria import CRITERIA
 from gene_nas.metrics.baselines.az_nas import entropy, isometry
 from gene_nas.metrics.baselines.gradient_scores import alignment, loss_gradient_norm
 from gene_nas.metrics.baselines.naswot import agreements
 from gene_nas.metrics.baselines.synflow import flows
 from gene_nas.metrics.baselines.te_nas import linear_regions, ntk_condition
 from gene_nas.presets import preset_recipe
+from gene_nas.scores import SCORES
+from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.worker import Worker
 from gene_nas.tasks.images.datasets import load_dataset
+from gene_nas.tasks.images.task import ImageTask
 from gene_nas.trial import Job
-from search_spaces import NasBench201, NetworkShape
+from search_spaces import NasBench201, NetworkShape, NumberedSpace
 
 SPACE = NasBench201()
 WITH_DEAD_EDGE = "|nor_conv_3x3~0|+|nor_conv_1x1~0|avg_pool_3x3~1|+|nor_conv_3x3~0|skip_connect~1|none~2|"
@@ -103,27 +105,29 @@ def test_trainability_is_best_for_a_block_that_keeps_lengths():
     assert isometry(x, x, v) == isometry(x, torch.zeros_like(x), v) == -math.inf
 
 
-@pytest.mark.parametrize("name", CRITERIA)
+@pytest.mark.parametrize("name", [name for name, score in SCORES.items() if not score.needs_validation])
 def test_a_worker_measures_what_a_score_reads(name, digits, device):
-    criterion, worker = CRITERIA[name], Worker(SPACE, digits, device.type, 1)
+    criterion, worker = SCORES[name], Worker(NumberedSpace(SPACE), ImageTask(digits), device.type, 1)
     stop = None if criterion.needs_training else 0
-    trial = worker.run(Job(0, SPACE.arch(0), RECIPE, 0, criterion.instruments, stop))
+    trial = worker.run(Job(0, SPACE.arch(0), RECIPE, 0, metrics_for(criterion.weights), stop))
     assert all(math.isfinite(trial.value(measure)) for measure in criterion.weights)
     assert (trial.gene is not None) == criterion.needs_training
 
 
 def test_a_cell_with_no_edges_can_be_measured(digits):
     arch = "|none~0|+|none~0|none~1|+|none~0|none~1|none~2|"
-    instruments = tuple({name for criterion in CRITERIA.values() for name in criterion.instruments})
-    trial = Worker(SPACE, digits, "cpu", 1).run(Job(SPACE.index(arch), arch, RECIPE, 0, instruments))
+    instruments = metrics_for(name for score in SCORES.values() for name in score.weights)
+    trial = Worker(NumberedSpace(SPACE), ImageTask(digits), "cpu", 1).run(
+        Job(SPACE.index(arch), arch, RECIPE, 0, instruments)
+    )
     assert (trial.status, trial.measures["trainability"]) == ("ok", None)
 
 
 def test_agreement_with_the_published_columns(real_cifar, real_benchmark):
-    worker = Worker(SPACE, load_dataset("cifar10", real_cifar), "cpu", 1)
+    worker = Worker(NumberedSpace(SPACE), ImageTask(load_dataset("cifar10", real_cifar)), "cpu", 1)
     with (real_benchmark / "table.csv").open() as file:
         rows = list(csv.DictReader(file))[1:80:2]
-    job = Job(0, "", RECIPE, 0, ("naswot", "synflow"), 0)
+    job = Job(0, "", RECIPE, 0, metrics_for(["naswot", "synflow"]), 0)
     trials = [worker.run(replace(job, index=int(row["index"]), arch=row["arch"])) for row in rows]
     for name in ("naswot", "synflow", "logsynflow"):
         published = [float(row[f"cifar10_{name}"]) for row in rows]

@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from search_spaces.family import ModelFamily
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -15,7 +16,6 @@ from gene_nas.presets import preset_recipe
 from gene_nas.search.worker import Worker
 from gene_nas.trial import Job
 from search_spaces import BUILT_IN, ArchitectureError, NetworkShape
-from search_spaces.family import ModelFamily
 
 SHAPE = NetworkShape(classes=7, resolution=16, channels=4, cells_per_stage=1)
 

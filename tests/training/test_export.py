@@ -11,10 +11,11 @@ from torch import nn
 from gene_nas.errors import UserError
 from gene_nas.gradients.samples import call, take, tensors
 from gene_nas.metrics import onnx_graph
-from gene_nas.training.classifier import Classifier, Preprocessing
+from gene_nas.metrics.fast_paths import without_fast_paths
+from gene_nas.tasks.interface import ImageFormat, Interface
 from gene_nas.training.export import ExportError, export_onnx, export_program
-from gene_nas.training.fidelity import without_fast_paths
-from search_spaces import NasBench201, NetworkShape
+from gene_nas.training.predictor import make_predictor
+from search_spaces import NasBench201, NetworkShape, TaskShape
 from tests.metrics.models import BiasedAttention, Lambda, TextModel, text
 
 ABOUT = {"class_names": ["a", "b"], "input": "rows"}
@@ -23,11 +24,12 @@ FOLDERS = [str(Path(file).parents[1]).encode() for file in (__file__, torch.__fi
 
 
 def cell(side, network_side):
-    steps = Preprocessing(
+    steps = ImageFormat(
         input_shape=(3, 12, 12), network_size=(network_side,) * 2, mean=(9.0,) * 3, deviation=(50.0,) * 3
     )
     network = NasBench201().build(CELL, NetworkShape(classes=2, channels=2, cells_per_stage=1))
-    return Classifier(network, steps, ["a", "b"]), torch.rand(7, 3, side, side)
+    interface = Interface(shape=TaskShape((3, network_side, network_side), 2), gives="logits", images=steps)
+    return make_predictor(network, interface), torch.rand(7, 3, side, side)
 
 
 def table():

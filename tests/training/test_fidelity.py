@@ -8,7 +8,8 @@ from torch import nn
 from torch.nn.utils import parametrizations
 
 from gene_nas.errors import UserError
-from gene_nas.training.fidelity import require_trained_function, without_fast_paths
+from gene_nas.metrics.fast_paths import without_fast_paths
+from gene_nas.training.fidelity import require_trained_function
 from tests.metrics.models import BiasedAttention, Lambda, TextModel, cnn, text
 
 

@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from benchmarks.textbook import copy_weights, textbook_network
 from gene_nas.presets import preset_recipe
 from gene_nas.search.worker import Worker
+from gene_nas.tasks.images.task import ImageTask
 from gene_nas.trial import Job
-from search_spaces import NasBench201
+from search_spaces import NasBench201, NumberedSpace
 from tests import oracle
 
 SPACE = NasBench201()
@@ -26,13 +27,14 @@ def job(index=77, seed=0, **fields):
 
 @pytest.fixture
 def worker(digits, device):
-    return Worker(SPACE, digits, device.type, 1)
+    return Worker(NumberedSpace(SPACE), ImageTask(digits), device.type, 1)
 
 
 def test_a_trial_is_what_a_plain_loop_gives(worker):
     task = job(probe_schedule="every", warmup_steps=2, lr=0.01)
-    own, batches = worker.prepare(task)
-    model, probe = copy_weights(own.cpu(), textbook_network(task.arch, 10, 4, 1)).double(), batches.probe()
+    own, _ = worker.candidate(task).initial(task.recipe)
+    batches = worker.task.batches(task.recipe, 0, next(own.parameters()))
+    model, probe = copy_weights(own.cpu(), textbook_network(task.arch, 10, 4, 1)).double(), batches.probe(8)
     optimiser = torch.optim.SGD(model.parameters(), momentum=0.9, weight_decay=5e-4, nesterov=True)
     kernels, losses, rates = [], [], [0.005, 0.01, 0.01, 0.005]
     for step, optimiser.param_groups[0]["lr"] in enumerate(rates):
@@ -67,9 +69,7 @@ def test_a_score_depends_on_the_job_alone(worker):
 
 @pytest.mark.parametrize("schedule", ["geometric", "adaptive"])
 def test_a_continued_training_is_an_uninterrupted_one(digits, device, schedule):
-    worker = Worker(
-        WithDropout(), replace(digits, images=digits.images[:70], labels=digits.labels[:70]), device.type, 1
-    )
+    worker = Worker(NumberedSpace(WithDropout()), ImageTask(digits.part(slice(70))), device.type, 1)
     task, checkpoint = job(steps=12, probe_schedule=schedule), None
     for stop in (3, 7):
         checkpoint = worker.run(replace(task, stop=stop, checkpoint=checkpoint)).checkpoint
@@ -80,7 +80,7 @@ def test_a_continued_training_is_an_uninterrupted_one(digits, device, schedule):
 
 
 def test_gene_is_recorded_after_each_epoch(digits, device):
-    worker = Worker(SPACE, replace(digits, images=digits.images[:70], labels=digits.labels[:70]), device.type, 1)
+    worker = Worker(NumberedSpace(SPACE), ImageTask(digits.part(slice(70))), device.type, 1)
     one, two = (worker.run(job(epochs=epochs, decay="constant")) for epochs in (1, 2))
     assert [score.gene for score in two.epochs] == [one.gene, two.gene]
 
@@ -104,7 +104,8 @@ def test_a_disconnected_cell_is_scored_and_marked(worker):
 
 
 def test_the_paper_s_initialisation(worker):
-    model, _ = worker.prepare(job(9930, init="kaiming", channels=32))
+    task = job(9930, init="kaiming", channels=32)
+    model, _ = worker.candidate(task).initial(task.recipe)
     weight = model.get_submodule("blocks.3.first.conv").weight
     assert weight.std().item() == pytest.approx((2 / (128 * 9)) ** 0.5, rel=0.02)
     assert not model.classifier.bias.any()

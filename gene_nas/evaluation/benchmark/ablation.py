@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from gene_nas.criteria import CRITERIA
+from gene_nas.config import Recipe
 from gene_nas.evaluation.benchmark.pools import resample
 from gene_nas.evaluation.benchmark.study import Study, Table, draw_paper_pools
 from gene_nas.evaluation.regret import GENE_PARTS, correlations
 from gene_nas.presets import preset_recipe
-from gene_nas.recipe import Recipe
-from gene_nas.search.ranker import rank
+from gene_nas.scores import SCORES
+from gene_nas.search.ranking import rank
 
 _CELLS, _SEEDS, _GROUP, _GROUPS = 24, 3, 12, 2000
 _POOL_SEED = 1
@@ -41,7 +41,7 @@ def paper_training(study: Study) -> Iterator[Table]:
 
 def _parts(study: Study, cells: Sequence[int], recipe: Recipe, seeds: Sequence[int]) -> list[dict[str, Any]]:
     accuracy = dict(zip(cells, study.accuracies(cells), strict=True))
-    runs = [study.laboratory.trials(cells, CRITERIA["gene"], recipe, seed) for seed in seeds]
+    runs = [study.laboratory.trials(cells, SCORES["gene"], recipe, seed) for seed in seeds]
     groups, rows = resample(cells, _GROUP, _GROUPS if len(cells) > _GROUP else 1).tolist(), []
     for name, criterion in GENE_PARTS.items():
         found: dict[str, list[Any]] = {"spearman": [], "regret": []}

@@ -8,13 +8,13 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gene_nas.criteria import TRAINED_INSTRUMENTS, Criterion
+from gene_nas.config import Recipe
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.store import Assay, Store
 from gene_nas.executors.launch import launch
 from gene_nas.executors.placement import Placement
 from gene_nas.executors.protocol import Executor, MakeRunner
-from gene_nas.recipe import Recipe
+from gene_nas.scores import TRAINED_INSTRUMENTS, Score
 from gene_nas.search.crew import settle_precision
 from gene_nas.search.worker import Worker, unmeasured
 from gene_nas.tasks.images.image_set import ImageSet
@@ -58,7 +58,7 @@ class Laboratory:
         self.unmeasured = cache(partial(unmeasured, space, classes=facts["classes"]))
 
     def trials(
-        self, cells: Collection[int], criterion: Criterion, recipe: Recipe, seed: int, stop: int | None = None
+        self, cells: Collection[int], criterion: Score, recipe: Recipe, seed: int, stop: int | None = None
     ) -> dict[int, Trial]:
         """With all that the criterion reads, after `stop` steps or all. `seconds` counts from the first step."""
         recipe.require_probe_fits(self.train_size)
@@ -104,10 +104,10 @@ class Laboratory:
 
     def _register(self, assay: Assay) -> Recipe:
         """Note the assay in the manifest. Its precision is settled once, so that its rows can be compared."""
-        stations, recipe = self._executor.stations, assay.recipe or Recipe()
-        entry = asdict(assay) | {"precision": settle_precision(recipe.precision, stations), "hardware": []}
+        workers, recipe = self._executor.workers, assay.recipe or Recipe()
+        entry = asdict(assay) | {"precision": settle_precision(recipe.precision, workers), "hardware": []}
         entry = self._store.manifest["assays"].setdefault(assay.name, entry)
-        entry["hardware"] = sorted({*entry["hardware"], *(station.hardware.name for station in stations)})
+        entry["hardware"] = sorted({*entry["hardware"], *(worker_info.hardware.name for worker_info in workers)})
         self._store.write_manifest()
         return replace(recipe, precision=entry["precision"])
 

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gene_nas.config import Recipe, Strategy
 from gene_nas.evaluation.benchmark.laboratory import Laboratory
-from gene_nas.recipe import Recipe
-from gene_nas.search.ranker import rank
+from gene_nas.search.ranking import rank
 from gene_nas.search.stages import plan_stages
-from gene_nas.strategy import Strategy
 
 
 class Method(NamedTuple):

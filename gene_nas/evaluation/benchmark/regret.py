@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from gene_nas.criteria import CRITERIA
+from gene_nas.config import Strategy
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.pools import Method, choose, resample, standard_error
 from gene_nas.evaluation.benchmark.study import POOL_SIZE, Study, Table
 from gene_nas.evaluation.regret import correlations
-from gene_nas.strategy import Strategy
+from gene_nas.scores import SCORES
 
 _POOLS = 10_000
 _TRAINED_MARGIN = 1.5  # times the finalists' share of the sample: one pool in twenty would reach further down
@@ -44,7 +44,7 @@ def random_cells(study: Study) -> Iterator[Table]:
 def training_free(study: Study) -> Iterator[Table]:
     cells, own = study.sample[: study.random_cells], study.method.strategy
     names = dict.fromkeys([own.score, *[own.screen] * own.screens, *study.scores])
-    rows = [{"score": name} | _correlations(study, name, cells) for name in names if not CRITERIA[name].needs_training]
+    rows = [{"score": name} | _correlations(study, name, cells) for name in names if not SCORES[name].needs_training]
     if not rows:
         raise UserError("training-free has no score to compare: name one that needs no training in --against")
     yield Table(
@@ -56,8 +56,8 @@ def training_free(study: Study) -> Iterator[Table]:
 
 def _correlations(study: Study, name: str, cells: Sequence[int]) -> dict[str, float | None]:
     accuracy = dict(zip(cells, study.accuracies(cells), strict=True))
-    trials = study.laboratory.trials(cells, CRITERIA[name], study.method.recipe, study.seed).values()
-    return correlations([trial for trial in trials if trial.status == "ok"], CRITERIA[name], accuracy)
+    trials = study.laboratory.trials(cells, SCORES[name], study.method.recipe, study.seed).values()
+    return correlations([trial for trial in trials if trial.status == "ok"], SCORES[name], accuracy)
 
 
 def _regrets(

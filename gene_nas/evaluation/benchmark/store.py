@@ -10,8 +10,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from gene_nas.config import Recipe
 from gene_nas.errors import UserError
-from gene_nas.recipe import Recipe
 from gene_nas.storage.files import hold, write_whole
 from gene_nas.trial import Trial
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gene_nas.criteria import CRITERIA
+from gene_nas.config import Strategy
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.laboratory import Laboratory
 from gene_nas.evaluation.benchmark.pools import Method
 from gene_nas.evaluation.truth import Truth
-from gene_nas.search.ranker import rank
+from gene_nas.scores import SCORES
+from gene_nas.search.ranking import rank
 from gene_nas.search.samplers import random_pool
-from gene_nas.strategy import Strategy
 
 POOL_SIZE = 100
 
@@ -57,7 +57,7 @@ class Study:
         strategy, recipe = self.method
         if not strategy.screens:
             return list(cells)
-        screen = CRITERIA[strategy.screen]
+        screen = SCORES[strategy.screen]
         return [trial.index for trial in rank(self.laboratory.trials(cells, screen, recipe, seed).values(), screen)]
 
     def leaders(self, times: float = 1) -> list[int]:
@@ -71,7 +71,7 @@ class Study:
         """The search itself, then each trained score on its finalists, then each training-free score alone."""
         own, recipe = self.method
         strategies = [own] + [
-            replace(own, score=name, halvings=0) if CRITERIA[name].needs_training else Strategy(score=name)
+            replace(own, score=name, halvings=0) if SCORES[name].needs_training else Strategy(score=name)
             for name in dict.fromkeys(["gene", *self.scores])
         ]
         return [Method(strategy, recipe) for strategy in dict.fromkeys(strategies)]
@@ -79,7 +79,7 @@ class Study:
     def label(self, strategy: Strategy) -> dict[str, str]:
         stages = [f"{strategy.finalists} finalists by {strategy.screen}"] * strategy.screens
         stages += [f"{strategy.halvings} halvings"] * bool(strategy.halvings)
-        recipe = self.recipe_name if CRITERIA[strategy.score].needs_training else "no training"
+        recipe = self.recipe_name if SCORES[strategy.score].needs_training else "no training"
         return {"score": strategy.score, "stages": ", ".join(stages) or "none", "recipe": recipe}
 
     def accuracies(self, cells: Any) -> np.ndarray:

@@ -9,23 +9,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gene_nas.errors import UserError
-from gene_nas.metrics.baselines.specimen import Specimen
+from gene_nas.metrics.metric import Candidate
 
 _IMAGES = 64
 
 
-def az_nas(specimen: Specimen) -> dict[str, float]:
+def az_nas(candidate: Candidate) -> dict[str, float]:
     """Measure `expressivity`, `progressivity` and `trainability` of a new full-size network, on images of noise."""
-    model, side, maps = specimen.network(), specimen.shape.resolution, []
+    model, side, maps = candidate.network(), candidate.shape.resolution, []
     if "blocks" not in dict(model.named_children()):
         raise UserError("AZ-NAS reads the feature maps between a network's `blocks`, and this model has no such module")
     blocks = list(model.get_submodule("blocks").children())
     blocks[0].register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0]))
     for block in blocks:
         block.register_forward_hook(lambda _, inputs, output: maps.append(output))
-    model(specimen.noise(_IMAGES, 3, side, side))
+    model(candidate.noise(_IMAGES, 3, side, side))
     entropies = [entropy(each.detach()) for each in maps]
-    signs = {shape: specimen.noise(*shape).sign() for shape in {each.shape for each in maps}}
+    signs = {shape: candidate.noise(*shape).sign() for shape in {each.shape for each in maps}}
     return {
         "expressivity": sum(entropies),
         "progressivity": min(after - before for before, after in pairwise(entropies)),

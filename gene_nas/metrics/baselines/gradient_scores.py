@@ -14,7 +14,7 @@ from gene_nas.errors import UserError
 from gene_nas.gradients.losses import LossFn, batch_loss, require_loss_for
 from gene_nas.gradients.samples import Samples, apply, call, count, take, tensors
 from gene_nas.metrics.baselines import operations
-from gene_nas.metrics.baselines.specimen import Specimen
+from gene_nas.metrics.metric import Candidate
 from gene_nas.metrics.outputs import predictions
 
 _FIRST_GRADIENT_SAMPLES, _FIRST_GRADIENT_SIDE = 16, 16
@@ -22,21 +22,21 @@ _LGA_SAMPLES = 256
 _PROBABILITY_TOLERANCE = 0.02
 
 
-def gradient_norm(specimen: Specimen) -> dict[str, float]:
+def gradient_norm(candidate: Candidate) -> dict[str, float]:
     """Measure `gradient_norm`, the length of the first gradient at full depth.
 
     It is the spike that opens U_sgd, at the price of one small batch. Networks whose signal explodes or collapses
     with depth have a long one, which a shallow network does not show.
     """
-    model, (inputs, targets) = specimen.network(), specimen.images(_FIRST_GRADIENT_SAMPLES, _FIRST_GRADIENT_SIDE)
-    return {"gradient_norm": loss_gradient_norm(model, inputs, targets, specimen.loss_fn)}
+    model, (inputs, targets) = candidate.network(), candidate.samples(_FIRST_GRADIENT_SAMPLES, _FIRST_GRADIENT_SIDE)
+    return {"gradient_norm": loss_gradient_norm(model, inputs, targets, candidate.loss_fn)}
 
 
-def lga(specimen: Specimen) -> dict[str, float]:
+def lga(candidate: Candidate) -> dict[str, float]:
     """Measure `lga`, the label-gradient alignment (Mok et al., 2022) of the network as the recipe trained it."""
-    assert specimen.trained is not None
-    inputs, targets = specimen.images(_LGA_SAMPLES, specimen.recipe.resolution)
-    return {"lga": alignment(specimen.trained, inputs, targets)}
+    assert candidate.trained is not None
+    inputs, targets = candidate.samples(_LGA_SAMPLES, candidate.recipe.resolution)
+    return {"lga": alignment(candidate.trained, inputs, targets)}
 
 
 @torch.enable_grad()

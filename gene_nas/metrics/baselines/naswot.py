@@ -15,16 +15,16 @@ from gene_nas.errors import UserError
 from gene_nas.gradients.isolation import WithoutDropout, measuring, scratch_buffers
 from gene_nas.gradients.samples import Samples, apply, call, count, take, tensors
 from gene_nas.metrics.baselines import operations
-from gene_nas.metrics.baselines.specimen import Specimen
+from gene_nas.metrics.metric import Candidate
 
 _SAMPLES = 128
 _LEAST_EIGENVALUE = 1e-3  # far below one unit's difference, and far above the rounding errors
 
 
-def naswot(specimen: Specimen) -> dict[str, float]:
+def naswot(candidate: Candidate) -> dict[str, float]:
     """Measure `naswot` of a new full-size network, on the distinct ones among 128 samples."""
-    inputs, _ = specimen.images(_SAMPLES, specimen.shape.resolution)
-    return {"naswot": log_determinant(agreements(specimen.network(literal=True), distinct(inputs)))}
+    inputs, _ = candidate.samples(_SAMPLES, candidate.shape.resolution)
+    return {"naswot": log_determinant(agreements(candidate.network(literal=True), distinct(inputs)))}
 
 
 def distinct(inputs: Samples) -> Samples:

@@ -12,16 +12,16 @@ from gene_nas.errors import UserError
 from gene_nas.gradients.samples import Samples, apply, call
 from gene_nas.metrics.baselines.linearised import Linearised
 from gene_nas.metrics.baselines.operations import require_visible_operations
-from gene_nas.metrics.baselines.specimen import Specimen
+from gene_nas.metrics.metric import Candidate
 from gene_nas.metrics.outputs import predictions
 
 _BATCH_NORMS, _IDENTITY = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d), nn.Identity()
 
 
-def synflow(specimen: Specimen) -> dict[str, float]:
+def synflow(candidate: Candidate) -> dict[str, float]:
     """Measure `synflow` and `logsynflow` of a new full-size network."""
-    sample, _ = specimen.images(1, specimen.shape.resolution)
-    return flows(specimen.network(), sample)
+    sample, _ = candidate.samples(1, candidate.shape.resolution)
+    return flows(candidate.network(), sample)
 
 
 @torch.enable_grad()

@@ -9,22 +9,22 @@ from gene_nas.errors import UserError
 from gene_nas.gradients.samples import Samples, call
 from gene_nas.metrics.baselines.gradient_scores import flat_gradient
 from gene_nas.metrics.baselines.naswot import distinct, visit_units
-from gene_nas.metrics.baselines.specimen import Specimen
+from gene_nas.metrics.metric import Candidate
 from gene_nas.metrics.outputs import predictions
 
 _KERNEL_IMAGES, _KERNEL_CHANNELS = 72, 3
 _REGION_INPUTS, _REGION_SIDE = 3000, 3
 
 
-def te_nas(specimen: Specimen) -> dict[str, float]:
+def te_nas(candidate: Candidate) -> dict[str, float]:
     """Measure `ntk_condition` and `linear_regions`. The regions are counted on noise of 3 x 3 pixels."""
-    images, _ = specimen.images(_KERNEL_IMAGES, specimen.shape.resolution)
+    images, _ = candidate.samples(_KERNEL_IMAGES, candidate.shape.resolution)
     if not (isinstance(images, Tensor) and images.ndim == 4):
         raise UserError("TE-NAS counts linear regions on tiny images, so it is not defined for other inputs")
-    grey = specimen.noise(_REGION_INPUTS, 1, _REGION_SIDE, _REGION_SIDE).expand(-1, images.size(1), -1, -1)
-    condition = ntk_condition(specimen.network(channels=_KERNEL_CHANNELS, cells_per_stage=1), distinct(images))
+    grey = candidate.noise(_REGION_INPUTS, 1, _REGION_SIDE, _REGION_SIDE).expand(-1, images.size(1), -1, -1)
+    condition = ntk_condition(candidate.network(channels=_KERNEL_CHANNELS, cells_per_stage=1), distinct(images))
     try:
-        regions = linear_regions(specimen.network(channels=1, cells_per_stage=1, literal=True), grey)
+        regions = linear_regions(candidate.network(channels=1, cells_per_stage=1, literal=True), grey)
     except RuntimeError as error:
         raise UserError(f"TE-NAS needs a model that takes images of 3 x 3 pixels: {error}") from error
     return {"ntk_condition": condition, "linear_regions": regions}

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gene_nas.config import DEFAULT_GROWTH, DEFAULT_TOLERANCE
 from gene_nas.errors import UserError, require_range
 from gene_nas.gradients.batch_objective import BatchObjective
 from gene_nas.gradients.isolation import frozen_layers, measuring
@@ -17,7 +18,6 @@ from gene_nas.gradients.samples import Samples, count, require_finite, samples_f
 from gene_nas.metrics.gene.optimizers import OptimizerMetric
 from gene_nas.metrics.gene.path import ProbedPath
 from gene_nas.metrics.gene.schedules import make_schedule
-from gene_nas.recipe import DEFAULT_GROWTH, DEFAULT_TOLERANCE
 from gene_nas.trial import GeneScore
 
 

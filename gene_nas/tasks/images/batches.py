@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gene_nas.recipe import Recipe
+from gene_nas.config import Recipe
 from gene_nas.tasks.images.image_set import ImageSet
 
 _PROBE_STREAM, _EPOCH_STREAM = 0, 1
@@ -15,22 +15,28 @@ _SIDE_PER_PADDING = 8  # 4 pixels at 32
 
 
 class DeviceImages:
-    """A training set that stays on the device, as bytes."""
+    """A set of images that stays on the device, with the statistics of the training set."""
 
-    def __init__(self, data: ImageSet, device: torch.device) -> None:
+    def __init__(self, data: ImageSet, training: ImageSet, device: torch.device) -> None:
         with warnings.catch_warnings():  # Ray's shared arrays are read-only, and these tensors are only ever read
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             self.images = torch.from_numpy(data.images).to(device)
             self.labels = torch.from_numpy(data.labels).to(device)
-        self.mean, self.deviation = (torch.tensor(v, device=device)[:, None, None] for v in (data.mean, data.deviation))
-        self.device, self.classes, self.flips = device, data.classes, data.flips
-        self.image_size = data.image_size
+        statistics = training.mean, training.deviation
+        self._mean, self._deviation = (torch.tensor(values, device=device)[:, None, None] for values in statistics)
+        self.device, self.flips, self.image_size = device, data.flips, data.image_size
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    def pixels(self, picks: Tensor | slice, size: tuple[int, int]) -> Tensor:
+        return resized(self.images[picks].permute(0, 3, 1, 2).float(), size)
 
-class Batches:
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return ((pixels - self._mean) / self._deviation).contiguous(memory_format=torch.channels_last)
+
+
+class ImageBatches:
     """The probe and the training batches of one recipe and seed, in channels-last float32."""
 
     def __init__(self, data: DeviceImages, recipe: Recipe, seed: int) -> None:
@@ -39,10 +45,13 @@ class Batches:
         self._padding = min(self._size) // _SIDE_PER_PADDING
         self._drawn: dict[int, Tensor] = {}
 
-    def probe(self) -> tuple[Tensor, Tensor]:
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def probe(self, size: int) -> tuple[Tensor, Tensor]:
         order = np.random.default_rng([self._seed, _PROBE_STREAM]).permutation(len(self._data))
-        picks = torch.from_numpy(order[: self._recipe.probe_size]).to(self._data.device)
-        return self._normalise(self._pixels(picks)), self._data.labels[picks]
+        picks = torch.from_numpy(order[:size]).to(self._data.device)
+        return self._data.normalise(self._data.pixels(picks, self._size)), self._data.labels[picks]
 
     def batch(self, step: int) -> tuple[Tensor, Tensor]:
         """An epoch's last batch may be partial. A lone image, on which BatchNorm can fail, gets the one before it."""
@@ -54,10 +63,10 @@ class Batches:
         if 0 < start == len(self._data) - 1 < stop - 1:
             start -= 1
         picks, top, left, flip = self._drawn[epoch][:, start:stop]
-        pixels = self._pixels(picks)
+        pixels = self._data.pixels(picks, self._size)
         if self._recipe.augment:
             pixels = flip_and_crop(pixels, flip.bool(), top, left, self._padding)
-        return self._normalise(pixels), self._data.labels[picks]
+        return self._data.normalise(pixels), self._data.labels[picks]
 
     def _draw(self, epoch: int) -> Tensor:
         """All of an epoch's random choices, moved to the device in one copy."""
@@ -66,12 +75,6 @@ class Batches:
         top, left = random.integers(0, 2 * self._padding + 1, (2, count))
         flip = random.integers(0, 2, count) * (self._data.flips and self._recipe.flip)
         return torch.from_numpy(np.stack([order, top, left, flip])).to(self._data.device)
-
-    def _pixels(self, picks: Tensor) -> Tensor:
-        return resized(self._data.images[picks].permute(0, 3, 1, 2).float(), self._size)
-
-    def _normalise(self, pixels: Tensor) -> Tensor:
-        return ((pixels - self._data.mean) / self._data.deviation).contiguous(memory_format=torch.channels_last)
 
 
 def resized(pixels: Tensor, size: tuple[int, int]) -> Tensor:

@@ -1,0 +1,97 @@
+"""Turning the user's functions, metrics and samplers into the names that a run stores."""
+
+import copy
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from types import FunctionType, ModuleType
+from typing import Any
+
+from gene_nas.api.user_code import blamed, code_digest, load_object, names_code, require_findable, source_of
+from gene_nas.config import NO_SCREEN, SAMPLERS
+from gene_nas.errors import UserError, require_choice
+from gene_nas.metrics.metric import FunctionMetric, Metric
+from gene_nas.scores import SCORES, Score
+from gene_nas.search.catalogue import MEASUREMENTS, metrics_for
+from gene_nas.search.samplers import Sampler
+from gene_nas.trial import Trial
+
+ScoreLike = str | Callable[[Any, Any, Any], Any] | Metric | Score
+
+_RESERVED = {*SCORES, *MEASUREMENTS, *Trial.__dataclass_fields__, NO_SCREEN, "run", "rank", "value", "to_dict"}
+
+
+@dataclass
+class OwnMetrics:
+    """The user's metrics by name, each with the description that the run stores."""
+
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    scores: dict[str, Score] = field(default_factory=dict)
+
+    def add(self, given: ScoreLike, role: str, after_training: bool) -> str:
+        """Return the name under which a search knows `given`. A built-in name is itself.
+
+        A function measures the trained model if `after_training`, and else an untrained one. A metric says which.
+        """
+        source = None
+        if isinstance(given, str):
+            if not names_code(given):
+                return given
+            source, given = given, _instance(load_object(given, "score", _looks_like_metric), given)
+        if isinstance(given, Score):
+            metrics_for(given.weights)
+            self.scores[name := f"own_{role}"] = replace(given, weights=dict(given.weights), source=source)
+            return name
+        if isinstance(given, Metric):
+            metric, wish = copy.copy(given), given.name or type(given).__name__
+        elif callable(given) and not isinstance(given, type):
+            metric, wish = FunctionMetric(given, after_training), getattr(getattr(given, "func", given), "__name__", "")
+        else:
+            raise UserError(
+                f"`{role}` is a {type(given).__name__}: give a name, a function(model, inputs, targets) or a Metric object"
+            )
+        name = wish if re.fullmatch(r"\w[\w .-]*", wish) else f"own_{role}"
+        score = Score({}, trained=metric.needs_training or metric.watches, source=source, digest=code_digest(given))
+        while name in _RESERVED or (name in self.scores and replace(self.scores[name], weights={}) != score):
+            name = f"{name}_{role}"
+        metric.name = name
+        self.metrics[name], self.scores[name] = (
+            metric,
+            replace(score, weights={name: 1 if metric.higher_is_better else -1}),
+        )
+        return name
+
+    def restore(self, stored: dict[str, Score], name: str, role: str) -> None:
+        """Load a metric that a run has and this call does not give, from the file that it came from."""
+        if name in stored and name not in self.scores:
+            score = stored[name]
+            if score.digest is None:  # a sum of built-in measurements
+                self.scores[name] = score
+            else:
+                self.add(require_findable(score.source or "", role), role, score.trained)
+
+
+def _looks_like_metric(value: Any, module: ModuleType) -> bool:
+    if isinstance(value, FunctionType):
+        return value.__module__ == module.__name__ and value.__code__.co_argcount == 3
+    return isinstance(value, Metric | Score) or (
+        isinstance(value, type) and issubclass(value, Metric) and value.__module__ == module.__name__
+    )
+
+
+def _instance(value: Any, source: str) -> Any:
+    with blamed(f"{source}, called with no arguments,"):
+        return value() if isinstance(value, type) else value
+
+
+def find_sampler(given: str | Sampler) -> tuple[str, Sampler | None]:
+    """Return a sampler's name for the run's record, and the object if it is the user's own."""
+    if isinstance(given, str) and not names_code(given):
+        require_choice("sampler", given, SAMPLERS)
+        return given, None
+    name = given if isinstance(given, str) else source_of(given)
+    if isinstance(given, str):
+        given = load_object(given, "sampler", lambda value, _: value is not Sampler and hasattr(value, "propose"))
+    if not callable(getattr(sampler := _instance(given, name), "propose", None)):
+        raise UserError(f"`sampler` is a {type(sampler).__name__} with no method propose(search): subclass Sampler")
+    return name, sampler

@@ -1,0 +1,49 @@
+"""The evidence that a model is good, in words: its quality with the uncertainty, its baselines, and its classes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gene_nas.metrics.quality import QUALITY_METRICS
+
+Assessment = Mapping[str, Any]
+
+_UNBALANCED = 2  # times as many samples in the largest class as in the smallest
+_PERCENTAGES = ("accuracy", "balanced-accuracy")
+
+
+def quality_text(metric: str, value: float | None) -> str:
+    """Return a quality metric's value as people read it.
+
+    >>> quality_text("accuracy", 0.9123), quality_text("auc", 0.9123), quality_text("rmse", 51234.5)
+    ('91.2%', '0.912', '51,234')
+    """
+    if value is None:
+        return "undefined"
+    if metric in _PERCENTAGES:
+        return f"{100 * value:.1f}%"
+    if QUALITY_METRICS[metric].for_classes:
+        return f"{value:.3f}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def with_interval(assessment: Assessment) -> str:
+    """Return the value with its 95% interval."""
+    value, low, high = (quality_text(assessment["metric"], assessment[name]) for name in ("value", "low", "high"))
+    return value if assessment["value"] is None else f"{value} (95% interval {low} to {high})"
+
+
+def headline(assessment: Assessment, split: str, noun: str = "sample") -> str:
+    """Return the sentence that a result leads with."""
+    label = QUALITY_METRICS[assessment["metric"]].label
+    return f"{split.capitalize()} {label}: {with_interval(assessment)}, on {assessment['samples']:,} {noun}s"
+
+
+def needs_classes_shown(assessment: Assessment) -> bool:
+    """Return whether one figure would hide something: the classes are unbalanced, or one is never found."""
+    support = [count for count in assessment["support"] or () if count]
+    return bool(support) and (max(support) >= _UNBALANCED * min(support) or 0 in assessment["recall"])
+
+
+def never_predicted(assessment: Assessment, class_names: Sequence[str]) -> list[str]:
+    """Return the classes that have samples, none of which was predicted right."""
+    return [name for name, recall in zip(class_names, assessment["recall"] or (), strict=False) if recall == 0]

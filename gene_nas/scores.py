@@ -1,0 +1,107 @@
+"""The scores that a search can rank by. Each names the measurements that it reads, and which way they point."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+QUALITIES = {"accuracy": 1, "balanced-accuracy": 1, "f1": 1, "auc": 1, "rmse": -1, "mae": -1}  # and their directions
+
+
+def validation_name(quality: str) -> str:
+    """Return the name of a quality metric's measurement on the validation samples.
+
+    >>> validation_name("balanced-accuracy")
+    'validation_balanced_accuracy'
+    """
+    return f"validation_{quality.replace('-', '_')}"
+
+
+GENE_PARTS = ("gene", "train_loss", "u_sgd")
+SIZES = ("parameters", "macs", "latency_ms")
+VALIDATED = ("validation_loss", *map(validation_name, QUALITIES))
+TRAINED = (*GENE_PARTS, "tse", "lga", *VALIDATED)
+LOSSES = ("gene", "train_loss", "tse", "validation_loss")  # two models that tie in one of these are equally good
+LABELS = {
+    "gene": "Gene",
+    "train_loss": "L_S",
+    "u_sgd": "U_sgd",
+    "macs": "multiply-adds",
+    "latency_ms": "latency, ms",
+    **{name: name.replace("_", " ") for name in VALIDATED},
+}
+
+
+@dataclass(frozen=True)
+class Score:
+    """A weighted sum of measurements, by which candidates are ranked.
+
+    Args:
+        weights: A weight for each measurement's name. A positive one means that more is better.
+        over: Whether the values are summed, their logarithms, their ranks, or the logarithms of their ranks. A sum of
+            ranks depends on the candidates that are compared.
+        tie_break: A loss that decides between equal sums.
+
+    The other fields describe a score of the user's own: whether it measures a trained model, the `file.py:name` that
+    it came from, and a digest of its code.
+
+    >>> Score({"validation_loss": -1, "parameters": -1e-6}).needs_training
+    True
+    """
+
+    weights: Mapping[str, float]
+    over: Literal["values", "logarithms", "ranks", "log ranks"] = "values"
+    tie_break: str | None = None
+    trained: bool = False
+    source: str | None = None
+    digest: str | None = None
+
+    @property
+    def needs_training(self) -> bool:
+        return self.trained or any(name in TRAINED for name in self.weights)
+
+    @property
+    def needs_validation(self) -> bool:
+        return any(name in VALIDATED for name in self.weights)
+
+    @property
+    def is_relative(self) -> bool:
+        """Whether a value means anything only among the candidates that it was computed with."""
+        return self.over in ("ranks", "log ranks")
+
+    @property
+    def sign(self) -> int:
+        """-1 if the score is shown as a plain sum of things of which less is better, as Gene is; else 1."""
+        return -1 if self.over == "values" and all(weight < 0 for weight in self.weights.values()) else 1
+
+    @property
+    def measurement(self) -> str | None:
+        """The name of the one measurement that the score is, if it is just one."""
+        (name, weight), *others = self.weights.items()
+        return name if self.over == "values" and abs(weight) == 1 and not others else None
+
+    @property
+    def direction(self) -> str:
+        return "lower is better" if self.sign < 0 else "higher is better"
+
+
+_AZ_NAS = {"expressivity": 1, "progressivity": 1, "trainability": 1, "macs": 1}
+SCORES = {
+    "gene": Score({"gene": -1}),
+    "train-loss": Score({"train_loss": -1}),
+    "flow-loss": Score({"logsynflow": 1, "gradient_norm": -0.25, "train_loss": -15}, "logarithms"),
+    "tse": Score({"tse": -1}),
+    "lga": Score({"lga": 1}),
+    "params": Score({"parameters": 1}),
+    "flops": Score({"macs": 1}),
+    "naswot": Score({"naswot": 1}),
+    "synflow": Score({"synflow": 1}),
+    "logsynflow": Score({"logsynflow": 1}),
+    "stable-flow": Score({"logsynflow": 1, "gradient_norm": -0.25}, "logarithms"),
+    "te-nas": Score({"ntk_condition": -1, "linear_regions": 1}, "ranks"),
+    "az-nas": Score(_AZ_NAS, "log ranks"),
+    "consensus": Score({**_AZ_NAS, "naswot": 1, "logsynflow": 1, "gradient_norm": -0.75}, "log ranks"),
+    "validation-loss": Score({"validation_loss": -1}),
+    "gene-plus-validation": Score({"gene": -1, "validation_loss": -1}),
+    **{name: Score({validation_name(name): sign}, tie_break="validation_loss") for name, sign in QUALITIES.items()},
+}
+TRAINING_FREE = tuple(name for name, score in SCORES.items() if not score.needs_training)

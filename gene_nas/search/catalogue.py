@@ -1,0 +1,57 @@
+"""The metric that takes each measurement, beyond those that every job or every training records."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from gene_nas.errors import UserError
+from gene_nas.gradients.samples import take
+from gene_nas.metrics import baselines
+from gene_nas.metrics.latency import measure_latency
+from gene_nas.metrics.metric import Candidate, Metric
+from gene_nas.scores import GENE_PARTS, VALIDATED
+from gene_nas.tasks.task import reference_tensor
+from gene_nas.training.predictor import make_predictor
+
+
+@dataclass
+class BuiltInMetric(Metric):
+    """A function of a candidate that gives these measurements. With `resizes`, it needs a benchmark's networks."""
+
+    name: str = ""
+    function: Callable[[Candidate], Mapping[str, float]] | None = None
+    measurements: tuple[str, ...] = ()
+    needs_training: bool = False
+    resizes: bool = False
+
+    def measure(self, candidate: Candidate) -> Mapping[str, float]:
+        assert self.function
+        return self.function(candidate)
+
+
+def _latency(candidate: Candidate) -> dict[str, float]:
+    """Time the model that would be shipped, with its preprocessing."""
+    task, recipe = candidate.task, candidate.final_recipe
+    model = make_predictor(candidate.build(recipe)[0], task.interface(recipe)).to(candidate.device)
+    return {"latency_ms": measure_latency(model, take(task.shipped_example(reference_tensor(model)), slice(1)))}
+
+
+METRICS = (
+    BuiltInMetric("az-nas", baselines.az_nas, ("expressivity", "progressivity", "trainability"), resizes=True),
+    BuiltInMetric("gradient-norm", baselines.gradient_norm, ("gradient_norm",)),
+    BuiltInMetric("latency", _latency, ("latency_ms",)),
+    BuiltInMetric("lga", baselines.lga, ("lga",), needs_training=True),
+    BuiltInMetric("naswot", baselines.naswot, ("naswot",)),
+    BuiltInMetric("synflow", baselines.synflow, ("synflow", "logsynflow")),
+    BuiltInMetric("te-nas", baselines.te_nas, ("ntk_condition", "linear_regions"), resizes=True),
+)
+_RECORDED = ("parameters", "macs", "tse", *GENE_PARTS, *VALIDATED)
+MEASUREMENTS = (*_RECORDED, *(name for metric in METRICS for name in metric.measurements))
+
+
+def metrics_for(measurements: Iterable[str], own: Mapping[str, Metric] | None = None) -> tuple[Metric, ...]:
+    """Return the metrics that a job needs for these measurements. `own` holds the user's, by name."""
+    wanted, own = set(measurements), own or {}
+    if unknown := wanted - {*MEASUREMENTS, *own}:
+        raise UserError(f"unknown measurement {min(unknown)!r}: choose from {', '.join(MEASUREMENTS)}")
+    built_in = (metric for metric in METRICS if not wanted.isdisjoint(metric.measurements))
+    return (*built_in, *(metric for name, metric in own.items() if name in wanted))

@@ -1,0 +1,124 @@
+"""Drawing a generation: the sampler's proposals, less the repeats and those over a limit."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from gene_nas.errors import UserError
+from gene_nas.search.pool import WorkerPool
+from gene_nas.search.problem import Problem, within
+from gene_nas.search.result import RunState
+from gene_nas.search.samplers import Proposal, SearchState
+from gene_nas.search.worker import unmeasured
+from gene_nas.trial import Trial
+from search_spaces import ArchitectureError
+
+_MOST_REPEATS_IN_A_ROW = 200  # after which a space that cannot be counted is taken to be used up
+_MOST_REFUSED_IN_A_ROW = 1000
+
+
+class Drawer:
+    """Turns proposals into candidates. Limits that need no training are checked here, before anything else is measured.
+
+    What the journal says of a candidate stands, so a resume draws what the first launch drew.
+    """
+
+    def __init__(self, problem: Problem, state: RunState, pool: WorkerPool, record: Callable[[Trial], None]) -> None:
+        self._problem, self._state, self._pool, self._record = problem, state, pool, record
+        limits = state.strategy.all_limits
+        self._limits = {name: limit for name, limit in limits.items() if not problem.needs_training(name)}
+        random = np.random.RandomState(state.settings.seed)
+        self.search = SearchState(problem.space, random, state.score, self._admits)
+        self._journaled: dict[str, Trial] = {}
+        for line in state.lines:
+            if line.arch not in self._journaled or line.stage <= self._journaled[line.arch].stage:
+                self._journaled[line.arch] = line
+        self._checked: dict[str, Trial] = {}
+        self._next_index = 1 + max(state.trials, default=-1)
+        self.drawn = 0
+
+    def generation(self, proposals: Iterator[Proposal], size: int, number: int) -> list[Trial]:
+        """Return up to `size` new candidates that are within the limits, and journal those that are not."""
+        redraws, admitted, refused = self._state.settings.redraws, list[Trial](), 0
+        fresh = self._fresh(proposals if redraws else islice(proposals, size), self._state.settings.redraws)
+        while refused < _MOST_REFUSED_IN_A_ROW and (archs := list(islice(fresh, size - len(admitted)))):
+            self.drawn += len(archs)
+            for trial in self._check(archs):
+                trial = replace(trial, index=self._index(trial.arch), generation=number)
+                if trial.status != "ok":
+                    self._record(trial)
+                else:
+                    admitted.append(trial)
+                refused = 0 if trial.status == "ok" else refused + 1
+        return admitted
+
+    def _fresh(self, proposals: Iterator[Proposal], may_be_endless: bool) -> Iterator[str]:
+        space, seen, repeats = self._problem.space, self.search.seen, 0
+        most_repeats = _MOST_REPEATS_IN_A_ROW + 20 * min(space.count or 0, self._state.settings.samples)
+        while len(seen) != space.count and not (may_be_endless and repeats > most_repeats):
+            if (proposal := next(proposals, None)) is None:
+                return
+            try:  # a built-in sampler spells its candidates as the space does
+                is_spelled = isinstance(proposal, str) and not self._problem.sampler
+                arch = str(proposal) if is_spelled else space.canonical(proposal)
+            except (ArchitectureError, LookupError, TypeError) as error:
+                raise UserError(f"the sampler proposed {proposal!r}, which is not in the space: {error}") from error
+            repeats = repeats + 1 if arch in seen else 0
+            if not repeats:
+                seen.add(arch)
+                yield arch
+
+    def _index(self, arch: str) -> int:
+        """Return the space's number for a candidate, or else its place in the order of drawing."""
+        if (index := self._problem.space.index(arch)) is not None:
+            return index
+        if arch in self._journaled:
+            return self._journaled[arch].index
+        while self._next_index in self._state.trials:
+            self._next_index += 1
+        self._next_index += 1
+        return self._next_index - 1
+
+    def _admits(self, arch: str) -> bool:
+        return self._check([arch])[0].status != "over_limit"
+
+    def _check(self, archs: Sequence[str]) -> list[Trial]:
+        """Return each candidate with the status `ok` if it may go on, and with whatever was measured to say so."""
+        problem, settings, unknown = self._problem, self._state.settings, dict[int, Trial]()
+        for place, arch in enumerate(archs):
+            if arch in self._checked:
+                continue
+            line, trial = self._journaled.get(arch), Trial(index=place, arch=arch, status="ok")
+            if line and line.status == "over_limit" and not line.steps and not line.stage:
+                trial = line
+            elif line and line.status != "failed":
+                measures = {name: line.measures[name] for name in self._limits if name in line.measures}
+                trial = replace(trial, measures=measures)
+            elif self._limits:
+                trial = unmeasured(problem.space, place, arch, problem.task.outputs, settings.final_recipe)
+                known = {name: limit for name, limit in self._limits.items() if trial.value(name) is not None}
+                if trial.status == "ok" and not within(known, trial):
+                    trial = replace(trial, status="over_limit")
+                elif trial.status == "ok" and known != self._limits:
+                    unknown[place] = trial
+            self._checked[arch] = trial
+        self._measure_limits(unknown)
+        return [self._checked[arch] for arch in archs]
+
+    def _measure_limits(self, candidates: dict[int, Trial]) -> None:
+        """Have the workers build the candidates. Sizes come first, since they cost far less than a latency."""
+        sizes = {name: limit for name, limit in self._limits.items() if name in ("parameters", "macs")}
+        others = {name: limit for name, limit in self._limits.items() if name not in sizes}
+        for limits in (sizes, others):
+            waiting = [t for t in candidates.values() if t.status == "ok" and any(t.value(n) is None for n in limits)]
+            jobs = [
+                replace(self._problem.job(self._state.settings, t, limits, 0), takes_fingerprint=False) for t in waiting
+            ]
+            for trial in self._pool.run(jobs) if jobs else ():
+                if (before := candidates[trial.index]).parameters is not None:
+                    trial = replace(trial, parameters=before.parameters, macs=before.macs)
+                if trial.status == "ok" and not within(limits, trial):
+                    trial = replace(trial, status="over_limit")
+                candidates[trial.index] = self._checked[trial.arch] = trial

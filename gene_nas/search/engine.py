@@ -1,0 +1,144 @@
+"""A search, from its settings to its run folder."""
+
+import copy
+import logging
+import math
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from gene_nas.config import Settings
+from gene_nas.executors.placement import Placement
+from gene_nas.executors.protocol import MakeRunner
+from gene_nas.search.budget import fit_to_budget
+from gene_nas.search.drawing import Drawer
+from gene_nas.search.pool import WorkerPool
+from gene_nas.search.problem import Problem
+from gene_nas.search.result import RunState
+from gene_nas.search.resuming import require_same_code, resumed_record
+from gene_nas.search.runner import StageRunner, Watcher
+from gene_nas.search.samplers import Sampler, named_sampler, portion
+from gene_nas.search.stages import plan_stages, run_stages
+from gene_nas.search.worker import Worker
+from gene_nas.storage.run_folder import RunFolder
+from gene_nas.trial import Job, Trial
+
+_QUIET_LATENCY = "quiet_latency_ms"
+
+_logger = logging.getLogger(__name__)
+
+
+def search(
+    problem: Problem,
+    settings: Settings,
+    placement: Placement,
+    out: Path,
+    watch: Watcher = lambda trials, _: trials,
+    make_runner: MakeRunner | None = None,
+    seconds: float = math.inf,
+    fits_length: bool = False,
+) -> RunState:
+    """Do what `out` does not yet hold, and start no new work after `seconds`.
+
+    With `fits_length`, a new run shortens its recipe so that all its stages fit into that time.
+    """
+    deadline, folder, size = time.monotonic() + seconds, RunFolder(out), len(problem.task.train)
+    settings.recipe.require_probe_fits(size)
+    plan_stages(settings.strategy, settings.recipe.total_steps(size))  # a mistake shows before the folder is made
+    sampler = copy.deepcopy(problem.sampler) or named_sampler(problem.space, settings)
+    make_runner = make_runner or partial(Worker, problem.space, problem.task, placement.device, placement.threads)
+    with folder.locked(), ExitStack() as stack:
+        record = resumed_record(folder, settings, problem)
+        state = RunState(out, record, folder.journal.lines(), _pool_size(problem, settings))
+        pool = WorkerPool(placement, make_runner, folder, state, stack)
+        if folder.is_started:
+            require_same_code(problem, state, pool)
+            folder.journal.drop_torn_line()
+        elif fits_length:
+            state.record = replace(record, settings=fit_to_budget(problem, settings, pool.executor, deadline))
+        try:
+            _Search(problem, state, pool, StageRunner(problem, folder, state, pool, watch)).run(sampler, deadline)
+            _assess_baselines(state, pool, folder)
+            if state.finished:
+                folder.drop_checkpoints()
+        finally:
+            if folder.is_started:
+                folder.write_summary(state.summary())
+    return state
+
+
+def _pool_size(problem: Problem, settings: Settings) -> int:
+    """Return how many candidates the search is to draw."""
+    if settings.strategy.sampler == "exhaustive":
+        return problem.space.count or settings.samples
+    return min(settings.samples, problem.space.count or settings.samples)
+
+
+class _Search:
+    """The generations of one launch."""
+
+    def __init__(self, problem: Problem, state: RunState, pool: WorkerPool, runner: StageRunner) -> None:
+        self._problem, self._state, self._pool, self._runner = problem, state, pool, runner
+        self._stages = plan_stages(state.strategy, state.settings.recipe.total_steps(len(problem.task.train)))
+
+    def run(self, sampler: Sampler, deadline: float) -> None:
+        state, strategy, runner = self._state, self._state.strategy, self._runner
+        drawer = Drawer(self._problem, state, self._pool, runner.record)
+        size = state.settings.samples if strategy.sampler == "random" else state.planned  # repeats may use draws up
+        trained = min(size, strategy.finalists) if strategy.screens else size
+        generations = max(1, min(getattr(sampler, "generations", 1), trained))
+        for generation in range(generations):
+            now, left = time.monotonic(), generations - generation
+            if now > deadline and state.ranking() and all(line.generation < generation for line in state.lines):
+                break
+            runner.begin(generation, now + (deadline - now) / left)
+            proposals = iter(sampler.propose(drawer.search))
+            candidates = drawer.generation(proposals, portion(size, generation, generations), generation)
+            state.planned = drawer.drawn + sum(
+                portion(size, g, generations) for g in range(generation + 1, generations)
+            )
+            finalists = portion(strategy.finalists, generation, generations)
+            ranking = run_stages(self._stages, candidates, finalists, runner.measure)
+            while left == 1 and self._loses_winner_to_latency():
+                ranking = run_stages(self._stages, candidates, finalists, runner.measure)
+            state.finished = left == 1 and not runner.was_cut
+            if left > 1:
+                self._tell(drawer, ranking, generation)
+
+    def _tell(self, drawer: Drawer, ranking: list[Trial], generation: int) -> None:
+        """Show the sampler what was known when this generation ended, even if the journal goes further."""
+        state = self._state
+        so_far = RunState(state.path, state.record, (line for line in state.lines if line.generation <= generation))
+        drawer.search.rankings.append(ranking)
+        drawer.search.trials = [trial for trial in so_far.everyone() if trial.arch in drawer.search.seen]
+
+    def _loses_winner_to_latency(self) -> bool:
+        """Time the winner again while all other workers are idle. Return whether it is then over the limit."""
+        limit, ranking = self._state.strategy.all_limits.get("latency_ms"), self._state.ranking()
+        if limit is None or not ranking or _QUIET_LATENCY in ranking[0].measures:
+            return False
+        best = self._state.trials[ranking[0].index]
+        (timed,) = self._pool.run([self._problem.job(self._state.settings, best, ["latency_ms"], 0)])
+        latency = timed.value("latency_ms")
+        measures = best.measures | {"latency_ms": latency, _QUIET_LATENCY: latency}
+        is_over = latency is None or latency > limit
+        self._runner.record(
+            replace(best, status="over_limit" if is_over else "ok", measures=measures, seconds=timed.seconds)
+        )
+        return is_over
+
+
+def _assess_baselines(state: RunState, pool: WorkerPool, folder: RunFolder) -> None:
+    """Once there is a winner, see how a constant and a plain model do on the same validation samples."""
+    settings, ranking = state.settings, state.ranking()
+    if state.record.baselines is None and ranking and ranking[0].assessment:
+        job = Job(
+            -1, "baselines", settings.recipe, settings.train_seed, quality=settings.strategy.metric, is_baseline=True
+        )
+        (trial,) = pool.run([job])
+        state.record = replace(state.record, baselines=trial.assessment)
+        folder.write_record(state.record)
+        if trial.reason:
+            _logger.warning("The baselines could not be assessed: %s", trial.reason)

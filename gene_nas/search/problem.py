@@ -1,0 +1,53 @@
+"""What a search is about: the four things that a user can replace."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from gene_nas.config import Settings
+from gene_nas.metrics.metric import Metric
+from gene_nas.scores import TRAINED
+from gene_nas.search.catalogue import metrics_for
+from gene_nas.search.samplers import Sampler
+from gene_nas.tasks.task import Task
+from gene_nas.trial import Job, Trial
+from search_spaces import Space
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The space, the task with its splits made, the user's metrics by name, and the user's sampler if there is one.
+
+    `may_change` says that the space or the task is the user's code, which a resume must check.
+    """
+
+    space: Space
+    task: Task
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    sampler: Sampler | None = None
+    may_change: bool = False
+
+    def needs_training(self, measurement: str) -> bool:
+        own = self.metrics.get(measurement)
+        return own.needs_training or own.watches if own else measurement in TRAINED
+
+    def job(self, settings: Settings, candidate: Trial, measurements: Iterable[str], stop: int | None) -> Job:
+        """Return the job that takes these measurements, and any description that the candidate still lacks."""
+        required = tuple(measurements)
+        return Job(
+            candidate.index,
+            candidate.arch,
+            settings.recipe,
+            settings.train_seed,
+            metrics_for(required, self.metrics),
+            stop,
+            final_recipe=settings.final_recipe,
+            quality=settings.strategy.metric,
+            required=required,
+            takes_size=candidate.parameters is None,
+            takes_fingerprint=self.may_change and candidate.parameters is None,
+        )
+
+
+def within(limits: Mapping[str, float], trial: Trial) -> bool:
+    """Return whether a trial keeps these limits. A measurement that is not finite does not."""
+    return all((value := trial.value(name)) is not None and value <= limit for name, limit in limits.items())

@@ -1,0 +1,96 @@
+"""Checking that a search continues the run in its folder: the same settings, data and code."""
+
+from dataclasses import replace
+
+from gene_nas.config import Settings
+from gene_nas.errors import UserError
+from gene_nas.presets import DATASETS
+from gene_nas.search.pool import WorkerPool
+from gene_nas.search.problem import Problem
+from gene_nas.search.result import RunState
+from gene_nas.storage.run_folder import RunFolder, RunRecord
+from gene_nas.training.fingerprint import difference
+from gene_nas.trial import Trial
+from search_spaces import BUILT_IN
+
+_MOST_UNRANKED = 32  # candidates that are built again, besides those that were scored in full
+
+
+def resumed_record(folder: RunFolder, settings: Settings, problem: Problem) -> RunRecord:
+    """Return the record to go on with: a new one, or the folder's if these settings and this data continue it."""
+    task, count = problem.task, problem.space.count
+    digest = task.fingerprint()
+    if not folder.is_started:
+        precision = settings.recipe.precision
+        return RunRecord(
+            settings=settings, data_sha256=digest, space_size=count, precision=precision, class_names=task.class_names
+        )
+    stored = folder.read_record()
+    if stored.space_size not in (None, count) and {settings.space, stored.settings.space}.isdisjoint(BUILT_IN):
+        raise _other_code(f"it had {stored.space_size:,} architectures and now has {count or 0:,}")
+    _require_same_settings(folder, settings, stored.settings)
+    if digest != stored.data_sha256:
+        raise UserError(
+            f"the run was started on other {task.noun}s, from {stored.settings.dataset}: "
+            "give the same `dataset` and `data_dir`, or a new `out`"
+        )
+    return replace(stored, settings=settings)
+
+
+def _require_same_settings(folder: RunFolder, settings: Settings, stored: Settings) -> None:
+    """The `samples` and `repeats` of a fixed pool may grow: the larger search begins with the smaller.
+
+    The user's own data and space may move, since the run knows them by their content.
+    """
+    if {*settings.cells} != {*stored.cells}:
+        raise UserError(
+            f"the run was started with another list of cells: it {_listing(stored, settings)}, and this "
+            f"search {_listing(settings, stored)}. Repeat that list, or give a new `out`"
+        )
+    strategy = settings.strategy
+    is_free = {
+        "samples": settings.samples > stored.samples and strategy.sampler == "random",
+        "repeats": strategy.repeats > stored.strategy.repeats and strategy.sampler in ("random", "exhaustive"),
+        "dataset": {settings.dataset, stored.dataset}.isdisjoint(DATASETS),
+        "space": {settings.space, stored.space}.isdisjoint(BUILT_IN),
+    } | dict.fromkeys(("cells", "data_dir", "own"), True)
+    folder.require_same({k: v for k, v in settings.flattened().items() if not is_free.get(k)}, stored.flattened())
+    for name, score in strategy.own.items():
+        before = stored.strategy.own.get(name, score)
+        is_comparable = score.digest and before.digest and score.digest[:4] == before.digest[:4]  # by one Python
+        if replace(score, source=None, digest=None) != replace(before, source=None, digest=None) or (
+            is_comparable and score.digest != before.digest
+        ):
+            raise UserError(f"{name} has changed since the run was started: restore it, or give a new `out`")
+
+
+def _listing(settings: Settings, other: Settings) -> str:
+    if not settings.cells:
+        return "has no list"
+    own = sorted({*settings.cells} - {*other.cells}, key=str)
+    return f"lists {len(settings.cells):,}" + (f" with cell {own[0]}" if own else "")
+
+
+def require_same_code(problem: Problem, state: RunState, pool: WorkerPool) -> None:
+    """Build the run's candidates again, and refuse any that has changed. One that failed may have been mended."""
+    if not problem.may_change:
+        return
+    for trial in state.trials.values() if problem.space.count else ():
+        if (arch := problem.space.arch(trial.index)) != trial.arch:
+            raise _other_code(f"{arch!r} stands where {trial.arch!r} stood")
+    before = state.record.fingerprints | {line.arch: line.fingerprint for line in state.lines if line.fingerprint}
+    archs = [arch for arch in dict.fromkeys([*(t.arch for t in state.everyone()), *before]) if arch in before]
+    candidates = [Trial(index=place, arch=arch, status="ok") for place, arch in enumerate(archs)]
+    jobs = [
+        replace(problem.job(state.settings, candidate, (), 0), takes_size=False, takes_fingerprint=True)
+        for candidate in candidates[: len(state.ranking()) + _MOST_UNRANKED]
+    ]
+    for trial in sorted(pool.executor.run(jobs) if jobs else (), key=lambda trial: trial.index):
+        if not trial.fingerprint:
+            raise _other_code(f"{trial.arch!r} no longer runs ({trial.reason})")
+        if change := difference(trial.fingerprint, before[trial.arch]):
+            raise _other_code(f"{trial.arch!r} {change}")
+
+
+def _other_code(change: str) -> UserError:
+    return UserError(f"the run was started on another space or task: {change}. Restore it, or give a new `out`")

@@ -1,0 +1,60 @@
+"""How what older releases stored becomes what this one reads. No other code knows of older formats."""
+
+from typing import Any
+
+Fields = dict[str, Any]
+
+_FAILURES = {"diverged": "diverged", "its worker died": "worker_died", "it ran past": "timeout"}
+
+
+def run_1_to_2(record: Fields) -> Fields:
+    """Version 1 held images at 8 bits, searched on all of them, and took its fingerprints before the first trial."""
+    signature = record.pop("space_signature", None) or {"size": None, "networks": {}}
+    settings = record["settings"] | {"eight_bit": True}
+    workers = [worker for launch in record["launches"] for worker in launch["workers"]]
+    return record | {
+        "settings": settings,
+        "space_size": signature["size"],
+        "fingerprints": {arch: each for arch, each in signature["networks"].items() if each},
+        "device": workers[0]["hardware"]["device"].partition(":")[0] if workers else None,
+        "cut_generations": list(range(settings.get("strategy", {}).get("generations", 1))),  # any may have been
+    }
+
+
+def trial_1_to_2(line: Fields) -> Fields:
+    """Version 1 told the kinds of failure apart by the start of their reason. Its lines stay in a resumed journal."""
+    if "failure" in line or not line.get("reason"):
+        return line
+    kinds = (kind for start, kind in _FAILURES.items() if line["reason"].startswith(start))
+    return line | {"failure": next(kinds, "error")}
+
+
+def training_1_to_2(record: Fields) -> Fields:
+    """Version 1 trained on images alone, held them at 8 bits, and had the accuracy as its only figure."""
+    signature, result = record.pop("network_signature"), record["result"]
+    if result:
+        result |= {"test_samples": result["test_images"], "train_samples": result["train_images"]}
+    return record | {
+        "settings": record["settings"] | {"class_weights": False, "overrides_lr": False, "target": None},
+        "eight_bit": True,
+        "fingerprint": next(iter(signature["networks"].values())) if signature else None,
+    }
+
+
+def model_1_to_2(description: Fields) -> Fields:
+    """Version 1 held only classifiers of images."""
+    images, names = description.pop("preprocessing"), description.pop("class_names")
+    shape = [[images["input_shape"][0], *images["network_size"]], len(names)]
+    interface = {"shape": shape, "gives": "logits", "class_names": names, "images": images}
+    return description | {"interface": interface, "sample_outputs": description.pop("sample_logits", None)}
+
+
+def checkpoint_1_to_2(state: Fields) -> Fields:
+    """Version 1 had one kind of checkpoint for a search, and another that kept only the mean loss of past epochs."""
+    common = {"model": state["model"], "optimizer": state["optimiser"]}
+    if "progress" not in state:
+        gene = {"tracker": state["tracker"], "epochs": state["epochs"]}
+        return common | {"losses": state["losses"], "seconds": 0.0, "watchers": {"gene": gene}}
+    step, seconds, epoch_losses, latest = state["progress"]
+    earlier = [loss for loss in epoch_losses for _ in range((step - len(latest)) // len(epoch_losses))]
+    return common | {"losses": earlier + latest, "seconds": seconds, "watchers": {}}

@@ -1,0 +1,39 @@
+"""A full training on disk: `training.json`, a checkpoint while it runs, and then the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from gene_nas.storage.folder import Folder, Migration
+from gene_nas.storage.migrations import training_1_to_2
+from gene_nas.trial import Fingerprint
+
+MODEL_FILE = "model.safetensors"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingRecord:
+    """The content of `training.json`. docs/train.md describes the fields of `result`, which is None until the end."""
+
+    settings: dict[str, Any]
+    data_sha256: list[str]
+    eight_bit: bool = False
+    fingerprint: Fingerprint | None = None  # of the user's own model
+    result: dict[str, Any] | None = None
+
+
+class TrainingFolder(Folder[TrainingRecord]):
+    """The folder of a full training."""
+
+    noun, activity, record_name, record_type = "a training", "training", "training.json", TrainingRecord
+    migrations: ClassVar[Mapping[int, Migration]] = {1: training_1_to_2}
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.model, self.exported, self.checkpoint = path / MODEL_FILE, path / "model.pt2", path / "checkpoint.pt"
+
+    def work_so_far(self) -> TrainingRecord | None:
+        """Return the record, if the folder holds something that other settings would lose."""
+        record = self.read_record() if self.is_started else None
+        return record if record and (record.result or self.checkpoint.exists() or self.model.exists()) else None

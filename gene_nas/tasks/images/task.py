@@ -1,0 +1,140 @@
+"""Classifying images: they are resized, normalised and augmented on the worker's device."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from gene_nas.config import Recipe
+from gene_nas.tasks.images.batches import DeviceImages, ImageBatches
+from gene_nas.tasks.images.image_set import WHITE, ImageSet
+from gene_nas.tasks.interface import ImageFormat, Interface
+from gene_nas.tasks.sources import Pair
+from gene_nas.tasks.task import Model, Task, as_model, reference_tensor, try_model
+from search_spaces import TaskShape
+from search_spaces.copying import copied_with
+
+_TRIED_IMAGES = 2
+
+
+class ImageTask(Task):
+    """A task on `ImageSet`s. Batches have three channels, which are equal for grey images.
+
+    With `keeps_statistics`, the sets' mean and deviation are published ones, and are not fitted after a split.
+    """
+
+    noun = "image"
+    has_classes = True
+
+    def __init__(self, data: ImageSet, keeps_statistics: bool = False, **sets: ImageSet | None) -> None:
+        super().__init__(data, outputs=data.classes, **sets)  # type: ignore[arg-type]
+        self._keeps_statistics = keeps_statistics
+        self._on_device: dict[torch.device, DeviceImages] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_on_device": {}}
+
+    def _open(self, data: Any) -> Any:
+        return data
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        return 1 if self.train.grey else 3, *self.train.image_size()
+
+    @property
+    def outputs(self) -> int:  # type: ignore[override]
+        return self.train.classes
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(self.train.class_names)
+
+    def _refit(self, fitted: Self | None) -> None:
+        if not self._keeps_statistics:
+            self.train = self.train.with_own_statistics()
+
+    def batches(self, recipe: Recipe, seed: int, like: Tensor) -> ImageBatches:
+        if like.device not in self._on_device:
+            self._on_device[like.device] = DeviceImages(self.train, self.train, like.device)
+        return ImageBatches(self._on_device[like.device], recipe, seed)
+
+    def chunks(self, samples: Any, recipe: Recipe, like: Tensor, size: int | None = None) -> Iterator[Pair]:
+        size = size or recipe.batch_size
+        for start in range(0, len(samples), size):
+            images = DeviceImages(samples.part(slice(start, start + size)), self.train, like.device)
+            yield images.normalise(images.pixels(slice(None), self.train.image_size(recipe.resolution))), images.labels
+
+    def fingerprint_pair(self, recipe: Recipe) -> Callable[[Tensor], Pair]:
+        noise = torch.randn(4, 3, *self.train.image_size(recipe.resolution))
+        return lambda _: (noise, torch.arange(4) % 2)
+
+    def shipped_example(self, like: Tensor) -> Tensor:
+        images = torch.tensor(self.train.images[:4, ..., : self.input_shape[0]], device=like.device)
+        return (images.permute(0, 3, 1, 2) / WHITE).contiguous()
+
+    def shape(self, recipe: Recipe) -> TaskShape:
+        return TaskShape((self.input_shape[0], *self.train.image_size(recipe.resolution)), self.outputs)
+
+    def interface(self, recipe: Recipe) -> Interface:
+        images = ImageFormat(
+            input_shape=self.input_shape,
+            network_size=self.train.image_size(recipe.resolution),
+            mean=self.train.mean,
+            deviation=self.train.deviation,
+            pixel_range=self.train.pixel_range,
+        )
+        return Interface(shape=self.shape(recipe), gives="logits", class_names=self.class_names, images=images)
+
+    def describe(self) -> list[str]:
+        channels, height, width = self.input_shape
+        lines, skipped = (
+            [f"Held at {width} x {height} pixels in {'grey' if channels == 1 else 'colour'}"],
+            self.train.skipped,
+        )
+        if skipped:
+            more = f" and {len(skipped) - 1:,} more" if len(skipped) > 1 else ""
+            lines.append(f"Skipped, as no image of a class: {skipped[0]}{more}")
+        return lines
+
+    def adapt(self, build: Callable[[], Any], recipe: Recipe) -> Model:
+        return adapt_to_images(build, self.shape(recipe))
+
+
+class Adapted(nn.Module):
+    """Gives a model so many of the channels, in the default memory layout that `view` needs, and takes its logits."""
+
+    def __init__(self, model: nn.Module, channels: int) -> None:
+        super().__init__()
+        self.model, self.channels, self.training = model, channels, model.training
+
+    def forward(self, images: Tensor) -> Tensor:
+        outputs = self.model(images[:, : self.channels].clone(memory_format=torch.contiguous_format))
+        logits = outputs.get("logits", outputs) if isinstance(outputs, Mapping) else getattr(outputs, "logits", outputs)
+        logits = logits[0] if isinstance(logits, tuple | list) else logits
+        if not isinstance(logits, Tensor):
+            raise TypeError(f"it returns a {type(outputs).__name__} with no logits")
+        return logits[None] if logits.ndim == 1 and images.shape[0] == 1 else logits  # `squeeze` drops a batch of one
+
+
+def adapt_to_images(build: Callable[[], Any], shape: TaskShape) -> Model:
+    """Return a copy of what `build` gives, which takes three channels and returns logits.
+
+    A model gets grey images with one channel if it can take that, and else with three equal ones.
+    """
+    own_channels, *size = shape.input_shape
+    refusals = []
+    for channels in dict.fromkeys([own_channels, 3]):
+        model, optimizer = as_model(build())
+        adapted, expected = Adapted(model, channels), (_TRIED_IMAGES, shape.outputs)
+        try:
+            given = tuple(
+                try_model(adapted, torch.zeros(_TRIED_IMAGES, 3, *size, device=reference_tensor(model).device)).shape
+            )
+            if given != expected:
+                raise ValueError(f"for {_TRIED_IMAGES} of them it returns {given}, not logits of the shape {expected}")
+        except Exception as error:  # the user's model can raise anything
+            refusals.append(f"{' x '.join(map(str, (channels, *size)))} ({error})")
+        else:
+            return copied_with(adapted, optimizer)
+    raise ValueError(f"it fails on images of {' or '.join(refusals)}")

@@ -1,0 +1,309 @@
+"""A task: the samples that a model learns from and is judged on, its loss and its optimiser."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from gene_nas.config import Recipe
+from gene_nas.errors import UserError, require_range
+from gene_nas.gradients.losses import IGNORED_CLASS, LossFn
+from gene_nas.gradients.samples import apply, call, tensors
+from gene_nas.tasks.batches import Batches, SourceBatches
+from gene_nas.tasks.interface import Interface
+from gene_nas.tasks.seeding import CPU, seeded
+from gene_nas.tasks.sources import Pair, open_source
+from gene_nas.tasks.splits import hold_out, strata
+from search_spaces import TaskShape
+from search_spaces.copying import copied_with
+
+HELD_OUT = "held-out"
+
+Model = tuple[nn.Module, Optimizer | None]
+
+_CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss, F.cross_entropy, F.nll_loss, F.multi_margin_loss)
+_PROBABILITY_LOSSES = (nn.BCELoss, F.binary_cross_entropy)
+_BINARY_LOSSES = (nn.BCEWithLogitsLoss, F.binary_cross_entropy_with_logits, *_PROBABILITY_LOSSES)
+_NUMBER_LOSSES = (
+    *(nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss, nn.PoissonNLLLoss),
+    *(F.mse_loss, F.l1_loss, F.huber_loss, F.smooth_l1_loss, F.poisson_nll_loss),
+)
+
+
+class Task:
+    """The data, the loss and the optimiser of a search.
+
+    Args:
+        data: `(inputs, targets)` as tensors, arrays, data frames or lists; a `Dataset`; or a `DataLoader`. The model
+            gets the inputs as they are, with real numbers in its own precision.
+        validation: Samples in any of those forms, on which candidates are compared. Without them, a search that needs
+            some splits them off `data`.
+        test: Samples on which `train_model` judges the winner. Without them, a search leaves a fifth of `data` unseen.
+        loss_fn: `loss_fn(outputs, targets)` for a batch. The default is cross-entropy.
+        optimizer: A function from a model's parameters to a new optimiser. The default is the recipe's SGD.
+        outputs: The number of classes or of predicted values, if the targets do not show it.
+        class_names: A name for each class number, for reports and the saved model.
+
+    Raises:
+        ValueError: If the data has none of those forms, or `optimizer` is not a function.
+
+    >>> task = Task((torch.randn(50, 8), torch.randn(50, 2)), loss_fn=nn.MSELoss())
+    >>> task.input_shape, task.outputs
+    ((8,), 2)
+    """
+
+    noun = "sample"
+    validation_name, test_name = "validation", "test"  # as their source calls them
+    categorical: list[bool] | None = None  # for each column of `rows`
+
+    def __init__(
+        self,
+        data: Any,
+        *,
+        validation: Any = None,
+        test: Any = None,
+        loss_fn: LossFn | None = None,
+        optimizer: Callable[[Any], Optimizer] | None = None,
+        outputs: int | None = None,
+        class_names: Sequence[str] | None = None,
+    ) -> None:
+        if optimizer is not None and not callable(optimizer):
+            raise UserError("each model needs its own optimizer: give a function, as in lambda p: torch.optim.Adam(p)")
+        if loss_fn is not None and (isinstance(loss_fn, type) or not callable(loss_fn)):
+            raise UserError("loss_fn must be a function of the outputs and the targets, such as nn.MSELoss()")
+        self.loss_fn, self.optimizer, self._outputs = loss_fn, optimizer, outputs
+        self._class_names = None if class_names is None else [str(name) for name in class_names]
+        self.train: Any = self._open(data)
+        self.validation: Any = None if validation is None else self._open(validation)
+        self.test: Any = None if test is None else self._open(test)
+        require_range("the number of samples", len(self.train), 2)
+
+    def _open(self, data: Any) -> Any:
+        """Return the samples as a set, which has a length, `labels`, `part(positions)` and `fingerprint()`."""
+        return open_source(data)
+
+    @cached_property
+    def _first_pair(self) -> Pair:
+        with seeded(0):
+            return self.train.read(slice(2))
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one sample's input. With several inputs, that of the first."""
+        return tuple(tensors(self._first_pair[0])[0].shape[1:])
+
+    @cached_property
+    def has_classes(self) -> bool:
+        """Whether the targets are classes. A loss that torch knows says so; with another, whole numbers are."""
+        targets = self._first_pair[1]
+        if self.loss_fn is None or self._loss_is(_CLASS_LOSSES):
+            return True
+        if not isinstance(targets, Tensor) or self._loss_is(_NUMBER_LOSSES):
+            return False
+        return targets[0].numel() == 1 if self._loss_is(_BINARY_LOSSES) else not targets.is_floating_point()
+
+    @cached_property
+    def outputs(self) -> int:
+        """How many numbers a model gives for a sample: a logit for each class, or each value of a regression."""
+        targets = tensors(self._first_pair[1])[0]
+        if self._outputs:
+            return self._outputs
+        if not self.has_classes or self._loss_is(_BINARY_LOSSES):
+            return math.prod(targets.shape[1:])
+        if targets.is_floating_point() and targets[0].numel() > 1:  # probabilities
+            return targets.shape[1]
+        sets = (each for each in (self.train, self.validation, self.test) if each)
+        return max(2, len(self._class_names or ()), 1 + int(max(each.highest_target for each in sets)))
+
+    @property
+    def class_names(self) -> list[str] | None:
+        if not self.has_classes:
+            return None
+        return self._class_names or [str(number) for number in range(max(self.outputs, 2))]
+
+    def _loss_is(self, losses: tuple[Any, ...]) -> bool:
+        loss = self.loss_fn.func if isinstance(self.loss_fn, partial) else self.loss_fn
+        return any(loss is each or (isinstance(each, type) and isinstance(loss, each)) for each in losses)
+
+    def fingerprint(self) -> str:
+        """Return a digest of the samples that a search may see, by which a resume knows them."""
+        return "+".join(each.fingerprint() for each in (self.train, self.validation) if each)
+
+    def split(self, holdout: float, validation: float = 0.0, fitted: Self | None = None) -> Self:
+        """Return the task with a share of its samples held out for the test, and a share of the rest for validation.
+
+        Both splits are stratified. Whatever is fitted to the data is fitted to the samples that are left to train on,
+        unless a table's preparation is to be that of the task `fitted`, so that networks keep their size.
+        """
+        self._require_class_numbers()
+        task = copy.copy(self)
+        task._outputs = self.outputs
+        if holdout:
+            task.train, task.test, task.test_name = *self._parted(task.train, holdout), HELD_OUT
+        if validation:
+            task.train, task.validation = self._parted(task.train, validation)
+        task._refit(fitted)
+        return task
+
+    def _require_class_numbers(self) -> None:
+        labels, ignored = self.train.labels, getattr(self.loss_fn, "ignore_index", IGNORED_CLASS)
+        if labels is None or not self._wants_class_numbers or labels.size != len(self.train):
+            return
+        if len(wrong := labels[((labels < 0) & (labels != ignored)) | (labels != labels.astype(float).round())]):
+            raise UserError(
+                f"the targets hold {wrong[0]:g}, which is no class number: number the classes from 0, "
+                "or give a regression its loss, as in Task(data, loss_fn=nn.MSELoss())"
+            )
+
+    def _parted(self, samples: Any, share: float) -> tuple[Any, Any]:
+        groups = strata(samples.labels, len(samples), self.has_classes)
+        # A weighted sampler draws a sample several times, and all its copies must fall on one side.
+        _, firsts, copies = np.unique(getattr(samples, "indices", np.arange(len(samples))), True, True)
+        held = hold_out(groups[firsts], share)[copies]
+        return samples.part(~held), samples.part(held) if held.any() else None
+
+    def _refit(self, fitted: Self | None) -> None:
+        """Fit the preprocessing to the training samples."""
+
+    def class_counts(self) -> list[int] | None:
+        """Count the training samples of each class, if each sample has one."""
+        labels, names = self.train.labels, self.class_names
+        if not names or labels is None or labels.size != len(self.train):
+            return None
+        return np.bincount(labels[labels >= 0].astype(int), minlength=len(names)).tolist()
+
+    def own_targets(self, samples: Any) -> np.ndarray | None:
+        """Return a set's class numbers, or its numbers in their own units; None if it has no one row a sample."""
+        labels = samples.labels
+        if labels is None or labels.ndim > 2:
+            return None
+        if labels.size == len(samples):
+            return labels.ravel().round().astype(int) if self.has_classes else labels.ravel().astype(float)
+        if self.has_classes:
+            return labels.argmax(1) if labels.dtype.kind == "f" else None
+        return labels.astype(float)
+
+    def rows(self, samples: Any) -> np.ndarray | None:
+        """Return a set's inputs as a matrix, if each is one row of real numbers."""
+        first = self._first_pair[0]
+        if not (isinstance(first, Tensor) and first.is_floating_point() and first.ndim == 2):
+            return None
+        return torch.cat([inputs for inputs, _ in self.chunks(samples, Recipe(), torch.empty(0), 4096)]).numpy()
+
+    def describe(self) -> list[str]:
+        """Return a few lines on how the data was read."""
+        return []
+
+    def loss(self, recipe: Recipe, device: torch.device) -> LossFn | None:
+        """Return the loss to train with, on the device. None stands for plain cross-entropy."""
+        if not recipe.class_weights:
+            return copy.deepcopy(self.loss_fn).to(device) if isinstance(self.loss_fn, nn.Module) else self.loss_fn
+        if self.loss_fn is not None or not (counts := self.class_counts()):
+            raise UserError("`class_weights` needs one class for each sample, and the default loss")
+        weights = [sum(counts) / (len(counts) * count) if count else 0.0 for count in counts]
+        return nn.CrossEntropyLoss(torch.tensor(weights, device=device))
+
+    def batches(self, recipe: Recipe, seed: int, like: Tensor) -> Batches:
+        """Return the probe and the training batches, on the device and in the precision of the parameter `like`."""
+        return SourceBatches(self.train, recipe.batch_size, seed, partial(self._place, like))
+
+    def chunks(self, samples: Any, recipe: Recipe, like: Tensor, size: int | None = None) -> Iterator[Pair]:
+        """Yield one of the task's sets in order and unaugmented, as the network takes it."""
+        size = size or recipe.batch_size
+        for start in range(0, len(samples), size):
+            with seeded(start):
+                pair = samples.read(slice(start, start + size))
+            yield self._place(like, pair)
+
+    def _place(self, like: Tensor, pair: Pair) -> Pair:
+        """Give real numbers the model's precision, and targets the type that the loss wants."""
+        inputs, targets = pair
+        if isinstance(targets, Tensor) and self._wants_class_numbers and targets.numel() == len(targets):
+            is_whole = not targets.is_floating_point() or (targets == targets.long()).all()
+            targets = targets.flatten().long() if is_whole else targets
+        elif self._wants_real_targets:
+            targets = apply(lambda tensor: tensor.to(like.dtype), targets)
+        else:
+            targets = apply(lambda t: t if t.is_floating_point() or t.dtype == torch.bool else t.long(), targets)
+        return apply(
+            lambda t: t.detach().to(like.device, like.dtype if t.is_floating_point() else None), (inputs, targets)
+        )
+
+    @cached_property
+    def _wants_class_numbers(self) -> bool:
+        return self.loss_fn is None or self._loss_is(_CLASS_LOSSES)
+
+    @cached_property
+    def _wants_real_targets(self) -> bool:
+        return self._loss_is((*_NUMBER_LOSSES, *_BINARY_LOSSES))
+
+    def example(self, recipe: Recipe, like: Tensor) -> Pair:
+        """Return a few fixed samples, as the network takes them."""
+        return next(self.chunks(self.train, recipe, like, 4))
+
+    def fingerprint_pair(self, recipe: Recipe) -> Callable[[Tensor], Pair]:
+        """Return what gives the samples that a model is known by. It is called under the seed 0, before the build."""
+        return partial(self.example, recipe)
+
+    def shipped_example(self, like: Tensor) -> Any:
+        """Return a few inputs, as the saved model takes them."""
+        return self.example(Recipe(), like)[0]
+
+    def shape(self, recipe: Recipe) -> TaskShape:
+        return TaskShape(self.input_shape, self.outputs)
+
+    def interface(self, recipe: Recipe) -> Interface:
+        """Describe the inputs and outputs of a model that is trained by this recipe."""
+        inputs, dtype = self._first_pair[0], None
+        if isinstance(inputs, Tensor):
+            dtype = "float32" if inputs.is_floating_point() else str(inputs.dtype).removeprefix("torch.")
+        return Interface(
+            shape=self.shape(recipe),
+            gives="numbers"
+            if not self.has_classes
+            else "probability"
+            if self._loss_is(_PROBABILITY_LOSSES)
+            else "logits",
+            class_names=self.class_names,
+            input_dtype=dtype,
+        )
+
+    def adapt(self, build: Callable[[], Any], recipe: Recipe) -> Model:
+        """Return a copy of what `build` gives, ready for this task's batches. Lazy layers get their weights."""
+        model, optimizer = as_model(build())
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            try_model(model, self.example(recipe, reference_tensor(model))[0])
+        return copied_with(model, optimizer)
+
+
+def reference_tensor(model: nn.Module) -> Tensor:
+    """Return an empty tensor on the model's device and in its precision."""
+    weights = sorted((p for p in model.parameters() if p.is_floating_point()), key=lambda p: not p.requires_grad)
+    return torch.empty(0, dtype=weights[0].dtype, device=weights[0].device) if weights else torch.empty(0, device=CPU)
+
+
+def as_model(built: Any) -> Model:
+    """Check what a space built: a model, or a model and its optimiser."""
+    model, optimizer = built if isinstance(built, tuple | list) and len(built) == 2 else (built, None)
+    if not isinstance(model, nn.Module) or not isinstance(optimizer, Optimizer | None):
+        wrong = optimizer if isinstance(model, nn.Module) else model
+        raise TypeError(f"the space returned a {type(wrong).__name__}: expected an nn.Module, or (model, optimiser)")
+    return model, optimizer
+
+
+@torch.no_grad()
+def try_model(model: nn.Module, inputs: Any) -> Any:
+    """Return the outputs of one pass in evaluation mode. Every layer keeps its mode."""
+    modes = {module: module.training for module in model.modules()}
+    try:
+        return call(model.eval(), inputs)
+    finally:
+        for module, training in modes.items():
+            module.training = training

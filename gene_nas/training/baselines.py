@@ -1,0 +1,57 @@
+"""The baselines that a winner is held against: a constant prediction, and a plain model."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gene_nas.config import Recipe
+from gene_nas.metrics.quality import boosted_tree_predictions, constant_predictions
+from gene_nas.metrics.validation import assessment, evaluate
+from gene_nas.presets import image_recipe
+from gene_nas.tasks.images.task import ImageTask, adapt_to_images
+from gene_nas.tasks.seeding import seed_generators
+from gene_nas.tasks.task import Task, reference_tensor
+from gene_nas.training.trainer import Trainer
+from search_spaces.convnet.network import plain_cnn
+
+CONSTANT, TREES, CNN = "a constant prediction", "boosted trees", "a plain three-layer CNN"
+
+
+def assess_baselines(
+    task: Task, samples: Any, metric: str, recipe: Recipe, seed: int, device: torch.device, plain: bool = True
+) -> dict[str, dict[str, Any]]:
+    """Fit the baselines to the task's training samples, and assess them on `samples`.
+
+    The plain model is boosted trees for rows of numbers. For images it is a small CNN, which is trained on as many
+    images as `recipe` shows. Other inputs have only the constant, and targets with no quality metric have neither.
+    """
+    known, wanted = task.own_targets(task.train), task.own_targets(samples)
+    if known is None or wanted is None:
+        return {}
+    classes = len(task.class_names) if task.class_names else None
+    used, judged = (np.flatnonzero(each >= 0) if classes else slice(None) for each in (known, wanted))
+    predictions = {CONSTANT: constant_predictions(metric, known[used], len(wanted), classes)}
+    if plain and isinstance(task, ImageTask):
+        predictions[CNN] = _cnn_predictions(task, samples, recipe, seed, device)
+    elif plain and known.ndim == 1 and (rows := task.rows(task.train)) is not None:
+        predictions[TREES] = boosted_tree_predictions(
+            rows[used], known[used], task.rows(samples), task.categorical, classes, recipe.class_weights
+        )
+    return {name: assessment(metric, wanted[judged], values[judged]) for name, values in predictions.items()}
+
+
+def _cnn_predictions(task: ImageTask, samples: Any, theirs: Recipe, seed: int, device: torch.device) -> np.ndarray:
+    size = len(task.train)
+    recipe = replace(image_recipe(size), flip=theirs.flip, augment=theirs.augment, class_weights=theirs.class_weights)
+    steps = theirs.total_steps(size) * min(theirs.batch_size, size) // min(recipe.batch_size, size)
+    recipe = recipe.override(steps=max(1, min(steps, recipe.total_steps(size))))
+    seed_generators(seed, device)
+    model, optimizer = adapt_to_images(lambda: plain_cnn(task.shape(recipe)), task.shape(recipe))
+    like, loss_fn = reference_tensor(model.to(device)), task.loss(recipe, device)
+    trainer = Trainer(model, optimizer, loss_fn, task.batches(recipe, seed, like), recipe, seed)
+    trainer.train_until(trainer.total_steps)
+    predictions = evaluate(model, task.chunks(samples, recipe, like), loss_fn, task.interface(recipe)).predictions
+    assert predictions is not None
+    return predictions

@@ -1,0 +1,84 @@
+"""Judging a full training: a curve along the way, and the test at its end."""
+
+import statistics
+from typing import Any
+
+import numpy as np
+
+from gene_nas.errors import DivergedError
+from gene_nas.metrics.metric import Metric, Training
+from gene_nas.metrics.validation import Evaluation, evaluate
+from gene_nas.tasks.images.task import ImageTask
+from gene_nas.tasks.task import Task, reference_tensor
+from gene_nas.training.baselines import assess_baselines
+from gene_nas.training.trainer import Trainer
+
+_MOST_POINTS, _MOST_CURVE_SAMPLES = 50, 2000
+
+
+class ValidationCurve(Metric):
+    """The loss and the metric after each epoch, or after at most 50 of them.
+
+    They are measured on the task's own validation samples, or else on its test samples. Nothing is chosen by them.
+    """
+
+    name = "validation_curve"
+
+    def __init__(self, task: Task, metric: str) -> None:
+        self._task, self.metric, self._samples = task, metric, task.validation or task.test
+        self.split = task.validation_name if task.validation else task.test_name
+        if self._samples and len(self._samples) > _MOST_CURVE_SAMPLES:
+            self._samples = self._samples.part(
+                np.random.RandomState(0).permutation(len(self._samples))[:_MOST_CURVE_SAMPLES]
+            )
+        self.points: list[dict[str, Any]] = []
+
+    def after_step(self, training: Training) -> None:
+        steps_per_epoch = training.recipe.steps_per_epoch(len(training.batches))
+        epoch, within = divmod(training.step, steps_per_epoch)
+        epochs = training.total_steps // steps_per_epoch
+        if self._samples and not within and (epochs - epoch) % -(-epochs // _MOST_POINTS) == 0:
+            evaluation = _evaluate(training, self._task, self._samples)
+            values = {"loss": evaluation.loss, "metric": evaluation.quality(self.metric)}
+            self.points.append({"epoch": epoch} | {name: v if np.isfinite(v) else None for name, v in values.items()})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"points": self.points}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.points = state["points"]
+
+
+def _evaluate(training: Training, task: Task, samples: Any) -> Evaluation:
+    chunks = task.chunks(samples, training.recipe, reference_tensor(training.model))
+    return evaluate(training.model, chunks, training.loss_fn, task.interface(training.recipe))
+
+
+def epoch_losses(trainer: Trainer) -> list[float]:
+    """Return the mean training loss of each epoch so far."""
+    losses, size = trainer.losses, trainer.steps_per_epoch
+    return [statistics.fmean(losses[start : start + size]) for start in range(0, len(losses), size)]
+
+
+def judge_model(trainer: Trainer, task: Task, metric: str, seed: int, plain_baseline: bool) -> dict[str, Any]:
+    """Return the figures of the trained model on the test samples, beside those of the baselines."""
+    counts = {"test_samples": len(task.test or ()), "train_samples": len(task.train)}
+    if isinstance(task, ImageTask):
+        counts |= {"test_images": counts["test_samples"], "train_images": counts["train_samples"]}
+    result: dict[str, Any] = dict.fromkeys(["quality", "accuracy", "correct", "test_loss", "tested_on"])
+    result |= {"notices": [], "baselines": {}, **counts}
+    if not task.test:
+        return result
+    evaluation = _evaluate(trainer, task, task.test)
+    if not np.isfinite(evaluation.loss):
+        raise DivergedError("the trained network's outputs are not numbers")
+    result |= {"quality": evaluation.assessment(metric), "test_loss": evaluation.loss, "tested_on": task.test_name}
+    if not evaluation.beats_constant(metric):
+        result["notices"].append("The model does no better than a constant prediction.")
+    if task.has_classes and evaluation.predictions is not None:
+        correct = int((evaluation.predictions.argmax(1) == evaluation.targets).sum())
+        result |= {"accuracy": 100 * correct / len(evaluation.predictions), "correct": correct}
+    if result["quality"]:
+        device = reference_tensor(trainer.model).device
+        result["baselines"] = assess_baselines(task, task.test, metric, trainer.recipe, seed, device, plain_baseline)
+    return result

@@ -1,0 +1,112 @@
+"""A trained network with its preprocessing, as users take it away."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gene_nas.errors import UserError
+from gene_nas.gradients.losses import logits
+from gene_nas.metrics.fast_paths import without_fast_paths
+from gene_nas.tasks.images.batches import resized
+from gene_nas.tasks.images.image_set import WHITE
+from gene_nas.tasks.images.pixels import OUTLIER_LIMITS
+from gene_nas.tasks.interface import Interface
+from gene_nas.tasks.seeding import seeded
+from gene_nas.tasks.tables.features import TableFeatures
+
+_SAMPLE_OUTPUTS = 10
+
+
+class Predictor(nn.Module):
+    """A network that takes the task's tensors as they are, and gives its logits or its numbers.
+
+    Attributes:
+        network: The trained network.
+        class_names: The class of each logit; None for a regression.
+        input_shape: The shape of one sample.
+    """
+
+    def __init__(self, network: nn.Module, interface: Interface) -> None:
+        super().__init__()
+        self.network, self.interface = network, interface
+        self.class_names, self.input_shape = interface.class_names, interface.shape.input_shape
+
+    def forward(self, *inputs: Any, **named_inputs: Any) -> Tensor:
+        return self._run(*inputs, **named_inputs)
+
+    def _run(self, *inputs: Any, **named_inputs: Any) -> Tensor:
+        with without_fast_paths():
+            return logits(self.network(*inputs, **named_inputs))
+
+
+class ImagePredictor(Predictor):
+    """From images of shape (batch, 1 or 3, height, width) to one logit for each of `class_names`.
+
+    Pixels are floats from 0 to 1, or bytes. Images of another size than `input_shape` are stretched to it.
+    """
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, network: nn.Module, interface: Interface) -> None:
+        super().__init__(network, interface)
+        images = interface.images
+        assert images
+        self.input_shape, self.pixel_range, self._size = images.input_shape, images.pixel_range, images.network_size
+        for name in ("mean", "deviation"):
+            self.register_buffer(name, torch.tensor(getattr(images, name))[:, None, None], persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:  # type: ignore[override]
+        if images.ndim != 4 or images.shape[1] not in (1, 3):
+            raise UserError(f"expected images of shape (batch, 1 or 3, height, width), not {tuple(images.shape)}")
+        pixels = images.to(self.mean.dtype) * (WHITE if images.is_floating_point() else 1)
+        pixels = pixels.clamp(*OUTLIER_LIMITS)  # as in training
+        if pixels.shape[1] > self.input_shape[0]:
+            pixels = pixels.mean(1, keepdim=True)
+        if pixels.shape[2:] != self.input_shape[1:]:
+            pixels = F.interpolate(pixels, self.input_shape[1:], mode="bilinear", antialias=True)  # as Pillow does
+        outputs = self._run((resized(pixels, self._size) - self.mean) / self.deviation)
+        return outputs.reshape(-1, self.interface.shape.outputs)  # an exported `squeeze` drops a batch of one
+
+
+class TablePredictor(Predictor):
+    """From rows that `encode` made to a logit for each class, or to one number in the target's own units."""
+
+    def __init__(self, network: nn.Module, interface: Interface) -> None:
+        super().__init__(network, interface)
+        table = interface.table
+        assert table
+        self.features, self.columns, self.input_shape = TableFeatures(table), list(table.columns), (len(table.columns),)
+
+    def encode(self, frame: Any) -> Tensor:
+        """Return a data frame's rows as the model takes them: one number for each of `columns`, and NaN for a gap."""
+        assert self.interface.table
+        return torch.from_numpy(self.interface.table.encode(frame))
+
+    def forward(self, rows: Tensor) -> Tensor:  # type: ignore[override]
+        outputs = self._run(self.features(rows)).reshape(-1, self.interface.shape.outputs)
+        mean, deviation = self.interface.target_scale
+        return outputs if self.class_names else outputs * deviation + mean
+
+
+def make_predictor(network: nn.Module, interface: Interface) -> Predictor:
+    """Wrap a network in the preprocessing that its interface describes, in evaluation mode."""
+    kind = ImagePredictor if interface.images else TablePredictor if interface.table else Predictor
+    return kind(network, interface).eval()
+
+
+@torch.no_grad()
+def sample_outputs(predictor: Predictor) -> list[float] | None:
+    """Return the first outputs for fixed noise, on the CPU. A model that is built again from code is known by them."""
+    if predictor.interface.input_dtype is None:
+        return None
+    dtype = getattr(torch, predictor.interface.input_dtype)
+    if dtype.is_floating_point:
+        dtype = next(predictor.network.parameters()).dtype
+    noise = torch.from_numpy(np.random.RandomState(0).rand(1, *predictor.input_shape))
+    with seeded(0):
+        outputs = predictor((noise if dtype.is_floating_point else noise.round()).to(dtype))
+    return outputs.float().nan_to_num().flatten()[:_SAMPLE_OUTPUTS].tolist()

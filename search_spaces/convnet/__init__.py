@@ -1,0 +1,37 @@
+"""`convnet`: small convolutional networks for images."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from search_spaces.choices import Choices
+from search_spaces.protocol import TaskShape
+
+if TYPE_CHECKING:
+    from search_spaces.space import Built
+
+
+def convnet(trial: Choices, task: TaskShape) -> Built:
+    """Build a network of three stages, each at half the resolution of the last, with its AdamW optimiser.
+
+    The choices are the depth of a stage, the first stage's width and its growth, the first kernel, the block, the way
+    of downsampling, and the learning rate. The networks have from about 2,000 to about 600,000 parameters.
+    """
+    import torch
+
+    from search_spaces.convnet.network import ConvNet
+
+    width, growth = trial.suggest_int("width", 8, 32, step=8), trial.suggest_categorical("growth", [1.0, 1.5, 2.0])
+    model = ConvNet(
+        task,
+        widths=[8 * round(width * growth**stage / 8) for stage in range(3)],
+        depth=trial.suggest_int("depth", 1, 3),
+        kernel=trial.suggest_categorical("kernel", [3, 5]),
+        block=trial.suggest_categorical("block", ["plain", "residual", "separable"]),
+        downsampling=trial.suggest_categorical("downsampling", ["max", "stride"]),
+    )
+    lr = trial.suggest_float("lr", 2e-3, 2e-2, log=True)
+    return model, torch.optim.AdamW(model.parameters(), lr, weight_decay=0.1, fused=True)
+
+
+convnet.longest_side = 64  # type: ignore[attr-defined]  # larger photos are held at this size

@@ -1,0 +1,158 @@
+"""What the engine needs from a space, and the two kinds of space that can be listed."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from search_spaces.protocol import ArchitectureError, NetworkShape, SearchSpace, Size
+
+if TYPE_CHECKING:
+    from numpy.random import RandomState
+    from torch import nn
+    from torch.optim import Optimizer
+
+    Built = nn.Module | tuple[nn.Module, Optimizer]
+
+Factory = Callable[[int], "Built"]
+
+MOST_LISTED = 10_000_000
+
+
+class Space(ABC):
+    """A set of candidates that can be drawn, mutated and built. A candidate's identity is its string, `arch`.
+
+    Attributes:
+        count: How many candidates there are, if they are numbered.
+        scalable: Whether networks are built for any `NetworkShape`. A search then trains a smaller stand-in, with
+            the recipe's initialisation. Other models keep their own weights, and see the data as it is.
+    """
+
+    count: int | None = None
+    scalable = False
+
+    @abstractmethod
+    def sample(self, random: RandomState) -> str:
+        """Draw one candidate."""
+
+    @abstractmethod
+    def mutations(self, arch: str, random: RandomState) -> Iterator[str]:
+        """Yield a finite number of candidates that differ a little from `arch`, in a random order."""
+
+    @abstractmethod
+    def build(self, arch: str, shape: NetworkShape) -> Built:
+        """Build a new model from torch's global generator, alone or with its optimiser."""
+
+    def shuffled(self, random: RandomState) -> Iterator[str]:
+        """Yield each candidate once, or draw without end if they cannot be listed."""
+        if self.count is None or self.count > MOST_LISTED:
+            return iter(lambda: self.sample(random), None)
+        return map(self.arch, random.permutation(self.count).tolist())
+
+    def canonical(self, arch: Any) -> str:
+        """Return the one spelling of a candidate. Raises `ArchitectureError` if it is not in the space."""
+        return str(arch)
+
+    def arch(self, index: int) -> str:
+        """Return the candidate of that number."""
+        raise ArchitectureError("the candidates of this space are not numbered")
+
+    def index(self, arch: str) -> int | None:
+        """Return a candidate's number, if the space numbers them."""
+        return None
+
+    def params(self, arch: str) -> dict[str, Any]:
+        """Return the choices that make up a candidate, by name."""
+        return {}
+
+    def size(self, arch: str, shape: NetworkShape) -> Size | None:
+        """Return a candidate's size, if that is known without building it."""
+        return None
+
+    def is_connected(self, arch: str) -> bool:
+        """Return whether the candidate's output depends on its input."""
+        return True
+
+
+class _ListedSpace(Space):
+    """A space whose candidates are numbered from 0."""
+
+    count: int
+
+    @abstractmethod
+    def index(self, arch: str) -> int: ...
+
+    @abstractmethod
+    def neighbours(self, arch: str) -> list[str]:
+        """Return the candidates that one mutation leads to, in a fixed order."""
+
+    def __len__(self) -> int:
+        return self.count
+
+    def sample(self, random: RandomState) -> str:
+        return self.arch(int(random.randint(self.count, dtype="int64")))
+
+    def mutations(self, arch: str, random: RandomState) -> Iterator[str]:
+        neighbours = list(self.neighbours(arch))
+        random.shuffle(neighbours)
+        return iter(neighbours)
+
+    def canonical(self, arch: Any) -> str:
+        return self.arch(self.index(arch) if isinstance(arch, str) else int(arch))
+
+
+class NumberedSpace(_ListedSpace):
+    """A benchmark, or any other `SearchSpace`, as the engine sees it."""
+
+    scalable = True
+
+    def __init__(self, networks: SearchSpace) -> None:
+        self.networks, self.count = networks, len(networks)
+
+    def arch(self, index: int) -> str:
+        return self.networks.arch(index)
+
+    def index(self, arch: str) -> int:
+        return self.networks.index(arch)
+
+    def neighbours(self, arch: str) -> list[str]:
+        return self.networks.neighbours(arch)
+
+    def build(self, arch: str, shape: NetworkShape) -> Built:
+        return self.networks.build(arch, shape)
+
+    def size(self, arch: str, shape: NetworkShape) -> Size:
+        return Size(*map(int, self.networks.size(arch, shape)))
+
+    def is_connected(self, arch: str) -> bool:
+        return bool(self.networks.is_connected(arch))
+
+
+class NamedModels(_ListedSpace):
+    """A mapping from names to factories, each of which takes the number of outputs and returns a new model.
+
+    >>> space = NamedModels({"small": print, "large": print})
+    >>> space.arch(1), space.neighbours("large")
+    ('large', ['small'])
+    """
+
+    def __init__(self, factories: Mapping[str, Factory]) -> None:
+        self._factories, self._names, self.count = dict(factories), list(factories), len(factories)
+        self._indices = {name: index for index, name in enumerate(self._names)}
+
+    def arch(self, index: int) -> str:
+        if not 0 <= index < self.count:
+            raise ArchitectureError(f"index {index} is out of range: the models are numbered 0 to {self.count - 1}")
+        return self._names[index]
+
+    def index(self, arch: str) -> int:
+        if arch not in self._indices:
+            raise ArchitectureError(f"unknown model {arch!r}: choose from {', '.join(self._names[:20])}")
+        return self._indices[arch]
+
+    def neighbours(self, arch: str) -> list[str]:
+        return [name for name in self._names if name != arch]
+
+    def build(self, arch: str, shape: NetworkShape) -> Built:
+        return self._factories[self.canonical(arch)](shape.classes)
