@@ -108,7 +108,7 @@ def image_recipe(train_size: int) -> Recipe:
 
 
 def row_recipe(train_size: int) -> Recipe:
-    """Return the full training for data that is not images. The batch grows with the data, and the steps are bounded."""
+    """Return the full training for data other than images. The batch grows with the data, up to a bound."""
     batch_size = min(max(2 ** round(math.log2(2 * math.sqrt(train_size))), 32), _LARGEST_ROW_BATCH)
     recipe = replace(_PAPER, resolution=None, init="pytorch", augment=False, flip=False, lr=0.02, decay="linear")
     steps_per_epoch = math.ceil(train_size / batch_size)

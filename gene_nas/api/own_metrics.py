@@ -48,7 +48,7 @@ class OwnMetrics:
             metric, wish = FunctionMetric(given, after_training), getattr(getattr(given, "func", given), "__name__", "")
         else:
             raise UserError(
-                f"`{role}` is a {type(given).__name__}: give a name, a function(model, inputs, targets) or a Metric object"
+                f"`{role}` is a {type(given).__name__}: give a name, a function(model, inputs, targets) or a Metric"
             )
         name = wish if re.fullmatch(r"\w[\w .-]*", wish) else f"own_{role}"
         score = Score({}, trained=metric.needs_training or metric.watches, source=source, digest=code_digest(given))

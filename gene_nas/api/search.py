@@ -156,7 +156,7 @@ def score_candidate(
 
 
 def plan_candidate(candidate: str | int | Mapping[str, Any], options: Mapping[str, Any]) -> SearchPlan:
-    """Plan a search of this one candidate. Text that is a plain number is a candidate's number, unless it is its name."""
+    """Plan a search of this one candidate, which no run folder affects."""
     return plan_search({**options, "cells": [candidate]}, resumes=False)
 
 

@@ -107,7 +107,7 @@ def _quietly(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) ->
 
 
 def run_training(plan: TrainingPlan, watch: Watcher) -> TrainingResult:
-    """Do what the plan's folder does not yet hold. `watch(trainer, curve, steps)` runs the steps, and may display them."""
+    """Do what the plan's folder does not yet hold. `watch(trainer, curve, steps)` runs the steps."""
     task, recipe, folder = plan.task, plan.recipe, plan.folder
     device, threads = plan.device, plan.threads
     candidate = Candidate(plan.space, plan.arch, task, recipe, recipe, plan.seed, device)

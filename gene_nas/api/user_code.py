@@ -64,7 +64,7 @@ def source_of(value: Any) -> str:
 
 def require_findable(source: str, argument: str) -> str:
     """Return what a run recorded of the user's code, if that can be loaded from here."""
-    path, name = _split(source)
+    path = _split(source)[0]
     if source in ("models", "arrays", "task", "") or path == "__main__" or "<" in source:
         raise UserError(
             f"the search was given its {argument} in Python: give `{argument}` again, as an object or a file"

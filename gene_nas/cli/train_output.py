@@ -48,9 +48,7 @@ def watch(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> No
         return curve.points[-1] if curve.points and curve.points[-1]["epoch"] * per_epoch == trainer.step else None
 
     with progress_bar(trainer.total_steps, trainer.step, _SECONDS_BETWEEN_LINES) as bar:
-        bar.say(
-            f"{counted(epochs, 'epoch')} in batches of {recipe.batch_size:,}, at a peak learning rate of {recipe.lr:.3g}"
-        )
+        bar.say(f"{counted(epochs, 'epoch')} in batches of {recipe.batch_size:,}, peak learning rate {recipe.lr:.3g}")
         if trainer.step:
             bar.say(f"Resuming after step {trainer.step:,} of {trainer.total_steps:,}")
         for _ in steps:
@@ -65,9 +63,7 @@ def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
     if result.get("quality"):
         print_evidence(result["quality"], result["baselines"], split, plan.task.noun, names)
     elif result["accuracy"] is not None:
-        print(
-            f"{split.capitalize()} accuracy: {result['accuracy']:.2f}% ({result['correct']:,} of {result['test_samples']:,})"
-        )
+        print(f"{split.capitalize()} accuracy: {result['accuracy']:.2f}% of {result['test_samples']:,} images")
     elif split:
         print(f"{split.capitalize()} loss: {result['test_loss']:.4g}")
     else:

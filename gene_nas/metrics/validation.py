@@ -74,7 +74,7 @@ def beats(loss: float, constant_loss: float) -> bool:
 
 
 def evaluate(model: nn.Module, chunks: Iterable[Pair], loss_fn: LossFn | None, interface: Interface) -> Evaluation:
-    """Run the model over the chunks, in evaluation mode. Plain outputs are joined, so the loss sees them all at once."""
+    """Run the model over the chunks, in evaluation mode. Plain outputs are joined, so the loss sees them all."""
     plain: list[tuple[Tensor, Tensor]] = []
     sums = np.zeros(3)
     with without_fast_paths(), torch.no_grad():

@@ -61,7 +61,7 @@ class StageRunner:
         return [lines.get(index, trial) for index, trial in earlier.items() if index in lines or stage.repeat]
 
     def _is_due(self, stage: Stage, index: int) -> bool:
-        """A generation that has bred is closed, since more trials would change its children. It redoes only lost lines."""
+        """A generation that has bred redoes only lost lines, since more trials would change its children."""
         line = self._by_stage[stage.number].get(index)
         if self._generation < self._last_generation:
             return line is None and self._generation not in self._state.record.cut_generations

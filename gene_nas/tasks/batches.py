@@ -52,7 +52,7 @@ class _Steps(Dataset):
 
 
 class SourceBatches:
-    """The batches of any `Source`. `place` brings a pair to the device. A Dataset's probe has one fixed augmentation."""
+    """The batches of any `Source`, which `place` brings to the device. The probe has one fixed augmentation."""
 
     def __init__(self, source: Source, batch_size: int, seed: int, place: Callable[[Pair], Pair]) -> None:
         self._source, self._seed, self._place = source, seed, place

@@ -75,7 +75,7 @@ class Task:
         class_names: Sequence[str] | None = None,
     ) -> None:
         if optimizer is not None and not callable(optimizer):
-            raise UserError("each model needs its own optimizer: give a function, as in lambda p: torch.optim.Adam(p)")
+            raise UserError("each model gets its own, so optimizer must be a function: lambda p: torch.optim.Adam(p)")
         if loss_fn is not None and (isinstance(loss_fn, type) or not callable(loss_fn)):
             raise UserError("loss_fn must be a function of the outputs and the targets, such as nn.MSELoss()")
         self.loss_fn, self.optimizer, self._outputs = loss_fn, optimizer, outputs

@@ -11,8 +11,8 @@ from gene_nas import load_model, run_search
 from gene_nas.api import train as api
 from gene_nas.storage.files import hold
 from gene_nas.tasks.images.cifar import CIFARS
-from gene_nas.training import loop
 from gene_nas.training.export import ExportError
+from gene_nas.training.trainer import Trainer
 from tests.cli.test_commands import run  # noqa: F401
 from tests.data.files import write_cifar
 
@@ -50,7 +50,7 @@ def failing(monkeypatch, owner, name, call, error):
 
     def counted(*arguments):
         calls.append(None)
-        result = real(*arguments) if len(calls) != call or owner is loop else None
+        result = real(*arguments) if len(calls) != call or owner is Trainer else None
         if len(calls) == call:
             raise error
         return result
@@ -138,7 +138,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(cli, monkeypatch, d
     cli(f"{line} --out whole")
     monkeypatch.setattr(api, "_SECONDS_BETWEEN_CHECKPOINTS", seconds)
     monkeypatch.setattr(api, "_TRAINING_PER_SAVING", 0)
-    steps = failing(monkeypatch, loop, "train_step", step, KeyboardInterrupt)
+    steps = failing(monkeypatch, Trainer, "take_step", step, KeyboardInterrupt)
     status, _, err = cli(f"{line} --out broken")
     assert (status, "The same command resumes" in err) == (130, True)
     assert cli(f"{line} --out broken")[0] == 0
@@ -158,7 +158,7 @@ def test_a_full_disk_is_explained_and_loses_nothing(cli, monkeypatch, write):
 
 
 def test_a_training_is_kept_from_other_settings_and_processes(cli, monkeypatch):
-    failing(monkeypatch, loop, "train_step", 5, KeyboardInterrupt)
+    failing(monkeypatch, Trainer, "take_step", 5, KeyboardInterrupt)
     cli(f"{TRAIN} --out o")
     before = {each: each.read_bytes() for each in Path("o").glob("[!.]*")}
     for flags, message in (

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from gene_nas.config import Recipe
-from gene_nas.tasks.images.batches import Batches, DeviceImages, flip_and_crop
+from gene_nas.tasks.images.batches import DeviceImages, ImageBatches, flip_and_crop
 from gene_nas.tasks.images.image_set import ImageSet
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (10, 32, 32, 3), dtype=np.uint8)
@@ -13,7 +13,7 @@ NUMBERED = ImageSet(IMAGES, np.arange(10), 10, (100.0, 110.0, 120.0), (50.0, 60.
 
 
 def batches(device, seed=0, **fields):
-    return Batches(DeviceImages(NUMBERED, device), Recipe(batch_size=4, probe_size=6, **fields), seed)
+    return ImageBatches(DeviceImages(NUMBERED, NUMBERED, device), Recipe(batch_size=4, **fields), seed)
 
 
 def normalised(picks):
@@ -46,7 +46,7 @@ def test_a_batch_follows_from_seed_and_step(device):
 
 def test_only_training_batches_are_augmented(device):
     for (inputs, labels), plain in (
-        (batches(device).probe(), True),
+        (batches(device).probe(6), True),
         (batches(device, augment=False).batch(0), True),
         (batches(device).batch(0), False),
     ):
@@ -55,23 +55,23 @@ def test_only_training_batches_are_augmented(device):
 
 def test_flipping_can_be_turned_off(device):
     ramp = np.broadcast_to(np.arange(1, 33, dtype=np.uint8)[:, None], IMAGES.shape).copy()
-    data = DeviceImages(replace(NUMBERED, images=ramp), device)
+    data = DeviceImages(replace(NUMBERED, images=ramp), NUMBERED, device)
     for flip in (True, False):
-        inputs, _ = Batches(data, Recipe(flip=flip), 0).batch(0)
+        inputs, _ = ImageBatches(data, Recipe(flip=flip), 0).batch(0)
         assert (inputs[:, 0, 16, 12] > inputs[:, 0, 16, 20]).any() == flip
 
 
 def test_no_resolution_is_the_images_own_and_grey_fills_three_channels(device):
-    data = DeviceImages(replace(NUMBERED, images=IMAGES[:, :9, :14, :1].copy()), device)
-    assert Batches(data, Recipe(resolution=None), 0).batch(0)[0].shape == (10, 3, 9, 14)
+    data = DeviceImages(replace(NUMBERED, images=IMAGES[:, :9, :14, :1].copy()), NUMBERED, device)
+    assert ImageBatches(data, Recipe(resolution=None), 0).batch(0)[0].shape == (10, 3, 9, 14)
 
 
 def test_no_batch_is_a_lone_image_unless_that_is_asked_for(device):
-    data = DeviceImages(NUMBERED, device)
-    assert [len(Batches(data, Recipe(batch_size=3), 0).batch(step)[1]) for step in range(4)] == [3, 3, 3, 2]
-    assert len(Batches(data, Recipe(batch_size=1), 0).batch(9)[1]) == 1
+    data = DeviceImages(NUMBERED, NUMBERED, device)
+    assert [len(ImageBatches(data, Recipe(batch_size=3), 0).batch(step)[1]) for step in range(4)] == [3, 3, 3, 2]
+    assert len(ImageBatches(data, Recipe(batch_size=1), 0).batch(9)[1]) == 1
 
 
 def test_a_lower_resolution_averages_pixels(device):
-    inputs, labels = batches(device, resolution=16).probe()
+    inputs, labels = batches(device, resolution=16).probe(6)
     torch.testing.assert_close(inputs.cpu(), F.avg_pool2d(normalised(labels), 2))

@@ -1,9 +1,8 @@
 import pytest
-from search_spaces.family import ModelFamily
 
 from gene_nas.errors import UserError
 from gene_nas.search.cell_list import listed_cells
-from search_spaces import NasBench201
+from search_spaces import NamedModels, NasBench201
 
 SPACE = NasBench201()
 SEVEN, THREE = SPACE.arch(7), SPACE.arch(3)
@@ -66,13 +65,13 @@ def test_a_bad_row_is_named_by_its_line(tmp_path, content, cause):
 
 
 def test_a_model_s_name_comes_before_an_index(tmp_path):
-    space = ModelFamily(dict.fromkeys(["wide, deep", "0", "50", "x'"]), (8, 8))
+    space = NamedModels(dict.fromkeys(["wide, deep", "0", "50", "x'"]))
     assert read(tmp_path, "0\nwide, deep\n2\nx'", space) == (1, 0, 2, 3)
     assert listed_cells([0, "0"], space) == (0, 1)
 
 
 def test_the_apostrophe_that_keeps_a_name_from_being_a_formula_is_no_part_of_it(tmp_path):
-    space = ModelFamily(dict.fromkeys(["+dropout", "-bn", "a;=b", "@2", "'tis"]), (8, 8))
+    space = NamedModels(dict.fromkeys(["+dropout", "-bn", "a;=b", "@2", "'tis"]))
     assert read(tmp_path, "run,index,arch\nr,0,'+dropout\nr,1,'-bn\nr,2,a;'=b\nr,3,'@2\nr,4,'tis", space) == (
         0,
         1,

@@ -2,18 +2,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gene_nas.tasks.images.split import HELD_OUT, hold_out, split_images
 from PIL import Image
 
+from gene_nas.api.winner import plan_training
 from gene_nas.errors import UserError
-from gene_nas.tasks.images.datasets import load_own
+from gene_nas.tasks.task import HELD_OUT
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (30, 6, 4, 3), dtype=np.uint8)
 LABELS = np.repeat([7, 10, 3], [20, 9, 1])
 
 
 def split(path, holdout=None):
-    return split_images(load_own(path), str(path.absolute()), None, holdout)
+    return plan_training(0, {"dataset": path, "holdout": holdout}).task
 
 
 def write_classes(folder, shades, side=6):
@@ -26,7 +26,7 @@ def write_classes(folder, shades, side=6):
 def test_a_holdout_takes_its_share_of_each_class_and_leaks_nothing(tmp_path):
     np.savez(tmp_path / "own.npz", x=IMAGES, y=LABELS)
     parts = split(tmp_path / "own.npz")
-    assert (parts.test_name, parts.holdout, parts.class_names) == (HELD_OUT, 0.2, ["3", "7", "10"])
+    assert (parts.test_name, parts.class_names) == (HELD_OUT, ["3", "7", "10"])
     assert np.bincount(parts.test.labels).tolist() == [0, 4, 2]
     assert sorted(map(bytes, [*parts.train.images, *parts.test.images])) == sorted(map(bytes, IMAGES))
     assert parts.train.mean == pytest.approx(parts.train.images.mean((0, 1, 2)))
@@ -34,7 +34,7 @@ def test_a_holdout_takes_its_share_of_each_class_and_leaks_nothing(tmp_path):
     everything = split(tmp_path / "own.npz", 0)
     assert (len(everything.train), everything.test) == (30, None)
     with pytest.raises(UserError, match="holds out none"):
-        hold_out(parts.train, 0.001)
+        split(tmp_path / "own.npz", 0.001)
 
 
 @pytest.mark.parametrize(

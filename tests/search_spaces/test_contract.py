@@ -2,29 +2,23 @@
 
 import pickle
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from search_spaces.family import ModelFamily
-from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from gene_nas.presets import preset_recipe
 from gene_nas.search.worker import Worker
+from gene_nas.tasks.images.task import ImageTask
 from gene_nas.trial import Job
-from search_spaces import BUILT_IN, ArchitectureError, NetworkShape
+from search_spaces import BENCHMARKS, ArchitectureError, NetworkShape, NumberedSpace
 
 SHAPE = NetworkShape(classes=7, resolution=16, channels=4, cells_per_stage=1)
 
 
-def plain(width, classes):
-    return nn.Sequential(nn.Conv2d(3, width, 5, 4), nn.BatchNorm2d(width), nn.Flatten(), nn.LazyLinear(classes))
-
-
-SPACES = [*(kind() for kind in BUILT_IN.values()), ModelFamily({f"w{w}": partial(plain, w) for w in (4, 6)}, (16, 16))]
+SPACES = [kind() for kind in BENCHMARKS.values()]
 
 pytestmark = pytest.mark.parametrize("space", SPACES, ids=lambda space: space.name)
 
@@ -70,6 +64,8 @@ def test_a_network_follows_from_the_seed_and_has_the_stated_size(space, data):
 
 def test_a_worker_scores_it(space, digits, device):
     recipe = preset_recipe("smoke", "digits").override(steps=2, channels=2, probe_size=4, batch_size=4)
-    trial = Worker(space, digits, device.type, 1).run(Job(1, space.arch(1), recipe, 0, ("gradient-norm", "synflow")))
+    trial = Worker(NumberedSpace(space), ImageTask(digits), device.type, 1).run(
+        Job(1, space.arch(1), recipe, 0, ("gradient-norm", "synflow"))
+    )
     assert (trial.status, trial.reason) == ("ok", None)
     assert min(trial.u_sgd, *trial.measures.values()) > 0

@@ -19,7 +19,7 @@ _MOST_SHORT_EPOCHS, _LONG_EPOCH_STEPS = 12, 50  # reading Gene costs a probe, wh
 
 
 class GeneMetric(Metric):
-    """Tracks Gene as the recipe says. With `by_epoch`, it is also read after each epoch, unless those are many and short."""
+    """Tracks Gene as the recipe says. With `by_epoch`, it is read after each epoch, unless they are many and short."""
 
     name, higher_is_better = "gene", False
 
