@@ -6,7 +6,8 @@ from pathlib import Path
 
 from benchmarks.bench import Table
 from gene_nas.errors import UserError
-from gene_nas.evaluation.regret import read_run, spread, truth_for
+from gene_nas.evaluation.regret import read_run, search_pool, spread
+from gene_nas.evaluation.truth import truths_for
 from gene_nas.scores import SCORES
 from gene_nas.search.ranking import rank
 
@@ -15,10 +16,10 @@ _SCORES = ("flow-loss", "gene", "train-loss", "stable-flow")
 
 def table(paths: Sequence[Path], truth_path: Path | None) -> Table:
     runs = [read_run(path) for path in paths]
-    truth, rows = truth_for(runs, truth_path, None), []
+    truth, rows = truths_for([search_pool(run) for run in runs], truth_path, None)[0], []
     for name in _SCORES:
-        found = [truth.accuracies[rank(run.outcome.trials.values(), SCORES[name])[0].index] for run in runs]
-        rows.append([name, *(f"{figure:.2f}" for figure in spread(found, max).values())])
+        selected = [truth.accuracies[rank(run.trials.values(), SCORES[name])[0].index] for run in runs]
+        rows.append([name, *(f"{figure:.2f}" for figure in spread(selected, max).values())])
     title = f"{truth.dataset}: accuracy of the selected cell, over {len(runs)} searches"
     return Table(title, ["score", "mean", "deviation", "best"], rows)
 

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from gene_nas.search.outcome import Outcome
 
 from benchmarks.browser import CHROMIUM, browser
 from gene_nas.config import Settings, Strategy
 from gene_nas.presets import preset_recipe
-from gene_nas.storage.run_folder import Record, RunFolder
+from gene_nas.search.result import RunState
+from gene_nas.storage.run_folder import RunFolder, RunRecord
 from gene_nas.trial import GeneScore, Trial
 from search_spaces import NasBench201, NetworkShape
 
@@ -27,7 +27,7 @@ _CURVE_POINTS, _STEPS = 20, 392
 
 
 def _trials(cells: int) -> Iterator[Trial]:
-    """Made-up scores, on lines as long as the paper's protocol writes: each has a whole curve and two epochs."""
+    """Yield made-up scores, on lines as long as the paper's protocol writes: each has a whole curve and two epochs."""
     random = np.random.default_rng(0)
     for index in random.permutation(len(SPACE))[:cells].tolist():
         arch, loss, u_sgd = SPACE.arch(index), 1 + random.gamma(4, 0.1), random.lognormal(-2, 0.5)
@@ -45,25 +45,26 @@ def _trials(cells: int) -> Iterator[Trial]:
 
 
 def write_inputs(folder: Path, cells: int) -> None:
-    """`run`, and `truth.csv` with made-up accuracies, which names cells by their strings as the slowest tables do."""
+    """Write `run`, and `truth.csv` with made-up accuracies by the cells' strings, the slowest kind of table."""
     run, strategy = RunFolder(folder / "run"), Strategy(sampler="exhaustive")
     settings = Settings(
         space=SPACE.name, dataset="cifar10", preset="paper", samples=cells, seed=0, train_seed=0,
         recipe=preset_recipe("paper", "cifar10"), strategy=strategy,
     )  # fmt: skip
-    outcome = Outcome(strategy, cells, list(_trials(cells)), finished=True)
+    record = RunRecord(settings=settings, data_sha256="0" * 64, precision="float32")
+    state = RunState(run.path, record, _trials(cells), cells, finished=True)
     with run.locked():
-        run.write_record(Record(settings=settings, data_sha256="0" * 64, precision="float32", launches=[]))
-        run.write_summary(outcome.summary())
-        for trial in outcome.lines:
+        run.write_record(record)
+        run.write_summary(state.summary())
+        for trial in state.lines:
             run.journal.append(trial)
     with (folder / "truth.csv").open("w", newline="") as file:
-        rows = ((trial.arch, round(100 - 7 * trial.train_loss, 2)) for trial in outcome.lines)
+        rows = ((trial.arch, round(100 - 7 * trial.train_loss, 2)) for trial in state.lines)
         csv.writer(file).writerows([("arch", "cifar10_test"), *rows])
 
 
 def _command(folder: Path, flags: str) -> tuple[float, float]:
-    """Seconds on the clock and on the CPU, from the interpreter's start to its end."""
+    """Return the seconds on the clock and on the CPU, from the interpreter's start to its end."""
     start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
     command = [sys.executable, "-m", "gene_nas", "report", "run", *flags.split()]
     subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)

@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from benchmarks.browser import browser
-from gene_nas.report.write import write_report
+from gene_nas import write_report
 
 _RUN, _PICTURE = Path("results/cifar10-staged-seed1"), Path("docs/report.png")
 
@@ -15,7 +15,7 @@ _RUN, _PICTURE = Path("results/cifar10-staged-seed1"), Path("docs/report.png")
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, browser() as tab:
         page = Path(scratch, "report.html")
-        write_report([_RUN], page, None, None, None)
+        write_report(_RUN, page)
         tab.open(page, width=1100)
         height = tab.value("Math.round(document.querySelector('.grid').getBoundingClientRect().bottom) + 16")
         picture = Image.open(io.BytesIO(tab.screenshot(height)))

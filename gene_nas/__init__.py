@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from gene_nas.api.search import run_search, score_candidate
     from gene_nas.api.train import TrainingResult, train_model
     from gene_nas.errors import DivergedError
+    from gene_nas.evaluation.regret import evaluate_runs
     from gene_nas.gradients import GradientMoments, gradient_moments, gradient_paths, register_rule
     from gene_nas.metrics.gene import GeneTracker
     from gene_nas.metrics.metric import Candidate, Metric, Training
+    from gene_nas.report.write import write_report
     from gene_nas.scores import Score
     from gene_nas.search.result import SearchResult
     from gene_nas.search.samplers import Sampler, SearchState
@@ -37,6 +39,7 @@ __all__ = [
     "Training",
     "TrainingResult",
     "Trial",
+    "evaluate_runs",
     "gene_score",
     "gradient_moments",
     "gradient_paths",
@@ -45,6 +48,7 @@ __all__ = [
     "run_search",
     "score_candidate",
     "train_model",
+    "write_report",
 ]
 
 _MODULES = {
@@ -53,9 +57,11 @@ _MODULES = {
     "api.search": ("run_search", "score_candidate"),
     "api.train": ("TrainingResult", "train_model"),
     "errors": ("DivergedError",),
+    "evaluation.regret": ("evaluate_runs",),
     "gradients": ("GradientMoments", "gradient_moments", "gradient_paths", "register_rule"),
     "metrics.gene": ("GeneTracker",),
     "metrics.metric": ("Candidate", "Metric", "Training"),
+    "report.write": ("write_report",),
     "scores": ("Score",),
     "search.result": ("SearchResult",),
     "search.samplers": ("Sampler", "SearchState"),

@@ -1,16 +1,20 @@
 """`gene-nas evaluate`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from gene_nas.cli.options import Json, Truth, dataset_name
+from gene_nas.cli.options import Json, dataset_name
 
 
 def evaluate(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")],
-    truth: Truth = None,
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Folders of searches or trainings.")],
+    truth: Annotated[
+        Path | None,
+        Option(metavar="PATH", help="A NATS-Bench folder, a CSV or file.py:name. [default: fetch the public table]"),
+    ] = None,
     epoch: Annotated[int | None, Option(metavar="K", help="Judge the choice by Gene after epoch K.")] = None,
     dataset: Annotated[
         str | None,
@@ -22,44 +26,60 @@ def evaluate(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Look up the true accuracy of the cell that a run selected."""
+    """Look up the true accuracy of the candidate that a search selected."""
     from gene_nas.cli import display
-    from gene_nas.evaluation import regret
+    from gene_nas.evaluation.regret import evaluate_runs
+    from gene_nas.evaluation.truth import Truth
 
-    report = regret.evaluate(runs, truth, epoch, dataset)
+    figures = evaluate_runs(runs, truth, epoch=epoch, dataset=dataset)
     if json:
-        display.print_json(report)
-    else:
-        _print_evaluation(report)
+        display.print_json(figures)
+        return
+    source = Truth(accuracies={}, **figures["truth"])
+    print(f"Truth: {source.describe()}")
+    if figures["runs"]:
+        _print_regrets(figures, source.text)
+        _print_correlations(figures["runs"])
+    for each in figures.get("trainings", ()):
+        tested = "" if each["test_accuracy"] is None else f", and its own test gave {each['test_accuracy']:.2f}%"
+        print(
+            f"\n{each['training']}: the true accuracy of {each['arch']} is {source.text(each['true_accuracy'])}{tested}"
+        )
 
 
-def _print_evaluation(report: dict[str, Any]) -> None:
+def _print_regrets(figures: dict[str, Any], text: Callable[[float], str]) -> None:
+    from gene_nas.cli.display import print_table
+
+    print(
+        f"Selected by {figures['selected_by']}" + (f" after epoch {figures['epoch']}\n" if figures["epoch"] else "\n")
+    )
+    names, rows = ("selected_accuracy", "pool_best_accuracy", "regret"), []
+    for run in figures["runs"]:
+        selected = run["selected_index" if figures["truth"]["dataset"] else "selected_arch"]
+        true_rank = f"{run['selected_rank']} of {run['cells_judged']}"
+        rows.append([run["run"], *(text(run[name]) for name in names), selected, true_rank])
+    if "aggregate" in figures:
+        for statistic in ("mean", "deviation", "best"):
+            rows.append([statistic, *(text(figures["aggregate"][name][statistic]) for name in names)])
+    print_table(("run", "accuracy", "pool's best", "regret", "selected", "true rank"), rows, text="run")
+
+
+def _print_correlations(runs: list[dict[str, Any]]) -> None:
     from gene_nas.cli.display import label, print_table
 
-    truth, runs = report["truth"], report["runs"]
-    print(f"Truth: {truth['dataset']} {truth['split']} accuracy after {truth['epochs']} epochs ({truth['source']})")
-    print(f"Selected by {report['selected_by']}" + (f" after epoch {report['epoch']}\n" if report["epoch"] else "\n"))
-    figures = ("selected_accuracy", "pool_best_accuracy", "regret")
-    rows = [
-        (run["run"], *(f"{run[name]:.2f}" for name in figures), run["selected_index"],
-         f"{run['selected_rank']} of {run['cells_judged']}")
-        for run in runs
-    ]  # fmt: skip
-    if "aggregate" in report:
-        for statistic in ("mean", "deviation", "best"):
-            rows.append((statistic, *(f"{report['aggregate'][name][statistic]:.2f}" for name in figures)))
-    print_table(("run", "accuracy", "pool's best", "regret", "selected cell", "true rank"), rows, text="run")
-    print("\nSpearman / Kendall correlation with accuracy, over the cells scored in full; 1 is a perfect ranking")
+    print("\nSpearman / Kendall correlation with accuracy, over the candidates scored in full; 1 is a perfect ranking")
     scores = list(dict.fromkeys(score for run in runs for score in run["correlations"]))
     rows = [
         (run["run"], run["cells_scored"], *(_pair(run["correlations"].get(score, {})) for score in scores))
         for run in runs
     ]
-    print_table(("run", "cells", *(label(score) for score in scores)), rows, text="run")
+    print_table(("run", "scored", *(label(score) for score in scores)), rows, text="run")
     for run in runs:
         if run["cells_judged"] < run["pool_size"] or not run["finished"]:
             cause = "the rest have no accuracy, or took no part" if run["finished"] else "the run is unfinished"
-            print(f"\n{run['run']}: these figures cover {run['cells_judged']} of {run['pool_size']} cells; {cause}.")
+            print(
+                f"\n{run['run']}: these figures cover {run['cells_judged']} of {run['pool_size']} candidates; {cause}."
+            )
 
 
 def _pair(correlations: dict[str, float | None]) -> str:

@@ -1,17 +1,20 @@
-"""The built-in spaces' test accuracies, from a NATS-Bench folder, a CSV file or the public table."""
+"""True accuracies: a benchmark's, from a NATS-Bench folder, a CSV file or the public table, or the user's own."""
 
 import bz2
 import hashlib
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gene_nas.api.user_code import names_code
 from gene_nas.errors import UserError
-from gene_nas.evaluation.table import MissingColumnError, read_accuracies
+from gene_nas.evaluation.own_truth import TruthLike, load_own_truth, look_up
+from gene_nas.evaluation.table import MissingColumnError, read_accuracies, read_named_accuracies
 from gene_nas.tasks.archive import unpickle_data
 from gene_nas.tasks.download import fetch
-from search_spaces import NasBench201, NatsSize, SearchSpace
+from search_spaces import BENCHMARKS, NasBench201, NatsSize, SearchSpace
 
 _PUBLIC_URL = (
     "https://raw.githubusercontent.com/NiccoloCavagnero/FreeREA/9c2a726cd3adf526c43ae52a515a8fc5ea927fe7"
@@ -49,13 +52,87 @@ _NATS_SUFFIX = "pickle.pbz2"
 
 @dataclass(frozen=True)
 class Truth:
-    """A benchmark's accuracies, as percentages by cell index, averaged over its training seeds."""
+    """True accuracies by a candidate's index.
 
-    dataset: str
+    A benchmark's are percentages, averaged over its training seeds. The user's own are as they were given, and have
+    no `dataset`, `split` or `epochs`.
+    """
+
+    dataset: str | None
     source: str
     accuracies: dict[int, float]
-    split: str = "test"
-    epochs: int = _EDITIONS[NasBench201.name].epochs
+    split: str | None = "test"
+    epochs: int | None = _EDITIONS[NasBench201.name].epochs
+
+    @property
+    def title(self) -> str:
+        """The heading of a column or an axis of these accuracies."""
+        return "True accuracy, %" if self.dataset else "True accuracy"
+
+    def text(self, accuracy: float | None) -> str:
+        """Return an accuracy, or a difference of two, with as many digits as a reader needs."""
+        return "" if accuracy is None else format(accuracy, ".2f" if self.dataset else ".4g")
+
+    def describe(self) -> str:
+        """Say what the accuracies are, and where they come from."""
+        if not self.dataset:
+            return f"your own accuracies ({self.source})"
+        return f"{self.dataset} {self.split} accuracy after {self.epochs} epochs ({self.source})"
+
+
+class Pool(NamedTuple):
+    """The candidates of one folder whose accuracies are wanted: their strings by index."""
+
+    path: Path
+    space: str
+    dataset: str
+    archs: Mapping[int, str]
+
+
+def truths_for(pools: Sequence[Pool], truth: TruthLike | None, dataset: str | None) -> list[Truth]:
+    """Return the true accuracies of each pool. `truth` and `dataset` are those of `evaluate_runs`."""
+    archs = dict.fromkeys(arch for pool in pools for arch in pool.archs.values())
+    if names_code(truth):
+        source, accuracies = str(truth), look_up(load_own_truth(str(truth)), archs)
+    elif truth is not None and not isinstance(truth, str | os.PathLike):
+        source, accuracies = getattr(truth, "__name__", type(truth).__name__), look_up(truth, archs)
+    else:
+        path = None if truth is None else Path(truth).expanduser()
+        if path and not path.exists():
+            raise UserError(f"the ground truth {path} does not exist")
+        other = next((pool for pool in pools if pool.space not in BENCHMARKS), None)
+        if not other and (not path or path.is_dir() or dataset or any(each.dataset in _BENCHMARKS for each in pools)):
+            return [_benchmark_truth(pools, path, dataset)] * len(pools)
+        if other and (not path or path.is_dir()):
+            raise UserError(
+                f"{other.path} is of {other.space}, and only {' and '.join(BENCHMARKS)} have known accuracies: "
+                "give `truth` your own, as a CSV file with the columns arch and accuracy, or as file.py:name"
+            )
+        assert path
+        source, accuracies = f"{path.name}, column {_UNLABELLED_COLUMN}", _own_table(path, pools, archs)
+    if dataset:
+        raise UserError("`dataset` chooses among a benchmark's accuracies, and this `truth` is your own: leave it out")
+    indexed = ({index: accuracies[arch] for index, arch in pool.archs.items() if arch in accuracies} for pool in pools)
+    return [Truth(None, source, each, split=None, epochs=None) for each in indexed]
+
+
+def _own_table(path: Path, pools: Sequence[Pool], archs: Collection[str]) -> dict[str, float]:
+    try:
+        return read_named_accuracies(path, _UNLABELLED_COLUMN, archs)
+    except MissingColumnError as error:
+        if all(pool.space in BENCHMARKS for pool in pools):
+            advice = f"NATS-Bench has no accuracies for {pools[0].dataset}: to use another's, give `dataset`"
+        else:
+            advice = f"Your own table needs both, since only {' and '.join(BENCHMARKS)} have known accuracies"
+        raise UserError(f"{error}. {advice}") from error
+
+
+def _benchmark_truth(pools: Sequence[Pool], path: Path | None, dataset: str | None) -> Truth:
+    spaces, datasets = sorted({pool.space for pool in pools}), sorted({dataset or pool.dataset for pool in pools})
+    for kind, names in (("spaces", spaces), ("data sets", datasets)):
+        if len(names) > 1:
+            raise UserError(f"the runs are on different {kind} ({', '.join(names)}): evaluate them apart")
+    return load_truth(path, datasets[0], BENCHMARKS[spaces[0]](), {index for pool in pools for index in pool.archs})
 
 
 def load_truth(path: Path | None, dataset: str, space: SearchSpace, cells: Collection[int]) -> Truth:
@@ -65,7 +142,7 @@ def load_truth(path: Path | None, dataset: str, space: SearchSpace, cells: Colle
     the source is damaged or ambiguous, or is of another data set or space.
     """
     if dataset not in _BENCHMARKS:
-        raise UserError(f"NATS-Bench has no accuracies for {dataset}: give --dataset {' or '.join(_BENCHMARKS)}")
+        raise UserError(f"NATS-Bench has no accuracies for {dataset}: give `dataset` {' or '.join(_BENCHMARKS)}")
     path = path or _fetch_public(dataset, space)
     if not path.exists():
         raise UserError(f"the ground truth {path} does not exist")
@@ -73,7 +150,7 @@ def load_truth(path: Path | None, dataset: str, space: SearchSpace, cells: Colle
 
 
 def _fetch_public(dataset: str, space: SearchSpace) -> Path:
-    advice = "Give --truth a NATS-Bench folder or a CSV file"
+    advice = "Give `truth` a NATS-Bench folder or a CSV file"
     if dataset not in _PUBLIC_SHA256 or space.name != NasBench201.name:
         raise UserError(f"there is no public table for {dataset} in the space {space.name}. {advice}")
     url = _PUBLIC_URL.format(dataset)

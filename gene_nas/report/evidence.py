@@ -1,7 +1,7 @@
 """The evidence that a model is good, in words: its quality with the uncertainty, its baselines, and its classes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gene_nas.metrics.quality import QUALITY_METRICS
 
@@ -9,6 +9,7 @@ Assessment = Mapping[str, Any]
 
 _UNBALANCED = 2  # times as many samples in the largest class as in the smallest
 _PERCENTAGES = ("accuracy", "balanced-accuracy")
+_MOST_CLASSES = 20
 
 
 def quality_text(metric: str, value: float | None) -> str:
@@ -47,3 +48,32 @@ def needs_classes_shown(assessment: Assessment) -> bool:
 def never_predicted(assessment: Assessment, class_names: Sequence[str]) -> list[str]:
     """Return the classes that have samples, none of which was predicted right."""
     return [name for name, recall in zip(class_names, assessment["recall"] or (), strict=False) if recall == 0]
+
+
+class ClassRow(NamedTuple):
+    """One class's results. `predicted` counts its samples by the class that they were taken for."""
+
+    name: str
+    samples: int
+    recall: float | None
+    predicted: list[int]
+
+
+def class_rows(assessment: Assessment, class_names: Sequence[str] | None) -> list[ClassRow]:
+    """Return a row for each class, or for the 20 of the lowest recall.
+
+    `predicted` has a count for each row, and then one for all other classes if there are any. It is empty if the
+    assessment has no confusion matrix.
+    """
+    support, recall, confusion = assessment["support"], assessment["recall"], assessment["confusion"]
+    shown: Sequence[int] = range(len(support))
+    if len(support) > _MOST_CLASSES:
+        shown = sorted(sorted((place for place in shown if support[place]), key=recall.__getitem__)[:_MOST_CLASSES])
+    rows = []
+    for place in shown:
+        predicted = [confusion[place][other] for other in shown] if confusion else []
+        if confusion and len(shown) < len(support):
+            predicted.append(support[place] - sum(predicted))
+        name = class_names[place] if class_names and place < len(class_names) else str(place)
+        rows.append(ClassRow(name, support[place], recall[place], predicted))
+    return rows

@@ -11,31 +11,41 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gene_nas import __version__
-from gene_nas.report import charts, overview, tables
-from gene_nas.report.scale import LABELS
-from gene_nas.report.standing import Standing
-from search_spaces.nb201.cell import Cell
+from gene_nas.report import charts, evidence, overview, tables
+from gene_nas.report.training import TrainingView
+from gene_nas.report.view import QUALITY_OF, RunView, label, number
+from gene_nas.search.result import FATES
 
 _PACKAGE = "gene_nas.report"
 
 
-def render(runs: Sequence[Standing], starting: Sequence[Path]) -> str:
-    """`starting` are the folders of searches that have recorded nothing yet."""
+def render(runs: Sequence[RunView], trainings: Sequence[TrainingView], starting: Sequence[Path]) -> str:
+    """Return the page on these searches and trainings. `starting` are the folders that have no record yet."""
     templates = Environment(
         loader=PackageLoader(_PACKAGE), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    templates.filters.update(number=tables.number, duration=_duration, argument=_argument)
+    templates.filters.update(number=number, label=label, duration=_duration, argument=_argument)
     templates.globals.update(
-        charts=charts, overview=overview, tables=tables, LABELS=LABELS, Cell=Cell, asdict=asdict, zip=zip
+        charts=charts,
+        evidence=evidence,
+        overview=overview,
+        tables=tables,
+        FATES=FATES,
+        QUALITY_OF=QUALITY_OF,
+        asdict=asdict,
+        zip=zip,
     )
     script = (files(_PACKAGE) / "templates/tables.js").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     page = templates.get_template("page.html")
-    return page.render(runs=runs, starting=starting, script=script, digest=digest, version=__version__)
+    return page.render(
+        runs=runs, trainings=trainings, starting=starting, script=script, digest=digest, version=__version__
+    )
 
 
 def _duration(seconds: float) -> str:
-    """
+    """Return a time in the unit that suits it.
+
     >>> [_duration(seconds) for seconds in (2.04, 1273, 9000)]
     ['2.0 s', '21.2 min', '2.5 h']
     """
@@ -44,5 +54,5 @@ def _duration(seconds: float) -> str:
 
 
 def _argument(path: Path) -> str:
-    """As it must be typed in a shell."""
+    """Return a path as it must be typed in a shell."""
     return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))

@@ -2,105 +2,176 @@
 
 import csv
 import io
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gene_nas.report.scale import LABELS
-from gene_nas.report.standing import Standing
+from gene_nas.report.spreadsheet import as_text
+from gene_nas.report.view import RunView, by_index, label, number
+from gene_nas.scores import GENE_PARTS, SIZES, validation_name
+from gene_nas.search.result import FATES, choice_column, fate
+from gene_nas.trial import Trial
+
+MOST_ROWS = 40_000  # of a table on the page, which so holds either benchmark whole. The CSV file has every row
 
 _FIELDS = ("deviation", "within_noise", "gene", "train_loss", "u_sgd", "steps", "parameters", "macs", "reason")
-# Where a spreadsheet may begin a cell, under whichever separator it assumes, and would find a formula.
-_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ \t\r\n"]{0,100}[=+\-@])""")
+_FRONTS = {"parameters": "size", "latency_ms": "latency"}
 
 
 class Column(NamedTuple):
+    """A column of a table on the page."""
+
     title: str
     cells: list[str]
     kind: str = "number"  # or `text`, `code` or `prose`
     descending: bool = False  # at the first click
 
 
-def number(value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:,}" if isinstance(value, int) else f"{value:#.5g}".removesuffix(".")
+def ranking_csv(runs: Sequence[RunView]) -> str:
+    """Return a row for every candidate of every run. Numbers keep every digit, and text is never a formula."""
+    file = io.StringIO()
+    writer = csv.writer(file)
+    measures = sorted({name for run in runs for trial in run.rows for name in trial.measures})
+    choices = _choice_names([trial for run in runs for trial in run.rows])
+    for place, run in enumerate(runs):
+        columns = _csv_columns(run)
+        for name in measures:
+            columns[f"measured_{name}" if name in columns else name] = [trial.measures.get(name) for trial in run.rows]
+        for name in choices:
+            columns[_free_heading(name, columns)] = [_choice_value(trial, name) for trial in run.rows]
+        if not place:
+            writer.writerow(map(as_text, columns))
+        writer.writerows(map(as_text, row) for row in zip(*columns.values(), strict=True))
+    return file.getvalue()
 
 
-def ranking_values(run: Standing) -> dict[str, list[Any]]:
-    """A value for every candidate under each name, or None."""
-    trials, accuracies = run.everyone, run.truth.accuracies if run.truth else {}
-    ranks = {trial.index: place for place, trial in enumerate(run.ranking, start=1)}
+def _csv_columns(run: RunView) -> dict[str, list[Any]]:
+    """Return the columns that every run has."""
 
-    def column(by_index: dict[int, Any]) -> list[Any]:
-        return [by_index.get(trial.index) for trial in trials]
+    def fields(*names: str) -> dict[str, list[Any]]:
+        return {name: [getattr(trial, name) for trial in run.rows] for name in names}
+
+    def column(values: dict[int, Any]) -> list[Any]:
+        return [values.get(trial.index) for trial in run.rows]
 
     return {
-        "run": [str(run.path)] * len(trials),
-        "rank": column(ranks),
-        **{name: [getattr(trial, name) for trial in trials] for name in ("index", "arch", "status", "connected")},
-        "selected_by": [run.score.name] * len(trials),
-        "score": column(run.scores),
-        "screen_score": column(run.screen_scores),
-        "accuracy": column(accuracies),
-        **{name: [getattr(trial, name) for trial in trials] for name in _FIELDS},
+        "rank": column(_ranks(run)),
+        **fields("score", "index", "arch", "status", "connected", "beats_constant"),
+        "run": [str(run.path)] * len(run.rows),
+        "selected_by": [run.strategy.score] * len(run.rows),
+        "screen_score": column(by_index(run.screened, "score")),
+        "accuracy": column(run.truth.accuracies if run.truth else {}),
+        "front": column(_fronts(run)),
+        **fields(*_FIELDS),
         "seconds": column(run.seconds),
     }
 
 
-def ranking_csv(runs: Sequence[Standing]) -> str:
-    """Numbers keep every digit. Text that a spreadsheet would take for a formula gets an apostrophe."""
-    file = io.StringIO()
-    writer = csv.writer(file)
-    measures = sorted({name for run in runs for trial in run.everyone for name in trial.measures})
-    for place, run in enumerate(runs):
-        columns = ranking_values(run)
-        columns |= {name: [trial.measures.get(name) for trial in run.everyone] for name in measures}
-        for name in ("run", "arch", "reason"):
-            columns[name] = [text and _FORMULA.sub("'", text) for text in columns[name]]
-        if not place:
-            writer.writerow(columns)
-        writer.writerows(zip(*columns.values(), strict=True))
-    return file.getvalue()
+def ranking_columns(run: RunView, trials: Sequence[Trial]) -> list[Column]:
+    """Return the columns that have something to show of these candidates, with the score first after the rank."""
+    trials, score, strategy, truth = trials[:MOST_ROWS], run.score, run.strategy, run.truth
 
+    def numbers(title: str, values: dict[int, Any], descending: bool = False, measurement: str | None = None) -> Column:
+        return Column(title, [number(values.get(trial.index), measurement) for trial in trials], descending=descending)
 
-def ranking_columns(run: Standing) -> list[Column]:
-    """Those that have something to show."""
-    values, score = ranking_values(run), run.score
-
-    def numbers(title: str, name: str, descending: bool = False) -> Column:
-        return Column(title, list(map(number, values[name])), descending=descending)
-
-    if run.noun == "cell":
-        name, strings = Column("Cell", list(map(str, values["index"]))), [Column("String", values["arch"], "code")]
-    else:
-        name, strings = Column("Model", values["arch"], "prose"), []
-    if score.measurement in values:  # which disconnected cells have too
-        values["score"] = values[score.measurement]
-    noise = [{None: "", True: "within noise", False: "worse"}[each] for each in values["within_noise"][1:]]
+    fronts = _fronts(run)
+    quality = [validation_name(strategy.metric), "validation_loss"] if strategy.metric else []
+    measured = [*quality, *(["gene"] if quality else GENE_PARTS), *strategy.own, *strategy.all_limits, *SIZES]
     columns = [
-        numbers("Rank", "rank"),
-        name,
-        numbers(score.label, "score", not score.lower_is_better),
-        numbers("Deviation", "deviation"),
-        Column("Against the best", ["", *noise], "text"),
-        *(numbers(LABELS[each], each) for each in ("gene", "train_loss", "u_sgd") if each != score.measurement),
-        Column("Accuracy, %", ["" if each is None else f"{each:.2f}" for each in values["accuracy"]], descending=True),
-        *([numbers(f"Screen: {run.screen.name}", "screen_score", True)] if run.screen else []),
-        *(numbers(LABELS[each], each) for each in ("parameters", "macs") if each != score.measurement),
-        *([numbers("Steps", "steps", True)] if run.stopped else []),
-        Column("Status", list(map(run.fate, run.everyone)), "text"),
-        *strings,
+        numbers("Rank", _ranks(run)),
+        numbers(run.score_label, by_index(trials, "score"), score.sign > 0, score.measurement),
+        _name_column(run, trials),
+        numbers("Deviation", by_index(trials, "deviation")),
+        Column("Against the best", [_noise(run, trial) for trial in trials], "text"),
+    ]
+    if truth:
+        columns.append(
+            Column(truth.title, [truth.text(truth.accuracies.get(t.index)) for t in trials], descending=True)
+        )
+    for name in dict.fromkeys(measured):
+        if name != score.measurement:
+            columns.append(numbers(label(name), by_index(trials, name), measurement=name))
+    if run.screen:
+        columns.append(numbers(f"Screen: {strategy.screen}", by_index(run.screened, "score"), run.screen.sign > 0))
+    if run.stopped:
+        columns.append(numbers("Steps", by_index(trials, "steps"), descending=True))
+    columns.append(Column("Front", [fronts.get(trial.index, "") for trial in trials], "text"))
+    for name in _choice_names(trials):
+        columns.append(_choice_column(name, trials, [column.title for column in columns]))
+    columns.append(Column("Status", list(map(_status, trials)), "text"))
+    if run.noun == "cell":
+        columns.append(Column("String", [trial.arch for trial in trials], "code"))
+    return [column for column in columns if any(column.cells)]
+
+
+def front_columns(run: RunView) -> list[Column]:
+    """Return the ranking's columns for the members of any front."""
+    members = _fronts(run)
+    columns = ranking_columns(run, [trial for trial in run.ranking() if trial.index in members])
+    return [column for column in columns if column.title != "Steps"]
+
+
+def failure_columns(run: RunView) -> list[Column]:
+    """Return the failures' names, choices and reasons. Those that came furthest are first."""
+    failed = sorted(run.failures(), key=lambda trial: (-trial.stage, trial.index))[:MOST_ROWS]
+    columns = [
+        _name_column(run, failed),
+        Column("Choices", [trial.arch if trial.params else "" for trial in failed], "prose"),
+        Column("Reason", [trial.reason or "" for trial in failed], "prose"),
     ]
     return [column for column in columns if any(column.cells)]
 
 
-def failure_columns(run: Standing) -> list[Column]:
-    """None if nothing failed."""
-    failed = [trial for trial in run.everyone if trial.status == "failed"]
-    columns = [
-        Column("Cell", [str(trial.index) for trial in failed if run.noun == "cell"]),
-        Column("Model", [trial.arch for trial in failed if run.noun != "cell"], "prose"),
-        Column("Reason", [trial.reason or "" for trial in failed], "prose"),
-    ]
-    return [column for column in columns if column.cells]
+def choice_text(value: Any) -> str:
+    """Return a choice as the page shows it."""
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _name_column(run: RunView, trials: Sequence[Trial]) -> Column:
+    names = [run.name(trial).removeprefix(f"{run.noun} ") for trial in trials]
+    return Column(run.noun.capitalize(), names, "number" if all(map(str.isdecimal, names)) else "prose")
+
+
+def _choice_names(trials: Sequence[Trial]) -> list[str]:
+    return list(dict.fromkeys(name for trial in trials for name in trial.params))
+
+
+def _choice_column(name: str, trials: Sequence[Trial], taken: Sequence[str]) -> Column:
+    are_numbers = all(type(trial.params.get(name, 0)) in (int, float) for trial in trials)
+    cells = [choice_text(trial.params.get(name, "")) for trial in trials]
+    return Column(_free_heading(name, taken), cells, "number" if are_numbers else "text")
+
+
+def _choice_value(trial: Trial, name: str) -> float | str:
+    value = trial.params.get(name, "")
+    return value if isinstance(value, int | float) else str(value)
+
+
+def _free_heading(name: str, taken: Any) -> str:
+    while name in taken:
+        name = choice_column(name, taken)
+    return name
+
+
+def _ranks(run: RunView) -> dict[int, int]:
+    return {trial.index: place for place, trial in enumerate(run.ranking(), start=1)}
+
+
+def _fronts(run: RunView) -> dict[int, str]:
+    """Return the names of the fronts that each candidate is on, by index."""
+    names: dict[int, list[str]] = {}
+    for size, members in run.fronts.items():
+        for trial in members:
+            names.setdefault(trial.index, []).append(_FRONTS[size])
+    return {index: " and ".join(each) for index, each in names.items()}
+
+
+def _noise(run: RunView, trial: Trial) -> str:
+    if trial.within_noise is None or trial is run.rows[0]:
+        return ""
+    return "within noise" if trial.within_noise else "worse"
+
+
+def _status(trial: Trial) -> str:
+    if fate(trial) == "scored" and trial.beats_constant is False:
+        return f"{FATES['scored']}, no better than a constant"
+    return FATES[fate(trial)]

@@ -1,48 +1,126 @@
-"""From run folders to the report's files."""
+"""From the folders of searches and trainings to the report's files."""
 
-from collections.abc import Sequence
+import os
+import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 from gene_nas.errors import UserError
-from gene_nas.evaluation.regret import truth_for
+from gene_nas.evaluation.own_truth import TruthLike
+from gene_nas.evaluation.regret import RunLike, distinct_folders, search_pool, training_pool
+from gene_nas.evaluation.truth import truths_for
 from gene_nas.report.page import render
-from gene_nas.report.standing import Standing
 from gene_nas.report.tables import ranking_csv
-from gene_nas.storage.files import LOCK, PARTIAL
+from gene_nas.report.training import TrainingView
+from gene_nas.report.view import RunView
+from gene_nas.storage.files import LOCK, PARTIAL, write_whole
 from gene_nas.storage.run_folder import RunFolder
+from gene_nas.storage.training_folder import TrainingFolder
+from search_spaces import BENCHMARKS
 
-_SUFFIXES = (".html", ".htm", ".csv")  # which no file of a run has
+_SUFFIXES = (".html", ".htm", ".csv")  # which no file of a run or a training has
 
 
 def write_report(
-    paths: Sequence[Path], page: Path | None, table: Path | None, truth_path: Path | None, dataset: str | None
-) -> None:
-    """Nothing is written unless every run and the truth can be read. A run that is named twice counts once."""
-    paths = list({path.resolve(): path for path in paths}.values())
-    for target in filter(None, (page, table)):
-        _require_free(target, truth_path)
-    if page and table and page.resolve() == table.resolve():
-        raise UserError(f"{page} cannot hold both the page and the CSV file")
-    starting = [path for path in paths if _is_starting(path)]
-    runs = [Standing.read(path) for path in paths if path not in starting]
-    if truth_path and runs:
-        truth = truth_for([run.run for run in runs], truth_path, dataset)
-        for run in runs:
-            run.truth = truth
-    contents = {page: render(runs, starting)} if page else {}
-    contents |= {table: ranking_csv(runs)} if table else {}
+    runs: RunLike | Iterable[RunLike],
+    out: str | os.PathLike[str] = "report.html",
+    *,
+    csv: str | os.PathLike[str] | None = None,
+    truth: TruthLike | None = None,
+    dataset: str | None = None,
+) -> Path:
+    """Write one HTML page, which works offline, on searches and trainings, finished or not.
+
+    Nothing is written unless every folder and the truth can be read. A file is replaced whole or not at all.
+
+    Args:
+        runs: One or several folders, or results of `run_search` or `train_model`. One named twice counts once.
+        out: The page. A name that ends in `.csv` gets the searches' ranking instead.
+        csv: A file for the ranking, beside the page.
+        truth: As for `evaluate_runs`, to add true accuracies and regret. Nothing is fetched without it.
+        dataset: Whose accuracies to take from a benchmark. The default is the runs' own data set.
+
+    Returns:
+        The path of `out`.
+
+    Raises:
+        ValueError: If a folder or the truth cannot be read, or a file of a run would be overwritten.
+        OSError: If a file cannot be written.
+
+    >>> write_report(["run", "trained"], "report.html", csv="ranking.csv")  # doctest: +SKIP
+    PosixPath('report.html')
+    """
+    if dataset and truth is None:
+        raise UserError("`dataset` chooses among the accuracies of `truth`: give that too")
+    out = Path(out).expanduser()
+    page, table = _targets(out, Path(csv).expanduser() if csv else None, truth)
+    folders = distinct_folders(runs)
+    starting = [path for path in folders if _is_starting(path)]
+    views = [_read(path, given) for path, given in folders.items() if path not in starting]
+    searches = [view for view in views if isinstance(view, RunView)]
+    trainings = [view for view in views if isinstance(view, TrainingView)]
+    if table and trainings and not searches:
+        raise UserError(
+            f"{trainings[0].path} is a training, which has no ranking for a CSV file: give a search's folder"
+        )
+    if truth is not None and views:
+        pools = [search_pool(v) if isinstance(v, RunView) else training_pool(v.path, v.record) for v in views]
+        for view, each in zip(views, truths_for(pools, truth, dataset), strict=True):
+            view.truth = each
+    contents = {table: ranking_csv(searches)} if table else {}
+    if page:
+        contents[page] = render(searches, trainings, starting)
     for target, text in contents.items():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(text.encode(errors="backslashreplace"))
+        _write(target, text.encode(errors="backslashreplace"))
+    return out
+
+
+def _read(path: Path, given: object) -> RunView | TrainingView:
+    view: RunView | TrainingView
+    if TrainingFolder(path).is_started:
+        view = TrainingView(path, TrainingFolder(path).read_record())
+        space_name = view.record.settings["space"]
+    else:
+        view = RunView.read(path)
+        space_name = view.settings.space
+    view.space = BENCHMARKS[space_name]() if space_name in BENCHMARKS else getattr(given, "space", None)
+    return view
+
+
+def _targets(out: Path, csv: Path | None, truth: object) -> tuple[Path | None, Path | None]:
+    """Return the files of the page and of the ranking, having checked that they may be written."""
+    page: Path | None = out
+    if out.suffix.lower() == ".csv":
+        if csv:
+            raise UserError("`out` and `csv` both name a CSV file: give `out` an .html file, or leave out `csv`")
+        page, csv = None, out
+    for target in filter(None, (page, csv)):
+        _require_free(target, Path(truth).expanduser() if isinstance(truth, str | os.PathLike) else None)
+    if page and csv and page.resolve() == csv.resolve():
+        raise UserError(f"{page} cannot hold both the page and the CSV file")
+    return page, csv
+
+
+def _write(target: Path, content: bytes) -> None:
+    """Replace a file whole. Its folder is the user's, and may have other writers, so the temporary name is unique."""
+    if target.exists() and not target.is_file():  # a pipe or a device, which must not be replaced
+        target.write_bytes(content)
+        return
+    real = target.resolve()
+    real.parent.mkdir(parents=True, exist_ok=True)
+    mode = real.stat().st_mode if real.exists() else None
+    write_whole(real, content, partial_name=f".{uuid.uuid4().hex}{PARTIAL}")
+    if mode and mode != real.stat().st_mode:
+        real.chmod(mode)
 
 
 def _is_starting(path: Path) -> bool:
-    """A search takes its folder at once, and records its settings when its workers are up."""
-    return (path / LOCK).exists() and all(entry.name in (LOCK, PARTIAL) for entry in path.iterdir())
+    """Return whether a search has taken the folder, and waits for its workers before it records its settings."""
+    return (path / LOCK).exists() and not any(map(RunFolder(path).is_foreign, path.iterdir()))
 
 
 def _require_free(target: Path, truth: Path | None) -> None:
-    """Any run's files are protected, whether it is reported on or not."""
+    """Refuse to overwrite the truth, or a file of any run or training, whether that is reported on or not."""
     real = target.resolve()
     if real.is_dir():
         raise UserError(f"{target} is a folder: give a file, such as {target / 'report.html'}")
@@ -52,7 +130,8 @@ def _require_free(target: Path, truth: Path | None) -> None:
         for folder in path.parents:
             if _is_starting(folder):
                 raise UserError(f"the search in {folder} is starting, and needs its folder empty: write elsewhere")
-            if path.suffix.lower() not in _SUFFIXES and RunFolder(folder).is_started:
+            holds_work = RunFolder(folder).is_started or TrainingFolder(folder).is_started
+            if holds_work and path.suffix.lower() not in _SUFFIXES:
                 raise UserError(f"{target} could overwrite a file of the run {folder}: there, give .html or .csv")
     if real.is_file() and real.suffix.lower() not in _SUFFIXES:
         raise UserError(f"{target} exists, and is neither a page nor a CSV file: give a name in .html or .csv")

@@ -15,7 +15,7 @@ _SEPARATORS = ",;\t|"
 _ARCH_COLUMNS = ("arch", "architecture", "arch_str", "arch_string", "arch_index", "arch_id", "cell_index")
 _CELL_COLUMNS = (*_ARCH_COLUMNS, "index")
 _NAME_COLUMNS = ("model", "network", "genotype", "name")  # which say the cell if they hold one
-_FORMULA_GUARD = re.compile(r"""(?:^|(?<=[;\t\r\n]))'(?=[ \t\r\n"]*[=+\-@])""")  # as the report's CSV has it
+FORMULA_GUARD = re.compile(r"""(?:^|(?<=[;\t\r\n]))'(?=[ \t\r\n"]*[=+\-@])""")  # as the report's CSV has it
 _NUMBER = re.compile(r"[+-]?\d[\d.,\s]*")
 
 _LARGEST_FILE = 200 * 2**20
@@ -142,7 +142,7 @@ def named_index(text: str, space: SearchSpace) -> int:
     """Return the index of an architecture's string, with or without the apostrophe that marks it as no formula."""
     with suppress(ValueError, LookupError):
         return space.index(text)
-    return space.index(_FORMULA_GUARD.sub("", text))
+    return space.index(FORMULA_GUARD.sub("", text))
 
 
 def cell_index(text: str, space: SearchSpace) -> int:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from gene_nas.config import Settings, Strategy
 from gene_nas.errors import UserError
@@ -55,7 +55,7 @@ class RunState:
             self.add(line)
 
     @classmethod
-    def read(cls, path: Path) -> "RunState":
+    def read(cls, path: Path) -> Self:
         """Read a run folder, with no lock. The summary is read first, so a finished run has all its lines."""
         folder = RunFolder(path)
         record, summary = folder.read_record(), folder.read_summary()

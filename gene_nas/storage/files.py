@@ -31,9 +31,9 @@ def hold(folder: Path, activity: str) -> AbstractContextManager:
     raise UserError(f"another {activity} is running in {folder}")
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes, partial_name: str = PARTIAL) -> None:
     """Write a file whole or not at all, even if the machine loses power."""
-    partial = path.with_name(PARTIAL)
+    partial = path.with_name(partial_name)
     with writing(path):
         try:
             with partial.open("wb") as file:

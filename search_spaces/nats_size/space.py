@@ -63,7 +63,7 @@ class NatsSize:
         return Size(parameters + 2 * widths[-1] + classifier, macs + classifier)
 
     def neighbours(self, arch: str) -> list[str]:
-        """The 35 networks with another width in one block."""
+        """Return the 35 networks with another width in one block."""
         own = _parse(arch)
         return [
             _format([*own[:block], width, *own[block + 1 :]])
@@ -74,6 +74,21 @@ class NatsSize:
 
     def is_connected(self, arch: str) -> bool:
         return True
+
+    def drawing(self, arch: str) -> str:
+        """Return an `<svg>` element with the five blocks in a row, each as tall as it has channels."""
+        widths, parts = _parse(arch), ['<path d="M10 92H440" stroke="currentColor" stroke-width="2.2"/>']
+        for block, width in enumerate(widths):
+            kind, colour = ("reduction", "var(--purple, #9a4fa8)") if block % 2 else ("cell", "var(--blue, #1769aa)")
+            x = 45 + 90 * block
+            parts += (
+                f'<rect x="{x - 24}" y="{92 - width}" width="48" height="{2 * width}" rx="4" style="fill: {colour}"/>',
+                f'<text x="{x}" y="{84 - width}">{width} ch.</text><text x="{x}" y="180">{kind}</text>',
+            )
+        return (
+            '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 450 190" font-size="14" text-anchor="middle" '
+            f'fill="currentColor" role="img" aria-label="Blocks of the widths {_format(widths)}">{"".join(parts)}</svg>'
+        )
 
 
 def _parse(arch: str) -> list[int]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from search_spaces.nb201.cell import LINKS, OPERATIONS, Cell
 from search_spaces.nb201.counts import network_size
+from search_spaces.nb201.drawing import draw_cell
 from search_spaces.protocol import ArchitectureError, NetworkShape, Size
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class NasBench201:
         return network_size(Cell.parse(arch), shape)
 
     def neighbours(self, arch: str) -> list[str]:
-        """The 24 cells with another operation on one edge."""
+        """Return the 24 cells with another operation on one edge."""
         own = Cell.parse(arch).operations
         return [
             str(Cell((*own[:link], operation, *own[link + 1 :])))
@@ -72,3 +73,7 @@ class NasBench201:
 
     def is_connected(self, arch: str) -> bool:
         return Cell.parse(arch).is_connected
+
+    def drawing(self, arch: str) -> str:
+        """Return the cell's graph as an `<svg>` element."""
+        return draw_cell(Cell.parse(arch))

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from gene_nas.search.outcome import Outcome
-
-from gene_nas.storage.run_folder import Record, RunFolder
+from gene_nas.search.result import RunState
+from gene_nas.storage.run_folder import RunFolder, RunRecord
 from gene_nas.trial import Trial
 from tests.engine.fakes import SPACE, settings
 
@@ -21,12 +20,13 @@ def trial(index, gene=None, status="ok", **fields):
     return Trial(index=index, status=status, **known | parts | fields)
 
 
-def write_run(path, lines, finished=True, pool=None, space="nb201", dataset="cifar10", seed=0, **strategy):
-    chosen, folder = replace(settings(seed=seed, dataset=dataset, strategy=strategy), space=space), RunFolder(path)
+def write_run(path, lines, finished=True, pool=None, space="nb201", dataset="cifar10", seed=0, record=None, **strategy):
+    chosen = replace(settings(seed=seed, strategy=strategy), space=space, dataset=dataset)
+    stored, folder = RunRecord(settings=chosen, data_sha256="0", precision="float32", **record or {}), RunFolder(path)
     with folder.locked():
-        folder.write_record(Record(settings=chosen, data_sha256="0", precision="float32", launches=[]))
+        folder.write_record(stored)
         size = pool or len({line.index for line in lines})
-        folder.write_summary(Outcome(chosen.strategy, size, lines, finished).summary())
+        folder.write_summary(RunState(path, stored, lines, size, finished).summary())
         for line in lines:
             folder.journal.append(line)
     return path

@@ -1,24 +1,30 @@
+from dataclasses import replace
+
 import pytest
-from gene_nas.search.search import search
 
+from gene_nas import evaluate_runs
 from gene_nas.errors import UserError
-from gene_nas.evaluation.regret import evaluate
-from gene_nas.executors.placement import Placement
-from tests.engine.fakes import SPACE, ByIndex, settings
+from gene_nas.trial import GeneScore
+from tests.evaluation.runs import trial, write_run
 
-# The pools of seeds 0 and 1, each in the order of its fake Gene.
+# Two pools of four, each in the order of its Gene.
 ACCURACIES = {2732: 90, 3264: 93, 9845: 85, 10799: 80, 235: 94, 5192: 92, 12172: 91, 13349: 70}
 
 
+def scored(index):
+    """Gene is the cell's index, and after the first of two epochs the reverse."""
+    early, late = GeneScore(20_000.0 - index, 1.0, 1.0), GeneScore(float(index), 1.0, 1.0)
+    return replace(trial(index), epochs=(early, late), **vars(late))
+
+
 @pytest.fixture
-def judge(digits, tmp_path):
+def judge(tmp_path):
     def judge(seeds, epoch=None, without=None, dataset="cifar10"):
         rows = [f"{index},{accuracy}" for index, accuracy in ACCURACIES.items() if index != without]
         (tmp_path / "truth.csv").write_text("\n".join(["index,cifar10_test", *rows]))
-        runs = [tmp_path / f"{dataset}-{seed}" for seed in seeds]
-        for seed, out in zip(seeds, runs, strict=True):
-            search(SPACE, digits, settings(4, seed, dataset), Placement(workers=1), out, make_runner=ByIndex)
-        return evaluate(runs, tmp_path / "truth.csv", epoch, None)
+        pools = {seed: [scored(index) for index in list(ACCURACIES)[4 * seed :][:4]] for seed in seeds}
+        runs = [write_run(tmp_path / f"{seed}-{epoch}", pool, dataset=dataset) for seed, pool in pools.items()]
+        return evaluate_runs(runs, tmp_path / "truth.csv", epoch=epoch)
 
     return judge
 

@@ -7,17 +7,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from gene_nas.search.search import search
 
 from gene_nas.cli import main
-from gene_nas.executors.placement import Placement
 from gene_nas.report import charts
-from gene_nas.report.standing import Standing
+from gene_nas.report.view import RunView
 from gene_nas.scores import SCORES
 from gene_nas.search.cell_list import listed_cells
 from gene_nas.storage.files import hold
 from gene_nas.trial import GeneScore
-from tests.engine.fakes import SPACE, Staged, settings
+from tests.engine.fakes import SPACE
 from tests.evaluation.runs import trial, write_run
 
 ROOT = Path(__file__).parents[2]
@@ -62,7 +60,7 @@ def test_a_stored_run_is_reported_without_torch():
     text, best = Path("a/b.html").read_text(), json.loads((run / "summary.json").read_text())["best"]
     assert f"Selected: cell {best['index']}" in text
     assert "This run has no curves" in text
-    edges = re.findall(r'class="edge (\w+) " data-edge="(\d)_\d"', text)
+    edges = re.findall(r'class="edge (\w+)" data-edge="(\d)_\d"', text)
     assert [f"{operation}~{source}" for operation, source in edges] == re.findall(r"\w+~\d", best["arch"])
 
 
@@ -85,7 +83,7 @@ def test_repeats_say_how_clear_the_win_is(other, verdict):
 
 def test_the_charts_hold_what_can_be_compared():
     others = [trial(5, 0.1, "stopped"), trial(6, 0.2, connected=False), trial(7, status="failed", reason="no")]
-    found = drawn(charts.score_charts(Standing.read(write_run(Path("run"), [*LINES, *others]))))
+    found = drawn(charts.score_charts(RunView.read(write_run(Path("run"), [*LINES, *others]))))
     parts, progress = found["L_S against U_sgd"], found["Best score over time"]
     assert (parts["cell 3"], parts["scored in full"]) == ([(0.5, 1)], [(0.625, 1.25), (0.75, 1.5), (1, 2)])
     assert [loss + 2 * u for u, loss in parts["equal Gene"]] == pytest.approx([2] * len(parts["equal Gene"]))
@@ -94,7 +92,7 @@ def test_the_charts_hold_what_can_be_compared():
 
 def test_a_lucky_first_seed_is_not_the_best_over_time():
     lines = [trial(1, 0.5), trial(2, 2.0), trial(1, 3.0, stage=1), trial(2, 2.5, stage=1)]
-    found = drawn(charts.score_charts(Standing.read(write_run(Path("run"), lines))))
+    found = drawn(charts.score_charts(RunView.read(write_run(Path("run"), lines))))
     assert [score for _, score in found["Best score over time"]["best so far"]] == [3, 3, 2.5, 2.5]
 
 
@@ -110,27 +108,29 @@ def test_curves_come_from_whatever_the_journal_has():
         "one point": ([trial(1, 4.0, epochs=epochs[1:])], {}),
     }  # fmt: skip
     for name, (lines, expected) in cases.items():
-        found = drawn(charts.curve_charts(Standing.read(write_run(Path(name), lines))))
+        found = drawn(charts.curve_charts(RunView.read(write_run(Path(name), lines))))
         assert {title: series["cell 1"] for title, series in found.items()} == expected
 
 
 @pytest.mark.parametrize("score", ["train-loss", "flow-loss", "params", "synflow", "az-nas"])
 def test_each_kind_of_score_points_its_own_way(score):
-    criterion = SCORES[score]
-    names = [name for name in criterion.weights if name not in ("train_loss", "parameters", "macs")]
-    lines = [trial(i, 5.0 - i if criterion.needs_training else None, measures=dict.fromkeys(names, 10.0 ** (9 * i)))
+    chosen = SCORES[score]
+    names = [name for name in chosen.weights if name not in ("train_loss", "parameters", "macs")]
+    lines = [trial(i, 5.0 - i if chosen.needs_training else None, measures=dict.fromkeys(names, 10.0 ** (9 * i)))
              for i in (1, 3, 2)]  # fmt: skip
-    lines.append(trial(0, 9.0 if criterion.needs_training else None, measures=dict.fromkeys(names)))
-    run = Standing.read(write_run(Path("run"), lines, score=score))
+    lines.append(trial(0, 9.0 if chosen.needs_training else None, measures=dict.fromkeys(names)))
+    run = RunView.read(write_run(Path("run"), lines, score=score))
     words = page("run")
     assert "Selected: cell 3" in words
-    assert ("L_S against U_sgd" in words) == criterion.needs_training == ("trains nothing" not in words)
-    assert drawn(charts.score_charts(run))["Best score over time"]["best so far"][-1][1] == run.scores[3]
+    assert ("L_S against U_sgd" in words) == chosen.needs_training == ("trains nothing" not in words)
+    assert drawn(charts.score_charts(run))["Best score over time"]["best so far"][-1][1] == run.ranking()[0].score
 
 
-def test_a_staged_search_at_every_moment(digits):
+def test_a_staged_search_at_every_moment():
     strategy = {"screen": "logsynflow", "finalists": 2, "halvings": 1}
-    search(SPACE, digits, settings(3, strategy=strategy), Placement(workers=1), Path("run"), make_runner=Staged)
+    staged = [trial(i, status="screened", measures={"logsynflow": float(i)}, seconds=1.0) for i in (1, 2, 3)]
+    staged += [trial(i, float(i), "stopped", stage=1, steps=15, seconds=15.0) for i in (2, 3)]
+    write_run(Path("run"), [*staged, trial(2, 1.5, stage=2, seconds=15.0)], **strategy)
     found = rows("run")
     assert [(row["rank"], row["status"]) for row in found] == [("1", "ok"), ("", "stopped"), ("", "screened")]
     assert [float(row["seconds"]) for row in found] == [31, 16, 1]
@@ -140,7 +140,7 @@ def test_a_staged_search_at_every_moment(digits):
     lines = journal.read_text().splitlines(keepends=True)
     summary.write_text(summary.read_text().replace('"finished": true', '"finished": false'))
     with hold(Path("run"), "search"):
-        for count, fates in ((0, "3 not yet tried"), (2, "2 screened, 1 not yet"), (5, "2 partly trained, 1 screened")):
+        for count, fates in ((0, "3 not yet tried"), (2, "2 screened out, 1 not"), (5, "2 stopped early, 1 screened")):
             journal.write_text(torn := "".join(lines[:count]) + lines[count][:40])
             words = page("run")
             assert all(part in words for part in ("unfinished", "No cell has been scored in full yet", fates))
@@ -159,7 +159,7 @@ def test_a_run_that_has_just_started():
 def test_a_run_with_nothing_to_select():
     write_run(Path("run"), [trial(1, status="failed", reason="MemoryError: 3 GB"), trial(2, status="over_limit")])
     words = page("run --truth truth.csv")
-    assert all(part in words for part in ("No cell can be selected", "1 failed, 1 over a limit", "MemoryError: 3 GB"))
+    assert all(part in words for part in ("No cell can be selected", "1 over a limit, 1 failed", "MemoryError: 3 GB"))
     assert "gene-nas train" not in words
 
 
@@ -185,7 +185,7 @@ def test_the_csv_keeps_every_digit_and_is_a_list_of_cells():
 
 
 def test_no_text_in_the_csv_is_a_formula():
-    texts = {"=1+1": "'=1+1", " @a": "' @a", "-2": "'-2", "a;+b\n=c": "a;'+b\n'=c", 'é, "b"-c': 'é, "b"-c'}
+    texts = {"=1+1": "'=1+1", " @a": "' @a", "-2a": "'-2a", "a;+b\n=c": "a;'+b\n'=c", 'é, "b"-c': 'é, "b"-c'}
     texts["\udc80"] = "\\udc80"  # as in the name of a file that is not UTF-8
     lines = [trial(i, status="failed", arch=text, reason=text) for i, text in enumerate(texts)]
     write_run(Path("=run"), lines, space="absent.py")

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.browser import CHROMIUM, browser
-from gene_nas.report.write import write_report
+from gene_nas import write_report
 from tests.evaluation.runs import HOSTILE, trial, write_run
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
@@ -19,7 +19,7 @@ def show(tab, tmp_path):
     page = tmp_path / "page.html"
 
     def show(*runs, width=1280):
-        write_report(runs, page, None, None, None)
+        write_report(runs, page)
         tab.open(page, width)
 
     yield show
@@ -38,7 +38,7 @@ def test_clicks_sort_every_row_by_its_value(tab, show, tmp_path):
         return cells()
 
     def cells():
-        return list(map(int, tab.texts(".ranking td:nth-child(2)")))
+        return list(map(int, tab.texts(".ranking td:nth-child(3)")))
 
     assert cells() == [*range(15)]
     assert click("Parameters") == [*range(19, 4, -1)]
@@ -47,7 +47,7 @@ def test_clicks_sort_every_row_by_its_value(tab, show, tmp_path):
     assert click("Gene") == [*range(20), 20]
     assert click("Gene") == [*range(19, -1, -1), 20]
     assert tab.texts(".ranking [aria-sort=descending]") == ["Gene"]
-    assert tab.texts(".ranking .first td:nth-child(2)") == ["0"]
+    assert tab.texts(".ranking .first td:nth-child(3)") == ["0"]
     tab.click(".ranking input")
     tab.call("Input.insertText", text="FAILED")
     assert cells() == [20]
@@ -60,10 +60,10 @@ def test_names_and_errors_stay_text_and_fit_a_phone(tab, show, tmp_path):
     lines += [trial(10 + i, status="failed", arch=name, reason=name) for i, name in enumerate(names)]
     first, second = (write_run(tmp_path / f"<u> '{seed}", lines, space=HOSTILE[1], seed=seed) for seed in (0, 1))
     show(first, second, width=360)
-    assert tab.texts("#run-1 h1") == [f"Selected: {names[0]}"]
-    assert tab.texts("#run-1 .ranking td:nth-child(2)") == names * 2
+    assert tab.texts("#run-1 h1") == [f"Selected: model {names[0]}"]
+    assert tab.texts("#run-1 .ranking td:nth-child(3)") == names * 2
     assert tab.texts("#run-1 .failures td:nth-child(2)") == names
-    assert tab.texts("#run-1 .legend li")[-len(names) :] == names
+    assert tab.texts("#run-1 .legend li")[-len(names) :] == [f"model {name}" for name in names]
     assert tab.texts("summary") == [str(first), str(second)]
     assert tab.texts("img, u") == []
     assert tab.value("document.title") == "Gene NAS: 2 runs"

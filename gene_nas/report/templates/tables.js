@@ -8,24 +8,24 @@ for (const section of document.querySelectorAll(".sortable")) {
 
   const show = () => {
     const words = filter.value.trim().toLowerCase();
-    const found = words ? rows.filter((row) => columns.some((cells) => cells[row].toLowerCase().includes(words))) : rows;
+    const matches = words ? rows.filter((row) => columns.some((cells) => cells[row].toLowerCase().includes(words))) : rows;
     body.replaceChildren();
-    for (const row of found.slice(0, shown)) {
+    for (const row of matches.slice(0, shown)) {
       const line = body.appendChild(document.createElement("tr"));
       if (row === 0) line.className = firstClass;
       columns.forEach((cells, column) => {
         Object.assign(line.insertCell(), { className: headers[column].className, textContent: cells[row] });
       });
     }
-    count.value = `${body.rows.length.toLocaleString("en")} of ${found.length.toLocaleString("en")} rows`;
-    more.hidden = found.length <= shown;
+    count.value = `${body.rows.length.toLocaleString("en")} of ${matches.length.toLocaleString("en")} rows`;
+    more.hidden = matches.length <= shown;
   };
 
   // Empty cells come last in either direction, and equal ones keep the ranking's order.
   const sort = (header, cells) => {
     const direction = { ascending: "descending", descending: "ascending" }[header.ariaSort] ?? header.dataset.first;
     const sign = direction === "ascending" ? 1 : -1, numeric = header.className === "number";
-    const keys = numeric ? cells.map((text) => Number(text.replaceAll(",", ""))) : cells;
+    const keys = numeric ? cells.map((text) => Number(text.replace(/[,%]/g, ""))) : cells;
     const compare = numeric ? (a, b) => a - b : new Intl.Collator("en", { numeric: true }).compare;
     rows = [...original].sort((a, b) => !cells[a] - !cells[b] || sign * compare(keys[a], keys[b]));
     for (const other of headers) other.ariaSort = other === header ? direction : null;

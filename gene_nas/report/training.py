@@ -1,0 +1,51 @@
+"""A full training as the page shows it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gene_nas.evaluation.regret import judge_training
+from gene_nas.evaluation.truth import Truth
+from gene_nas.storage.training_folder import TrainingRecord
+
+
+@dataclass
+class TrainingView:
+    """A training's record, with the ground truth and the space that draws its model, if there are any."""
+
+    path: Path
+    record: TrainingRecord
+    truth: Truth | None = None
+    space: Any = None
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """The figures of `training.json`, which are empty until the training ends."""
+        return self.record.result or {}
+
+    @property
+    def sample_noun(self) -> str:
+        if "test_images" in self.result:
+            return "image"
+        return "row" if self.record.settings.get("target") else "sample"
+
+    @property
+    def quality(self) -> dict[str, Any] | None:
+        """The assessment on the test samples. Where only the right answers were counted, it follows from those."""
+        if self.result.get("quality") or self.result.get("correct") is None:
+            return self.result.get("quality")
+        from gene_nas.metrics.intervals import wilson_interval  # which takes a second to load
+
+        correct, samples = self.result["correct"], self.result["test_samples"]
+        low, high = wilson_interval(correct, samples)
+        figures = {"metric": "accuracy", "value": correct / samples, "low": low, "high": high, "samples": samples}
+        return figures | dict.fromkeys(("recall", "support", "confusion"))
+
+    @property
+    def true_accuracy(self) -> float | None:
+        return judge_training(self.path, self.record, self.truth)["true_accuracy"] if self.truth else None
+
+    @property
+    def drawing(self) -> str | None:
+        """The space's SVG picture of the model, if it draws any."""
+        return self.space.drawing(self.record.settings["arch"]) if hasattr(self.space, "drawing") else None
