@@ -7,11 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from gene_nas.api.bound import run_bound_experiment
     from gene_nas.api.load import load_model
     from gene_nas.api.score import gene_score
     from gene_nas.api.search import run_search, score_candidate
     from gene_nas.api.train import TrainingResult, train_model
     from gene_nas.errors import DivergedError
+    from gene_nas.evaluation.benchmark.run import run_benchmark
     from gene_nas.evaluation.regret import evaluate_runs
     from gene_nas.gradients import GradientMoments, gradient_moments, gradient_paths, register_rule
     from gene_nas.metrics.gene import GeneTracker
@@ -45,6 +47,8 @@ __all__ = [
     "gradient_paths",
     "load_model",
     "register_rule",
+    "run_benchmark",
+    "run_bound_experiment",
     "run_search",
     "score_candidate",
     "train_model",
@@ -52,12 +56,14 @@ __all__ = [
 ]
 
 _MODULES = {
+    "api.bound": ("run_bound_experiment",),
     "api.load": ("load_model",),
     "api.score": ("gene_score",),
     "api.search": ("run_search", "score_candidate"),
     "api.train": ("TrainingResult", "train_model"),
     "errors": ("DivergedError",),
     "evaluation.regret": ("evaluate_runs",),
+    "evaluation.benchmark.run": ("run_benchmark",),
     "gradients": ("GradientMoments", "gradient_moments", "gradient_paths", "register_rule"),
     "metrics.gene": ("GeneTracker",),
     "metrics.metric": ("Candidate", "Metric", "Training"),

@@ -27,6 +27,7 @@ class OwnMetrics:
 
     metrics: dict[str, Metric] = field(default_factory=dict)
     scores: dict[str, Score] = field(default_factory=dict)
+    digest: Callable[[Any], str] = field(default_factory=lambda: code_digest)  # by which code is known again
 
     def add(self, given: ScoreLike, role: str, after_training: bool) -> str:
         """Return the name under which a search knows `given`. A built-in name is itself.
@@ -40,7 +41,9 @@ class OwnMetrics:
             source, given = given, _instance(load_object(given, "score", _looks_like_metric), given)
         if isinstance(given, Score):
             metrics_for(given.weights)
-            self.scores[name := f"own_{role}"] = replace(given, weights=dict(given.weights), source=source)
+            name, score = f"own_{role}", replace(given, weights=dict(given.weights), source=source)
+            while self.scores.setdefault(name, score) != score:
+                name = f"{name}_{role}"
             return name
         if isinstance(given, Metric):
             metric, wish = copy.copy(given), given.name or type(given).__name__
@@ -51,7 +54,7 @@ class OwnMetrics:
                 f"`{role}` is a {type(given).__name__}: give a name, a function(model, inputs, targets) or a Metric"
             )
         name = wish if re.fullmatch(r"\w[\w .-]*", wish) else f"own_{role}"
-        score = Score({}, trained=metric.needs_training or metric.watches, source=source, digest=code_digest(given))
+        score = Score({}, trained=metric.needs_training or metric.watches, source=source, digest=self.digest(given))
         while name in _RESERVED or (name in self.scores and replace(self.scores[name], weights={}) != score):
             name = f"{name}_{role}"
         metric.name = name

@@ -1,20 +1,23 @@
 """`gene-nas bound`."""
 
 import sys
-import time
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from gene_nas import __version__
 from gene_nas.cli import options
-from gene_nas.errors import UserError, require_choice, require_range, require_seed
-from gene_nas.executors.placement import Placement
+from gene_nas.errors import UserError
 
 _DATASETS = ("digits", "mnist", "cifar10")
 _PRESETS = ("smoke", "paper")
+_COMPARATORS = {
+    "ultra_wide": "ultra-wide",
+    "vc": "VC",
+    "norm": "norm-based",
+    "arora": "Arora et al.",
+    "cao_gu": "Cao and Gu",
+}
 
 
 def bound(
@@ -37,7 +40,7 @@ def bound(
     ] = "0",
     train_size: Annotated[int | None, Option(help="Images in a training set. [default: the preset's]")] = None,
     sets: Annotated[int | None, Option(help="Training sets that the bound samples. [default: the preset's]")] = None,
-    duration: Annotated[float | None, Option("--time", help="How long the flow lasts. [default: the preset's]")] = None,
+    time: Annotated[float | None, Option(help="How long the flow lasts. [default: the preset's]")] = None,
     width: Annotated[int | None, Option(help="Units in a hidden layer. [default: 100]")] = None,
     batch_size: Annotated[int | None, Option(help="Follow stochastic gradient flow, with batches this large.")] = None,
     device: options.Device = "auto",
@@ -45,58 +48,41 @@ def bound(
     json: options.Json = False,
 ) -> None:
     """Train a small network on two classes, and compare it with its kernel machine and its generalisation bound."""
-    require_choice("dataset", dataset, _DATASETS)
-    require_choice("preset", preset, _PRESETS)
-    require_seed("seed", seed)
-    Placement(device=device, threads=1 if threads is None else threads)  # which checks them
-    levels = _noise_levels(label_noise)
+    flags = dict(locals()) | {"label_noise": (levels := _noise_levels(label_noise))}
+    del flags["json"]
     if dataset == "digits" and data_dir:
         print("Warning: digits does not use --data-dir. For MNIST or CIFAR-10, give --dataset too.", file=sys.stderr)
+    try:
+        from gene_nas.api.bound import run_bound_experiment
+        from gene_nas.cli import display, progress
 
-    import torch
-
-    from gene_nas.cli import bound_output as output
-    from gene_nas.cli.display import print_json
-    from gene_nas.devices import describe, reproducible, resolve_device
-    from gene_nas.storage.files import hold
-    from gene_nas.theory.experiment.run import run_experiment
-    from gene_nas.theory.experiment.setup import load_two_classes, preset_experiment
-
-    overrides = {"train_size": train_size, "sets": sets, "time": duration, "width": width, "batch_size": batch_size}
-    experiment = preset_experiment(preset, dataset, seed, **overrides)
-    settings = {"preset": preset, **asdict(experiment), "label_noise": levels}
-    noise_name = "-noise" + "-".join(f"{level:g}" for level in levels) if any(levels) else ""
-    out = out or Path("runs", f"bound-{dataset}-{preset}-seed{seed}{noise_name}")
-    place, threads = resolve_device(device), threads or torch.get_num_threads()
-    data, results = load_two_classes(dataset, data_dir), []
-    hardware, data_sha256 = describe(place, threads)._asdict(), data.fingerprint()
-    about = {"format_version": 1, "version": __version__, "hardware": hardware, "data_sha256": data_sha256}
-    print(f"Drawing from {len(data.pool[1]):,} images, with {len(data.held_out[1]):,} held out", file=sys.stderr)
-    with hold(out, "experiment"), reproducible(place, threads):
-        saved = output.saved_levels(out, settings, data_sha256)
-        try:
-            for level in levels:
-                start = time.monotonic()
-                with output.stages(f"Label noise {level:g}: " if any(levels) else "") as stage:
-                    result = run_experiment(data, experiment, level, place, stage)
-                results.append(result | {"seconds": time.monotonic() - start})
-                report = {**about, "settings": settings, **results[0], "sweep": results if len(levels) > 1 else []}
-                if len(results) >= saved:
-                    output.write(out, report)
-        except KeyboardInterrupt:
-            print("Interrupted." + f" The finished noise levels are in {out}" * bool(results or saved), file=sys.stderr)
-            raise Exit(options.INTERRUPTED) from None
+        with progress.titled_progress() as show:
+            report = run_bound_experiment(**flags, on_progress=show)
+    except KeyboardInterrupt:
+        print("Interrupted. The finished noise levels are saved, and the same command resumes.", file=sys.stderr)
+        raise Exit(options.INTERRUPTED) from None
     if json:
-        print_json({"out": str(out), **report})
+        display.print_json(report)
     else:
-        print(*map(output.summary, results), *result["notes"], f"The numbers and figures are in {out}", sep="\n")
+        results = [result for result in report["sweep"] or [report] if result["label_noise"] in levels]
+        print(*map(_summary, results), *results[-1]["notes"], sep="\n")
+        print(f"The numbers and figures are in {report['out']}")
 
 
 def _noise_levels(text: str) -> list[float]:
     try:
-        levels = [float(word) for word in text.replace(",", " ").split() or [text]]
+        return [float(word) for word in text.replace(",", " ").split() or [text]]
     except ValueError:
-        raise UserError(f"label_noise must be shares such as 0.2 or 0,0.2,0.4, not {text!r}") from None
-    for level in levels:
-        require_range("label_noise", level, 0, 1)
-    return list(dict.fromkeys(levels))
+        raise UserError(f"`label_noise` must be shares such as 0.2 or 0,0.2,0.4, not {text!r}") from None
+
+
+def _summary(result: dict[str, Any]) -> str:
+    others = (f"{_COMPARATORS[name]} {value:.3g}" for name, value in result["comparators"].items() if value is not None)
+    return (
+        "At time {time:g}, with label noise {label_noise:g}\n"
+        "  Largest error in a held-out loss: kernel machine {equivalence_error:.1e}, "
+        "gradient descent {descent_error:.1e}\n"
+        "  Gap {gap:.4f} = held-out loss {held_out_loss:.4f} - training loss {train_loss:.4f}\n"
+        "  Bound {bound:.4f} = 2 x min(U_1 {u1:.4f}, U_2 {u2:.4f}); from one run {single_run_bound:.4f}\n"
+        "  Confidence term, not included: {confidence_term:.4f} for delta = {delta:g}\n"
+    ).format(**result) + f"  Other bounds: {', '.join(others)}\n"

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import timedelta
 
@@ -54,6 +54,22 @@ def progress_bar(total: float, done: float = 0, seconds: float = 1, allowed: flo
     columns = BarColumn(20), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         yield ProgressBar(bar, total, done, seconds, allowed)
+
+
+@contextmanager
+def titled_progress() -> Iterator[Callable[[str, float], None]]:
+    """Give an `on_progress(title, share)`, which shows each titled piece of work in turn."""
+    bars: dict[str, ProgressBar] = {}  # the one that is open
+
+    def show(title: str, share: float) -> None:
+        if title not in bars or share == 0:
+            stack.close()
+            bars.clear()
+            bars[title] = stack.enter_context(progress_bar(1, seconds=10))
+        bars[title].update(share, lambda left: f"{title}: {int(100 * share)}%" + (f", {left}" if 0 < share < 1 else ""))
+
+    with ExitStack() as stack:
+        yield show
 
 
 def watch_stage(trials: Iterable[Trial], progress: StageProgress, noun: str) -> Iterator[Trial]:

@@ -1,5 +1,7 @@
 """How what older releases stored becomes what this one reads. No other code knows of older formats."""
 
+import csv
+from collections.abc import Iterator
 from typing import Any
 
 Fields = dict[str, Any]
@@ -58,3 +60,23 @@ def checkpoint_1_to_2(state: Fields) -> Fields:
     step, seconds, epoch_losses, latest = state["progress"]
     earlier = [loss for loss in epoch_losses for _ in range((step - len(latest)) // len(epoch_losses))]
     return common | {"losses": earlier + latest, "seconds": seconds, "watchers": {}}
+
+
+def scores_1_to_2(record: Fields) -> Fields:
+    """Version 1 had other names for a kind of job and for its metric."""
+    journals = {
+        name: entry | {"kind": entry | {"metric": entry["instrument"]}} for name, entry in record["assays"].items()
+    }
+    return {"data": record["data"], "journals": journals}
+
+
+def score_rows_1_to_2(text: str, is_trained: bool) -> Iterator[Fields]:
+    """Version 1 kept a benchmark's trials as CSV. The row of a training that diverged has its seconds alone."""
+    for row in csv.DictReader(text.splitlines()):
+        trial: Fields = {"index": int(row.pop("index")), "arch": "", "seconds": float(row.pop("seconds") or 0)}
+        values = {name: float(value) if value else None for name, value in row.items()}
+        if is_trained and values.get("gene") is None:
+            yield trial | {"status": "failed", "failure": "diverged", "reason": "diverged"}
+        else:
+            parts = {name: values.pop(name, None) for name in ("gene", "train_loss", "u_sgd")}
+            yield trial | parts | {"status": "ok", "measures": values}

@@ -1,4 +1,4 @@
-"""Does U_sgd earn its cost? L_S, U_sgd and Gene from the same runs."""
+"""Whether U_sgd earns its cost: L_S, U_sgd and Gene are compared on the same trainings."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from gene_nas.config import Recipe
 from gene_nas.evaluation.benchmark.pools import resample
-from gene_nas.evaluation.benchmark.study import Study, Table, draw_paper_pools
+from gene_nas.evaluation.benchmark.setup import Benchmark, Table, draw_paper_pools
 from gene_nas.evaluation.regret import GENE_PARTS, correlations
 from gene_nas.presets import preset_recipe
 from gene_nas.scores import SCORES
@@ -17,41 +17,43 @@ _CELLS, _SEEDS, _GROUP, _GROUPS = 24, 3, 12, 2000
 _POOL_SEED = 1
 
 
-def ablation(study: Study) -> Iterator[Table]:
-    seeds = range(study.seed, study.seed + _SEEDS)
-    for kind, cells in (("random cells", study.sample), ("finalists", study.leaders())):
+def ablation(benchmark: Benchmark) -> Iterator[Table]:
+    """Compare L_S, U_sgd and Gene on random cells and on finalists, over several training seeds."""
+    seeds = range(benchmark.seed, benchmark.seed + _SEEDS)
+    for kind, cells in (("random cells", benchmark.sample), ("finalists", benchmark.leaders())):
         yield Table(
             f"The parts of Gene, on {kind}",
-            f"{len(cells[:_CELLS])} {study.half}-indexed cells, recipe {study.recipe_name}. Means and sample "
+            f"{len(cells[:_CELLS])} {benchmark.half}-indexed cells, recipe {benchmark.recipe_name}. Means and sample "
             f"deviations over {_SEEDS} training seeds. Lower is taken as better. Regret is within groups of {_GROUP}.",
-            _parts(study, cells[:_CELLS], study.method.recipe, seeds),
+            _parts(benchmark, cells[:_CELLS], benchmark.recipe, seeds),
         )
 
 
-def paper_training(study: Study) -> Iterator[Table]:
-    cells = study.screened(draw_paper_pools(len(study.laboratory.space))[_POOL_SEED], _POOL_SEED)[:_GROUP]
-    recipe = preset_recipe("paper", study.dataset).override(probe_schedule="geometric", precision="auto")
+def paper_training(benchmark: Benchmark) -> Iterator[Table]:
+    """Compare L_S, U_sgd and Gene on one pool's finalists, under the paper's training."""
+    cells = benchmark.screened(draw_paper_pools()[_POOL_SEED], _POOL_SEED)[:_GROUP]
+    recipe = preset_recipe("paper", benchmark.dataset).override(probe_schedule="geometric", precision="auto")
     yield Table(
         "The parts of Gene, under the paper's training",
         f"{len(cells)} finalists of the pool of seed {_POOL_SEED}, recipe paper with geometric probes and precision "
         "auto, one training seed. Lower is taken as better. Regret is within these cells.",
-        _parts(study, cells, recipe, [_POOL_SEED]),
+        _parts(benchmark, cells, recipe, [_POOL_SEED]),
     )
 
 
-def _parts(study: Study, cells: Sequence[int], recipe: Recipe, seeds: Sequence[int]) -> list[dict[str, Any]]:
-    accuracy = dict(zip(cells, study.accuracies(cells), strict=True))
-    runs = [study.laboratory.trials(cells, SCORES["gene"], recipe, seed) for seed in seeds]
+def _parts(benchmark: Benchmark, cells: Sequence[int], recipe: Recipe, seeds: Sequence[int]) -> list[dict[str, Any]]:
+    accuracy = dict(zip(cells, benchmark.accuracies(cells), strict=True))
+    runs = [benchmark.cache.trials(cells, SCORES["gene"], recipe, seed) for seed in seeds]
     groups, rows = resample(cells, _GROUP, _GROUPS if len(cells) > _GROUP else 1).tolist(), []
-    for name, criterion in GENE_PARTS.items():
-        found: dict[str, list[Any]] = {"spearman": [], "regret": []}
+    for name, score in GENE_PARTS.items():
+        figures: dict[str, list[Any]] = {"spearman": [], "regret": []}
         for trials in runs:
-            ranking = rank(trials.values(), criterion)
-            found["spearman"].append(correlations(ranking, criterion, accuracy)["spearman"])
+            ranking = rank(trials.values(), score)
+            figures["spearman"].append(correlations(ranking, score, accuracy)["spearman"])
             selected = [next((t.index for t in ranking if t.index in group), None) for group in groups]
-            found["regret"].append((study.accuracies(groups).max(1) - study.accuracies(selected)).mean())
+            figures["regret"].append((benchmark.accuracies(groups).max(1) - benchmark.accuracies(selected)).mean())
         row: dict[str, Any] = {"score": name}
-        for figure, values in found.items():
+        for figure, values in figures.items():
             column = np.array(values, dtype=float)
             row[figure] = column.mean()
             if len(seeds) > 1:

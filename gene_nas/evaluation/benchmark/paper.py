@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gene_nas.evaluation.benchmark.pools import choose
-from gene_nas.evaluation.benchmark.study import Study, Table, draw_paper_pools
+from gene_nas.evaluation.benchmark.pools import replay
+from gene_nas.evaluation.benchmark.setup import Benchmark, Table, draw_paper_pools
 
 _FIGURES = ("mean", "deviation", "best")
 _PUBLISHED: dict[str, dict[str, tuple[float | None, ...]]] = {  # Chen et al., 2023
@@ -18,24 +18,28 @@ _PUBLISHED: dict[str, dict[str, tuple[float | None, ...]]] = {  # Chen et al., 2
 _CAVEAT = " Its rows are from an earlier release of the benchmark, and its TE-NAS prunes a supernet."
 
 
-def paper_pools(study: Study) -> Iterator[Table]:
-    pools = draw_paper_pools(len(study.laboratory.space))
+def paper_pools(benchmark: Benchmark) -> Iterator[Table]:
+    """Compare the accuracy of what each score selects from the paper's four pools."""
+    pools = draw_paper_pools()
     rows: list[dict[str, Any]] = []
-    for method in study.methods():
-        choices = [choose(study.laboratory, method, [pool], seed) for seed, pool in pools.items()]
+    for strategy in benchmark.strategies():
+        choices = [replay(benchmark.cache, strategy, benchmark.recipe, [pool], seed) for seed, pool in pools.items()]
         cost = round(np.mean([each.seconds for each in choices]))
-        found = study.accuracies([each.selected[0] for each in choices])
-        rows.append(study.label(method.strategy) | _figures(found) | {"core-seconds": cost})
-    rows.append({"score": "the pool's best"} | _figures(np.array([study.accuracies(p).max() for p in pools.values()])))
-    if has_published := study.truth.dataset == study.dataset:
+        accuracies = benchmark.accuracies([each.selected[0] for each in choices])
+        rows.append(benchmark.label(strategy) | _figures(accuracies) | {"core-seconds": cost})
+    rows.append(
+        {"score": "the pool's best"} | _figures(np.array([benchmark.accuracies(p).max() for p in pools.values()]))
+    )
+    if has_published := benchmark.truth.dataset == benchmark.dataset:
         for name, published in _PUBLISHED.items():
             rows.append(
-                {"score": name, "recipe": "as published"} | dict(zip(_FIGURES, published[study.dataset], strict=True))
+                {"score": name, "recipe": "as published"}
+                | dict(zip(_FIGURES, published[benchmark.dataset], strict=True))
             )
     yield Table(
         "The paper's table",
         "The selected cell's accuracy on the pools of seeds 1 to 4, each also its training seed. The paper does not "
-        f"give its seeds, but these fit its figures.{_CAVEAT * has_published}",
+        f"give its seeds, but these fit its figures.{_CAVEAT if has_published else ''}",
         rows,
     )
 

@@ -1,62 +1,118 @@
 """What a search would select from each of many pools, and how sure their mean is."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gene_nas.config import Recipe, Strategy
-from gene_nas.evaluation.benchmark.laboratory import Laboratory
-from gene_nas.search.ranking import rank
-from gene_nas.search.stages import plan_stages
+from gene_nas.evaluation.benchmark.cache import TrialCache
+from gene_nas.search.stages import Stage, plan_stages, run_stages
+from gene_nas.trial import Trial
 
 
-class Method(NamedTuple):
-    strategy: Strategy
-    recipe: Recipe
-
-
-class Choices(NamedTuple):
+class Selections(NamedTuple):
     """For each pool: the selected cell, or None if it has none to select, and the workers' seconds."""
 
     selected: list[int | None]
     seconds: np.ndarray
 
 
-def choose(
-    laboratory: Laboratory,
-    method: Method,
+def replay(
+    cache: TrialCache,
+    strategy: Strategy,
+    recipe: Recipe,
     pools: Sequence[Sequence[int]],
     seed: int,
     trainable: Collection[int] | None = None,
-) -> Choices:
-    """The stages of a search, on stored trials. Only its first cell and `trainable` ones pass a pool's screen."""
-    strategy, recipe = method
-    entrants, spent = [list(pool) for pool in pools], [dict.fromkeys(pool, 0.0) for pool in pools]
-    seconds = np.zeros(len(pools))
-    for stage in plan_stages(strategy, recipe.total_steps(laboratory.train_size)):
-        cells = sorted({index for pool in entrants for index in pool})
-        trials = laboratory.trials(cells, stage.criterion, recipe, seed, stage.stop)
-        for number, pool in enumerate(entrants):
-            for index in pool:  # a survivor continues, so it pays only for its new steps
-                seconds[number] += trials[index].seconds - spent[number][index]
-                spent[number][index] = trials[index].seconds if stage.stop else 0.0
-            ranking = [trial.index for trial in rank((trials[index] for index in pool), stage.criterion)]
-            kept = ranking[: stage.survivors(len(ranking), strategy.finalists)]
-            if stage.status == "screened" and trainable is not None:
-                kept[1:] = [index for index in kept[1:] if index in trainable]
-            entrants[number] = kept
-    return Choices([pool[0] if pool else None for pool in entrants], seconds)
+) -> Selections:
+    """Run a search's stages on each pool, with cached trials. Only its first and `trainable` cells pass a screen.
+
+    A pool that needs a new measurement waits, so that the workers get what all the pools need at once.
+    """
+    searches = _Searches(cache, strategy, recipe, seed, trainable)
+    selected: list[int | None] = [None] * len(pools)
+    seconds, waiting = np.zeros(len(pools)), list(range(len(pools)))
+    while waiting:
+        numbers, waiting = waiting, []
+        for number in numbers:
+            try:
+                selected[number], seconds[number] = searches.run(pools[number])
+            except _NotMeasuredError:
+                waiting.append(number)
+        searches.measure_missing()
+    return Selections(selected, seconds)
+
+
+class _NotMeasuredError(Exception):
+    """A pool needs trials that the cache does not hold yet."""
+
+
+class _Searches:
+    """The searches of one strategy, and the trials that they share at each stage."""
+
+    def __init__(
+        self, cache: TrialCache, strategy: Strategy, recipe: Recipe, seed: int, trainable: Collection[int] | None
+    ) -> None:
+        self._cache, self._strategy, self._recipe, self._seed = cache, strategy, recipe, seed
+        self._stages, self._trainable = plan_stages(strategy, recipe.total_steps(cache.train_size)), trainable
+        self._known: list[dict[int, Trial]] = [{} for _ in self._stages]
+        self._missing: defaultdict[int, set[int]] = defaultdict(set)  # by stage
+
+    def run(self, pool: Sequence[int]) -> tuple[int | None, float]:
+        """Return the cell that the search of this pool selects, and what it costs."""
+        costs: defaultdict[int | None, dict[int, float]] = defaultdict(dict)
+        first: list[int] = []  # the screen's own first choice, before any replacement
+
+        def measure(stage: Stage, entrants: Sequence[Trial]) -> list[Trial]:
+            cells = [trial.index for trial in entrants]
+            if self._strategy.screens and stage.number == 1 and self._trainable is not None:
+                first.extend([] if first else cells[:1])
+                cells = [index for index in cells if index in self._trainable or index in first]
+            trials = self._trials(stage, cells)
+            if stage.stop:  # a training goes on from stage to stage, so only its longest counts
+                costs[None] |= {t.index: max(t.seconds, costs[None].get(t.index, 0)) for t in trials}
+            else:
+                costs[stage.number] |= {trial.index: trial.seconds for trial in trials}
+            return trials
+
+        ranking = run_stages(self._stages, list(map(self._cache.unmeasured, pool)), self._strategy.finalists, measure)
+        return ranking[0].index if ranking else None, sum(sum(each.values()) for each in costs.values())
+
+    def _trials(self, stage: Stage, cells: list[int]) -> list[Trial]:
+        known, missing = self._known[stage.number], self._missing[stage.number]
+        if unknown := set(cells).difference(known):
+            if new := unknown - missing:
+                self._learn(stage, self._cache.stored(new, stage.score, self._recipe, self._seed, stage.stop).values())
+            if unknown := unknown.difference(known):
+                missing |= unknown
+                raise _NotMeasuredError
+        return [known[index] for index in cells]
+
+    def measure_missing(self) -> None:
+        for stage in self._stages:
+            if cells := sorted(self._missing.pop(stage.number, ())):
+                self._learn(
+                    stage, self._cache.trials(cells, stage.score, self._recipe, self._seed, stage.stop).values()
+                )
+
+    def _learn(self, stage: Stage, trials: Iterable[Trial]) -> None:
+        for trial in trials:
+            self._known[stage.number][trial.index] = (
+                replace(trial, status=stage.status) if trial.status == "ok" else trial
+            )
 
 
 def resample(cells: Sequence[int], size: int, count: int) -> np.ndarray:
-    """`count` pools of `size` distinct cells."""
+    """Return `count` pools of `size` distinct cells."""
     return np.random.default_rng(0).permuted(np.tile(cells, (count, 1)), axis=1)[:, :size]
 
 
 def standard_error(pools: np.ndarray, values: np.ndarray) -> float:
-    """Of the mean of a value over resampled pools, as an estimate for pools of the whole space.
+    """Return the standard error of a mean over resampled pools, as an estimate for pools of the whole space.
 
     More pools do not shrink it: it comes from the sample of cells. This is the infinitesimal jackknife for
     subsamples (Wager and Athey, 2018), less the part that is due to a finite number of pools.

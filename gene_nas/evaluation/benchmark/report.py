@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from gene_nas.evaluation.benchmark.study import Table
+from gene_nas.evaluation.benchmark.setup import Table
 
 _LEAST_SECONDS = 1  # the plot's axis is logarithmic, and counting parameters takes no time
 
@@ -28,7 +28,7 @@ def plot_regret(table: Table, title: str, path: Path) -> None:
 
     figure = Figure(figsize=(9, 4.5), layout="constrained")
     axes = figure.subplots()
-    for row, colour in zip(table.rows, colormaps["tab20"](range(len(table.rows))), strict=True):
+    for row, colour in zip(table.rows, colormaps["tab20"]([n % 20 for n in range(len(table.rows))]), strict=True):
         staged = row["stages"] != "none"
         axes.errorbar(
             max(row["core-seconds"], _LEAST_SECONDS),

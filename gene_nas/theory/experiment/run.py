@@ -26,7 +26,10 @@ _SMALL_POOL = (
 def run_experiment(
     data: TwoClasses, experiment: Experiment, label_noise: float, device: torch.device, stage: Callable[[str], Progress]
 ) -> dict[str, Any]:
-    """The figures at the final time, with their series under "over_time". `stage(title)` starts a part of the work."""
+    """Return the results at the final time, with their series under "over_time".
+
+    `stage(title)` gives the function that is told the progress of one part of the work.
+    """
     held_out, (train, *others) = draw(data, experiment, label_noise, device)
     model = WideNetwork(train[0].shape[1], experiment.width, experiment.hidden_layers, experiment.seed).to(device)
     flow, loss = experiment.flow, logistic_loss
@@ -78,14 +81,14 @@ def _losses_along(model: nn.Module, train: Pair, test: Pair, flow: GradientFlow)
 def _comparators(
     model: nn.Module, train: Pair, machine: KernelMachine, bound: Bound, stochastic: bool
 ) -> dict[str, float | None]:
-    """None where one does not apply, or is infinite. This changes the model."""
+    """Return the other bounds, with None where one does not apply or is infinite. This changes the model."""
     size, time, b = len(train[1]), bound.times[-1].item(), bound.b[-1].item()
-    found = {
+    bounds = {
         "ultra_wide": math.inf if stochastic else ultra_wide_bound(neural_tangent_kernel(model, train[0]), time, b),
         "vc": vc_bound(model, size),
         "arora": arora_bound(*train),
         "cao_gu": cao_gu_bound(model.double(), train[0].double(), train[1]),
     }
     model.load_state_dict(machine.weights)
-    found["norm"] = norm_bound(model, size)
-    return {name: value if math.isfinite(value) else None for name, value in found.items()}
+    bounds["norm"] = norm_bound(model, size)
+    return {name: value if math.isfinite(value) else None for name, value in bounds.items()}

@@ -19,6 +19,7 @@ from gene_nas.tasks.images.mnist import load_mnist
 from gene_nas.theory.flow import GradientFlow
 
 CLASSES = {"digits": (1, 7), "mnist": (1, 7), "cifar10": (3, 5)}
+PRESETS = ("smoke", "paper")
 
 _HELD_OUT_SHARE = 0.2  # where there is no test set
 _SOFTPLUS_BETA = 10
@@ -27,7 +28,10 @@ _WHITE = 255
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """The defaults are the paper's. `lr` is that of gradient descent, and the time for which a batch lasts."""
+    """The settings of a bound experiment. The defaults are the paper's.
+
+    `lr` is the learning rate of gradient descent, and the time for which a batch lasts.
+    """
 
     dataset: str
     seed: int
@@ -60,21 +64,21 @@ class Experiment:
 
     @property
     def descent(self) -> GradientFlow:
-        """With a step that ends on each of the flow's records."""
+        """Gradient descent, with a step that ends on each of the flow's records."""
         between_records = self.time / self.records
         step = self.lr if self.batch_size else between_records / math.ceil(between_records / self.lr)
         return replace(self.flow, solver="Euler", step=step)
 
 
 def preset_experiment(preset: str, dataset: str, seed: int, **overrides: Any) -> Experiment:
-    """An override of None keeps the preset's value."""
+    """Return a preset's settings with the overrides. One that is None keeps the preset's value."""
     fields: dict[str, Any] = {"train_size": 100, "sets": 5, "time": 500.0, "records": 10} if preset == "smoke" else {}
     fields |= {name: value for name, value in overrides.items() if value is not None}
     return Experiment(dataset=dataset, seed=seed, hidden_layers=2 if dataset == "cifar10" else 1, **fields)
 
 
 class TwoClasses(NamedTuple):
-    """Rows of pixels in [0, 1], and labels of -1 or 1."""
+    """The images to draw from and those held out, as rows of pixels in [0, 1] with labels of -1 or 1."""
 
     pool: Pair
     held_out: Pair
@@ -110,7 +114,7 @@ def _two_of(dataset: str, images: np.ndarray, labels: np.ndarray) -> Pair:
 
 
 def draw(data: TwoClasses, experiment: Experiment, label_noise: float, device: torch.device) -> tuple[Pair, list[Pair]]:
-    """The held-out set, and the training set S followed by the sets S'. Only their labels depend on the noise."""
+    """Return the held-out set, and the training set S followed by the sets S'. The noise changes only labels."""
     random = np.random.default_rng(experiment.seed)
     (inputs, labels), held_out = (
         (x.to(device), torch.where(torch.from_numpy(random.random(len(y)) < label_noise), -y, y).to(device))
@@ -121,7 +125,7 @@ def draw(data: TwoClasses, experiment: Experiment, label_noise: float, device: t
 
 
 class WideNetwork(nn.Module):
-    """No biases, weights from N(0, 1), and each layer's output divided by the root of its fan-in."""
+    """The paper's network: no biases, N(0, 1) weights, and each layer's output divided by the root of its fan-in."""
 
     def __init__(self, features: int, width: int = 100, hidden_layers: int = 1, seed: int = 0) -> None:
         super().__init__()

@@ -1,0 +1,189 @@
+"""A whole benchmark in one call: the comparisons by name, and the files that each one writes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gene_nas.api.code_state import state_digest
+from gene_nas.api.own_metrics import OwnMetrics, ScoreLike
+from gene_nas.api.spaces import PathLike
+from gene_nas.config import Recipe, Strategy
+from gene_nas.errors import UserError, require_choice, require_range, require_seed
+from gene_nas.evaluation.benchmark.ablation import ablation, paper_training
+from gene_nas.evaluation.benchmark.cache import CELLS
+from gene_nas.evaluation.benchmark.paper import paper_pools
+from gene_nas.evaluation.benchmark.regret import random_cells, regret, training_free
+from gene_nas.evaluation.benchmark.report import as_markdown, plot_regret
+from gene_nas.evaluation.benchmark.setup import POOL_SIZE, Benchmark, Table, draw_sample
+from gene_nas.evaluation.truth import TRUTH_DATASETS
+from gene_nas.executors.placement import Placement
+from gene_nas.presets import DEFAULT_PRESET, dataset_name, preset_recipe, preset_strategy
+from gene_nas.scores import SCORES
+from gene_nas.tasks.images.cifar import CIFARS
+
+
+class Comparison(NamedTuple):
+    """A function that makes tables. One with a `title` brings its own data, and reads neither CIFAR nor a truth."""
+
+    tables: Callable[[Benchmark], Iterable[Table]]
+    title: str | None = None
+
+
+COMPARISONS = {
+    "regret": Comparison(regret),
+    "random-cells": Comparison(random_cells),
+    "training-free": Comparison(training_free),
+    "ablation": Comparison(ablation),
+    "paper-pools": Comparison(paper_pools),
+    "paper-training": Comparison(paper_training),
+}
+
+
+def run_benchmark(
+    comparisons: str | Sequence[str] = "regret",
+    dataset: str = "cifar10",
+    *,
+    data_dir: PathLike | None = None,
+    truth: PathLike | None = None,
+    judge_by: str | None = None,
+    out: PathLike = "runs/benchmark",
+    preset: str = DEFAULT_PRESET,
+    score: ScoreLike | None = None,
+    screen: ScoreLike | None = None,
+    finalists: int | None = None,
+    halvings: int | None = None,
+    against: ScoreLike | Sequence[ScoreLike] = "all",
+    half: str = "odd",
+    cells: int = 400,
+    random_cells: int = 150,
+    seed: int = 0,
+    workers: int | None = None,
+    device: str = "auto",
+    threads: int = 1,
+    workers_per_gpu: int = 1,
+    ray_address: str | None = None,
+    on_progress: Callable[[str, float], object] | None = None,
+    **recipe: Any,
+) -> list[Table]:
+    """Compare a search with other scores on NAS-Bench-201, by the true accuracy of what they select.
+
+    The arguments are the flags of `gene-nas benchmark`, which docs/benchmark.md describes. Only what `out` does not
+    yet hold is measured, so the same call resumes, or reloads with no images.
+
+    Args:
+        comparisons: Any of `regret`, `random-cells`, `training-free`, `ablation`, `paper-pools` and `paper-training`.
+        truth: A NATS-Bench folder or a CSV file. The public table is fetched by default.
+        score: What the search selects by: a name, `file.py:name`, a `Metric`, a `Score`, or a
+            `function(model, inputs, targets)` of the trained model, where higher is better.
+        screen: What picks its finalists, in the same forms. A function gets an untrained model.
+        against: The scores to compare with, in the forms of `screen`. `all` stands for the built-in ones that need
+            no validation samples.
+        on_progress: A function that is given the title of the current measurement, and the share that is done.
+        recipe: Fields of the recipe to change, as `run_search` takes them: `steps=100`, `lr=0.1`.
+
+    Returns:
+        The tables, each with a `title`, a `note`, and `rows` that map headings to values. They are saved in `out` too.
+
+    Raises:
+        ValueError: If an argument is mistaken, or a cell cannot be measured. The message names the cause.
+
+    Example::
+
+        def spread(model, inputs, targets):
+            return model(inputs).std(0).mean()
+
+        (table,) = run_benchmark("training-free", against=[spread, "naswot"], data_dir="~/data")
+        print(table.rows)
+    """
+    names = [comparisons] if isinstance(comparisons, str) else list(dict.fromkeys(comparisons))
+    for name in names:
+        require_choice("comparison", name, tuple(COMPARISONS))
+    require_choice("dataset", dataset := dataset_name(dataset), tuple(CIFARS))
+    require_choice("judge_by", judge_by := dataset_name(judge_by or dataset), TRUTH_DATASETS)
+    require_choice("half", half, ("odd", "even"))
+    require_range("cells", cells, POOL_SIZE + 1, len(CELLS) // 2)
+    require_range("random_cells", random_cells, 3)
+    require_seed("seed", seed)
+    for name in recipe:
+        require_choice("field of the recipe", name, tuple(field.name for field in fields(Recipe)))
+    own = OwnMetrics(digest=state_digest)
+    chosen = {
+        role: own.add(given, role, after_training=role == "score")
+        for role, given in (("screen", screen), ("score", score))
+        if given is not None
+    }
+    baselines = _baselines(against, own)
+    strategy = preset_strategy(preset, **chosen, finalists=finalists, halvings=halvings, own=own.scores)
+    _require_no_validation(strategy, baselines)
+    placement = Placement(
+        workers=workers, device=device, threads=threads, workers_per_gpu=workers_per_gpu, ray_address=ray_address,
+        own_modules=bool(own.metrics),
+    )  # fmt: skip
+    with ExitStack() as stack:
+        benchmark = Benchmark(
+            dataset=dataset,
+            data_dir=Path(data_dir).expanduser() if data_dir else None,
+            truth_path=Path(truth).expanduser() if truth else None,
+            judge_by=judge_by,
+            out=Path(out).expanduser(),
+            strategy=strategy,
+            recipe=preset_recipe(preset, dataset).override(**recipe),
+            recipe_name=", ".join([preset, *_changes(recipe)]),
+            baselines=baselines,
+            own=own,
+            half=half,
+            sample=draw_sample(half, cells),
+            random_cells=random_cells,
+            seed=seed,
+            placement=placement,
+            stack=stack,
+            on_progress=on_progress,
+        )
+        return [table for name in names for table in compare(name, benchmark)]
+
+
+def compare(name: str, benchmark: Benchmark) -> list[Table]:
+    """Make one comparison's tables, and save them as Markdown."""
+    comparison, out = COMPARISONS[name], benchmark.out
+    title, stem = comparison.title, name
+    if title is None:
+        truth, dataset = benchmark.truth, benchmark.dataset  # a mistake in the truth shows before anything is measured
+        title = f"Searching on {dataset}, judged by {truth.dataset} {truth.split} accuracy"
+        stem = "-".join(dict.fromkeys([dataset, truth.dataset, name]))
+        if benchmark.half == "even":
+            stem += "-even"
+    tables = list(comparison.tables(benchmark))
+    parts = [f"# {title}\n", *map(as_markdown, tables)]
+    out.mkdir(parents=True, exist_ok=True)
+    if name == "regret":
+        plot_regret(tables[0], title, out / f"{stem}.svg")
+        parts.append(f"![Regret against cost]({stem}.svg)\n")
+    (out / f"{stem}.md").write_text("\n".join(parts), encoding="utf-8")
+    return tables
+
+
+def _baselines(against: ScoreLike | Sequence[ScoreLike], own: OwnMetrics) -> list[str]:
+    """Return the names of the scores to compare with. The user's own join `own`."""
+    names: list[str] = []
+    for given in against if isinstance(against, Iterable) and not isinstance(against, str) else [against]:
+        if given == "all":
+            names += [name for name, score in SCORES.items() if not score.needs_validation]
+        else:
+            names.append(own.add(given, "against", after_training=False))
+            require_choice("score", names[-1], (*SCORES, *own.scores))
+    return list(dict.fromkeys(names))
+
+
+def _require_no_validation(strategy: Strategy, baselines: Sequence[str]) -> None:
+    for name in (strategy.score, *baselines):
+        if strategy.score_named(name).needs_validation:
+            raise UserError(
+                f"{name} needs validation samples, and a benchmark trains on all the images: choose another"
+            )
+
+
+def _changes(recipe: dict[str, Any]) -> list[str]:
+    """Return the changes to the preset's recipe as words, in the recipe's own order."""
+    return [f"{each.name} {recipe[each.name]}" for each in fields(Recipe) if recipe.get(each.name) is not None]
