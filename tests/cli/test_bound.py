@@ -1,12 +1,13 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from gene_nas.cli.bound_output import saved_levels
+from gene_nas import run_bound_experiment
+from gene_nas.storage.bound_folder import BoundFolder
 from gene_nas.tasks.images.cifar import CIFARS
-from gene_nas.theory.experiment import run as experiment
 from tests.cli.test_commands import run  # noqa: F401
 from tests.data.files import write_cifar
 from tests.data.test_mnist import arrays
@@ -42,15 +43,15 @@ def test_a_sweep_of_a_stochastic_flow_on_mnist_is_never_lost(bound, tmp_path, mo
     assert clean["over_time"]["time"] == [0, 10, 15]
     assert clean["train_loss"] != noisy["train_loss"]
     assert (tmp_path / "here/label-noise.png").is_file()
-    assert "other settings (label_noise was [0.0, 0.5])" in bound(flags)[2]
+    assert "other settings: seed was 0 and is now 1. Repeat those, or give a new --out" in bound(f"{flags} --seed 1")[2]
 
-    def interrupted(data, settings, level, *_):
-        if level:
-            raise KeyboardInterrupt
-        return clean
+    def interrupted(*_):
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(experiment, "run_experiment", interrupted)
-    assert "The finished noise levels are in here" in bound(f"{flags} --label-noise 0,0.5")[2]
+    monkeypatch.setattr("gene_nas.api.bound.run_experiment", interrupted)
+    assert "the same command resumes" in bound(f"{flags} --label-noise 0,0.5,0.2")[2]
+    status, out, _ = bound(flags)
+    assert (status, out.count("label noise")) == (0, 1)
     np.savez(tmp_path / "mnist.npz", **arrays() | {"x_train": 255 - arrays()["x_train"]})
     assert "on other images" in bound(f"{flags} --label-noise 0,0.5")[2]
     assert (tmp_path / "here/bound.json").read_text() == saved
@@ -60,14 +61,28 @@ def test_a_sweep_of_a_stochastic_flow_on_mnist_is_never_lost(bound, tmp_path, mo
 def test_published_results_open_with_or_without_a_digest(folder, count):
     out = Path(__file__).parents[2] / "results/bounds" / folder
     report = json.loads((out / "bound.json").read_text())
-    assert saved_levels(out, report["settings"], report.get("data_sha256", "any")) == count
+    assert len(BoundFolder(out).levels(report["settings"], report.get("data_sha256", "any"))) == count
+
+
+def test_format_1_opens_and_is_extended(tmp_path):
+    out = shutil.copytree(Path(__file__).parents[1] / "released/format-1/bound", tmp_path / "bound")
+    stored, titles = json.loads((out / "bound.json").read_text()), set()
+    sizes = {"train_size": 10, "sets": 2, "time": 5, "width": 4}
+    report = run_bound_experiment(
+        **sizes, label_noise=[0.3, 0], out=out, on_progress=lambda title, _: titles.add(title)
+    )
+    assert {title.partition(":")[0] for title in titles} == {"Label noise 0.3"}
+    assert (report["label_noise"], report["settings"]["label_noise"]) == (0.3, [0.3, 0])
+    assert report["sweep"][1].items() <= stored.items()
+    assert report["sweep"][1]["over_time"] == stored["over_time"]
+    assert report == {"out": str(out), **json.loads((out / "bound.json").read_text())}
 
 
 def test_a_picture_of_the_users_own_is_kept(bound, tmp_path):
     (tmp_path / "bound.png").write_text("mine")
     status, _, err = bound(f"{TINY} --out .")
     assert (status, (tmp_path / "bound.png").read_text()) == (1, "mine")
-    assert "bound.png would be overwritten" in err
+    assert "is not a bound experiment" in err
 
 
 def test_cifar_has_two_hidden_layers(bound, tmp_path):

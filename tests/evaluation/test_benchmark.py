@@ -1,61 +1,213 @@
+import json
+import shutil
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from gene_nas.search.search import search
 from scipy.stats import spearmanr
 
+from gene_nas import Metric, Score, run_benchmark
+from gene_nas.api.code_state import state_digest
+from gene_nas.api.own_metrics import OwnMetrics
+from gene_nas.cli.benchmark import _COMPARISONS
 from gene_nas.config import Strategy
 from gene_nas.errors import UserError
-from gene_nas.evaluation.benchmark.comparisons import compare
-from gene_nas.evaluation.benchmark.laboratory import Laboratory
-from gene_nas.evaluation.benchmark.pools import Method, choose, resample, standard_error
-from gene_nas.evaluation.benchmark.store import Store
-from gene_nas.evaluation.benchmark.study import Study, draw_sample
+from gene_nas.evaluation.benchmark.cache import TrialCache
+from gene_nas.evaluation.benchmark.pools import replay, resample, standard_error
+from gene_nas.evaluation.benchmark.run import COMPARISONS, Comparison, compare
+from gene_nas.evaluation.benchmark.setup import Benchmark, Table, draw_sample
 from gene_nas.evaluation.truth import Truth
 from gene_nas.executors.placement import Placement
 from gene_nas.scores import SCORES
+from gene_nas.search.engine import search
 from gene_nas.search.samplers import random_pool
-from tests.engine.fakes import SPACE, Staged, settings
+from gene_nas.storage.score_folder import ScoreFolder
+from gene_nas.tasks.images.cifar import CIFARS
+from gene_nas.tasks.images.task import ImageTask
+from tests.data.files import write_cifar
+from tests.engine.fakes import SPACE, Staged, problem, settings
 
 STAGED = settings(60, strategy={"screen": "logsynflow", "finalists": 8, "halvings": 2}, steps=40)
-METHOD = Method(STAGED.strategy, STAGED.recipe)
+TINY = STAGED.recipe.override(steps=3, channels=2)
+RELEASED = Path(__file__).parents[1] / "released/format-1/benchmark"
 
 
 @pytest.fixture
-def laboratory(digits, tmp_path):
-    """Opens the same store each time."""
+def cache(digits, tmp_path):
+    """Opens the same folder each time."""
     with ExitStack() as stack:
-        yield lambda load=lambda: digits, runner=Staged: Laboratory(
-            SPACE, Store(tmp_path), load, Placement(workers=1), stack, make_runner=runner
+        yield lambda load=lambda: ImageTask(digits), runner=Staged, own=None, path=tmp_path: TrialCache(
+            ScoreFolder(path), load, Placement(workers=1), stack, own, make_runner=runner
         )
+
+
+@pytest.fixture
+def truth(tmp_path):
+    path = tmp_path / "truth.csv"
+    path.write_text("index,cifar10_test\n" + "".join(f"{i},{50 + i % 41}\n" for i in range(15_625)))
+    return path
 
 
 def refuse():
     raise AssertionError("nothing is missing, so nothing may be loaded")
 
 
-def test_a_replay_selects_and_costs_what_a_search_does(laboratory, digits, tmp_path):
-    outcome = search(SPACE, digits, STAGED, Placement(workers=1), tmp_path / "run", make_runner=Staged)
-    expected = [outcome.ranking()[0].index], [outcome.summary()["worker_seconds"]]
-    for each in (lambda: laboratory(), lambda: laboratory(refuse)):
-        found = choose(each(), METHOD, [random_pool(len(SPACE), 60, 0)], seed=0)
-        assert (found.selected, found.seconds.tolist()) == expected
+class Diverging(Staged):
+    def run(self, job):
+        trial = super().run(job)
+        if job.stop != 0 and job.index % 3 == 0:
+            return replace(job.failed("diverged", "diverged"), seconds=trial.seconds)
+        return trial
 
 
-def test_real_measurements_reload_as_they_were_taken(laboratory):
-    recipe, cells = STAGED.recipe.override(steps=3, channels=2), [77, 0]
-    for each, status in ((recipe, "ok"), (recipe.override(lr=1e30), "failed")):
-        taken = laboratory(runner=None).trials(cells, SCORES["lga"], each, 0)
-        assert laboratory(refuse).trials(cells, SCORES["lga"], each, 0) == taken
+@pytest.mark.parametrize("runner", [Staged, Diverging])
+def test_a_replay_selects_and_costs_what_a_search_does(cache, digits, tmp_path, runner):
+    run = search(problem(digits), STAGED, Placement(workers=1), tmp_path / "run", make_runner=runner)
+    expected = [run.ranking()[0].index], [run.summary()["worker_seconds"]]
+    for each in (lambda: cache(runner=runner), lambda: cache(refuse)):
+        selected, seconds = replay(each(), STAGED.strategy, STAGED.recipe, [random_pool(len(SPACE), 60, 0)], seed=0)
+        assert (selected, seconds.tolist()) == expected
+
+
+def test_a_failed_finalist_is_replaced_only_by_a_trainable_cell(cache):
+    pool = [index for index in range(300, 400) if SPACE.is_connected(SPACE.arch(index)) and index % 3 == 0][:1]
+    pool += [index for index in range(200, 300) if SPACE.is_connected(SPACE.arch(index)) and index % 3][:1]
+    strategy = Strategy(screen="logsynflow", finalists=1)
+    for trainable, selected in ((set(), None), ({pool[1]}, pool[1])):
+        assert replay(cache(runner=Diverging), strategy, TINY, [pool], 0, trainable).selected == [selected]
+
+
+def test_real_measurements_reload_as_they_were_taken(cache):
+    for recipe, status in ((TINY, "ok"), (TINY.override(lr=1e30), "failed")):
+        taken = cache(runner=None).trials([77, 0], SCORES["lga"], recipe, 0)
+        assert cache(refuse).trials([77, 0], SCORES["lga"], recipe, 0) == taken
         assert {trial.status for trial in taken.values()} == {status}
 
 
-def test_a_store_is_not_extended_on_other_images(laboratory, digits):
-    laboratory().trials([1], SCORES["gene"], STAGED.recipe, 0)
+def test_a_folder_is_not_extended_on_other_images(cache, digits):
+    cache().trials([1], SCORES["gene"], STAGED.recipe, 0)
+    other = ImageTask(replace(digits, labels=digits.labels[::-1]))
     with pytest.raises(UserError, match="other images"):
-        laboratory(lambda: replace(digits, labels=digits.labels[::-1])).trials([3], SCORES["gene"], STAGED.recipe, 0)
+        cache(lambda: other).trials([3], SCORES["gene"], STAGED.recipe, 0)
+
+
+def test_a_torn_line_costs_only_its_own_cell(cache, tmp_path):
+    whole = cache().trials([1, 3], SCORES["synflow"], TINY, 0)
+    journal = tmp_path / "synflow-seed0.jsonl"
+    journal.write_bytes(journal.read_bytes()[:-20])
+    assert cache(refuse).stored([1, 3], SCORES["synflow"], TINY, 0).keys() == {1}
+    cache().trials([1, 3], SCORES["synflow"], TINY, 0)
+    assert cache(refuse).trials([1, 3], SCORES["synflow"], TINY, 0) == whole
+
+
+def test_format_1_reloads_with_no_images_and_is_left_as_it_was(tmp_path, truth):
+    out = shutil.copytree(RELEASED, tmp_path / "out")
+    (out / "cifar10-regret.md").unlink()
+    search = {"preset": "smoke", "steps": 3, "channels": 1, "screen": "flops", "finalists": 2}
+    run_benchmark(**search, cells=110, against=["params", "tse"], truth=truth, data_dir=tmp_path / "none", out=out)
+    for path in RELEASED.rglob("*.*"):
+        assert (out / path.relative_to(RELEASED)).read_bytes() == path.read_bytes()
+
+
+def test_format_1_is_extended(cache, digits, tmp_path):
+    path = shutil.copytree(RELEASED / "scores/cifar10", tmp_path / "scores")
+    manifest = json.loads((path / "manifest.json").read_text())
+    manifest["data"] = {"images": len(digits), "classes": 10, "sha256": digits.fingerprint()}
+    (path / "manifest.json").write_text(json.dumps(manifest))
+    recipe = TINY.override(channels=1)
+    extended = cache(path=path).trials([1901, 10], SCORES["gene"], recipe, 0)
+    assert [trial.gene for trial in extended.values()] == [2.483566, 10 % 7]
+    assert cache(refuse, path=path).trials([1901, 10], SCORES["gene"], recipe, 0) == extended
+    (entry,) = ScoreFolder(path).read_record().journals.values()
+    assert entry.hardware == ["AMD EPYC (AVX2)", "none"]
+
+
+class Steps(Metric):
+    seen = 0
+
+    def after_step(self, training):
+        self.seen += 1
+
+    def state_dict(self):
+        return {"seen": self.seen}
+
+    def load_state_dict(self, state):
+        self.seen = state["seen"]
+
+    def measure(self, candidate):
+        return self.seen
+
+
+def test_a_metric_that_watches_sees_every_step(cache):
+    own = OwnMetrics(digest=state_digest)
+    score, trials = own.scores[own.add(Steps(), "score", True)], cache(runner=None, own=own)
+    trials.trials([77], SCORES["gene"], TINY, 0)  # whose checkpoint is of no use to it
+    assert [trials.trials([77], score, TINY, 0, stop)[77].value("Steps") for stop in (2, 3)] == [2, 3]
+
+
+def test_a_function_sees_the_trained_model_only_as_the_score(cache):
+    def is_evaluated(model, inputs, targets):
+        return float(not model.training)
+
+    own = OwnMetrics(digest=state_digest)
+    names = [own.add(is_evaluated, role, role == "score") for role in ("against", "score")]
+    trials = [cache(runner=None, own=own).trials([77], own.scores[name], TINY, 0)[77] for name in names]
+    assert [(trial.steps, trial.value(name)) for trial, name in zip(trials, names, strict=True)] == [(None, 0), (3, 1)]
+
+
+PROXY = """
+WEIGHTS = {{"size": {sign}}}
+def size(model):  {comment}
+    return WEIGHTS["size"] * sum(each.numel() for each in model.parameters()) {factor}
+def proxy(model, inputs, targets):
+    return size(model)
+"""
+
+
+def test_a_changed_function_never_reuses_stored_trials(tmp_path, truth, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    write_cifar(tmp_path / "data", CIFARS["cifar10"])
+
+    def spearman(sign=1, comment="", factor="", data="data"):
+        (tmp_path / "my_proxy.py").write_text(PROXY.format(sign=sign, comment=comment, factor=factor))
+        against = [f"{tmp_path}/my_proxy.py:proxy", Score({"macs": 1}), Score({"macs": -1})]
+        options = {"preset": "smoke", "probe_size": 8, "random_cells": 4, "workers": 1, "out": tmp_path / "out"}
+        (table,) = run_benchmark("training-free", against=against, truth=truth, data_dir=tmp_path / data, **options)
+        assert table.rows[1]["spearman"] == -table.rows[2]["spearman"] != 0
+        return table.rows[0]["spearman"]
+
+    first = spearman()
+    assert spearman(comment="# only a comment", data="none") == first != 0
+    assert spearman(sign=-1) == spearman(factor="* -1") == -first
+
+
+def test_a_comparison_with_its_own_data_reads_neither_images_nor_truth(tmp_path, monkeypatch):
+    assert tuple(COMPARISONS) == _COMPARISONS
+    monkeypatch.setitem(
+        COMPARISONS, "seeds", Comparison(lambda given: [Table("T", "", [{"seed": given.seed}])], "Seeds")
+    )
+    run_benchmark("seeds", seed=7, truth=tmp_path / "none", data_dir=tmp_path / "none", out=tmp_path / "out")
+    (written,) = (tmp_path / "out").iterdir()
+    assert (written.name, "| 7 |" in written.read_text()) == ("seeds.md", True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"against": "accuracy"}, "accuracy needs validation samples"),
+        ({"score": "validation-loss"}, "needs validation samples"),
+        ({"against": ["naswot", "luck"]}, "unknown score 'luck'"),
+        ({"against": 3}, "`against` is a int"),
+        ({"stepz": 3}, "'stepz'"),
+        ({"cells": 100}, "cells must be"),
+    ],
+)
+def test_mistakes_are_named_and_leave_nothing(tmp_path, truth, arguments, cause):
+    with pytest.raises(UserError, match=cause):
+        run_benchmark(**arguments, truth=truth, data_dir=tmp_path / "none", out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_standard_error_is_the_spread_over_samples_of_cells():
@@ -70,33 +222,36 @@ def test_the_standard_error_is_the_spread_over_samples_of_cells():
     assert 0.85 < np.sqrt(np.mean(np.square(errors))) / np.std(means) < 1.6
 
 
-def test_the_tables_of_a_truth_that_the_screen_knows(laboratory, tmp_path, monkeypatch):
+def test_the_tables_of_a_truth_that_the_screen_knows(cache, tmp_path, monkeypatch):
     monkeypatch.setattr("gene_nas.evaluation.benchmark.regret._POOLS", 50)
     accuracies = {index: index / 200 * SPACE.is_connected(SPACE.arch(index)) for index in range(len(SPACE))}
-    study = Study(
-        laboratory=laboratory(), truth=Truth("cifar10", "", accuracies), dataset="cifar10", method=METHOD,
-        recipe_name="smoke", scores=["logsynflow"], half="odd", sample=draw_sample(len(SPACE), "odd", 200),
-        random_cells=30, seed=0,
-    )  # fmt: skip
-    assert {index % 2 for index in study.sample} == {1}
-    assert {index % 2 for index in draw_sample(len(SPACE), "even", 200)} == {0}
-    staged, gene, screen = compare("regret", study, tmp_path)[0].rows
+
+    def opened(benchmark):
+        vars(benchmark).update(cache=cache(), truth=Truth("cifar10", "", accuracies))
+        return benchmark
+
+    benchmark = opened(Benchmark(
+        dataset="cifar10", data_dir=None, truth_path=None, judge_by="cifar10", out=tmp_path, strategy=STAGED.strategy,
+        recipe=STAGED.recipe, recipe_name="smoke", baselines=["logsynflow"], own=OwnMetrics(), half="odd",
+        sample=draw_sample("odd", 200), random_cells=30, seed=0, placement=Placement(), stack=None, on_progress=None,
+    ))  # fmt: skip
+    assert {index % 2 for index in benchmark.sample} == {1}
+    assert {index % 2 for index in draw_sample("even", 200)} == {0}
+    staged, gene, screen = compare("regret", benchmark)[0].rows
     assert (screen["regret"], screen["core-seconds"], staged["core-seconds"] < gene["core-seconds"]) == (0, 100, True)
     assert gene["regret"] > 0
     assert "| logsynflow | none | no training | 0.00 |" in (tmp_path / "cifar10-regret.md").read_text()
     assert "logsynflow" in (tmp_path / "cifar10-regret.svg").read_text()
-    lone = replace(study, method=METHOD._replace(strategy=replace(METHOD.strategy, finalists=1)))
-    assert compare("regret", lone, tmp_path)[0].rows[0]["regret"] == 0
-    assert compare("paper-training", study, tmp_path)[0].note.startswith("12 finalists")
-    some = study.sample[:30]
+    lone = replace(benchmark, strategy=replace(STAGED.strategy, finalists=1))
+    assert compare("regret", opened(lone))[0].rows[0]["regret"] == 0
+    assert compare("paper-training", benchmark)[0].note.startswith("12 finalists")
+    some = benchmark.sample[:30]
     expected = spearmanr(some, [accuracies[index] for index in some]).statistic
-    assert compare("random-cells", study, tmp_path)[0].rows[1]["spearman"] == pytest.approx(expected)
-    (free,) = compare("training-free", study, tmp_path)[0].rows
+    assert compare("random-cells", benchmark)[0].rows[1]["spearman"] == pytest.approx(expected)
+    (free,) = compare("training-free", benchmark)[0].rows
     assert (free["score"], free["spearman"]) == ("logsynflow", pytest.approx(expected))
     with pytest.raises(UserError, match="no score to compare"):
-        compare("training-free", replace(study, method=METHOD._replace(strategy=Strategy()), scores=["tse"]), tmp_path)
-    rows = {row["score"]: row for row in compare("paper-pools", study, tmp_path)[0].rows}
+        compare("training-free", opened(replace(benchmark, strategy=Strategy(), baselines=["tse"])))
+    rows = {row["score"]: row for row in compare("paper-pools", benchmark)[0].rows}
     assert rows["logsynflow"]["mean"] == rows["the pool's best"]["mean"]
-    assert [table.rows[0]["deviation of regret"] for table in compare("ablation", study, tmp_path)] == pytest.approx(
-        [0, 0]
-    )
+    assert [table.rows[0]["deviation of regret"] for table in compare("ablation", benchmark)] == pytest.approx([0, 0])

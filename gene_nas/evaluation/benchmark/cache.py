@@ -69,7 +69,7 @@ class TrialCache:
     def trials(
         self, cells: Collection[int], score: Score, recipe: Recipe, seed: int, stop: int | None = None
     ) -> dict[int, Trial]:
-        """Return trials with all that the score reads, after `stop` steps or all. `seconds` counts from the first step."""
+        """Return trials with all that the score reads, after `stop` steps or all. `seconds` counts from step 0."""
         kinds = self._kinds(score, recipe, seed, stop)
         for kind, metric in kinds.items():
             if missing := [index for index in cells if index not in self._folder.trials(kind)]:

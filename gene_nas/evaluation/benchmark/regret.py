@@ -22,8 +22,8 @@ def regret(benchmark: Benchmark) -> Iterator[Table]:
         screened = f" A pool's finalists, after its first, are among the screen's best {len(trainable)} of the sample."
     yield Table(
         "Regret",
-        f"Means over {_POOLS:,} pools of {POOL_SIZE}, drawn from {len(benchmark.sample):,} {benchmark.half}-indexed cells, "
-        f"with training seed {benchmark.seed}.{screened} The intervals are about 95%. They "
+        f"Means over {_POOLS:,} pools of {POOL_SIZE}, drawn from {len(benchmark.sample):,} {benchmark.half}-indexed "
+        f"cells, with training seed {benchmark.seed}.{screened} The intervals are about 95%. They "
         "cover the sample of cells, and not the training seed.",
         _regrets(benchmark, benchmark.strategies(), benchmark.sample, trainable),
     )
@@ -38,8 +38,9 @@ def random_cells(benchmark: Benchmark) -> Iterator[Table]:
         row |= _correlations(benchmark, name, cells)
     yield Table(
         "Random cells, with no stages",
-        f"{len(cells)} {benchmark.half}-indexed cells, each scored in full with seed {benchmark.seed}. The correlations "
-        f"include disconnected cells. Regret is the mean over pools of {min(POOL_SIZE, len(cells))} of them.",
+        f"{len(cells)} {benchmark.half}-indexed cells, each scored in full with seed {benchmark.seed}. "
+        "The correlations include disconnected cells. "
+        f"Regret is the mean over pools of {min(POOL_SIZE, len(cells))} of them.",
         rows,
     )
 
