@@ -22,6 +22,7 @@ BENCHMARKS = {
     "probing-share": candidate.probing_share,
     "scaling": engine.scaling,
     "overhead": engine.overhead,
+    "growth": engine.growth,
     "start-up": engine.start_up,
     "schedules": fidelity.schedules,
     "precision": fidelity.precision,

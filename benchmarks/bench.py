@@ -10,11 +10,12 @@ import numpy as np
 from benchmarks.cells import TIMED_CELLS
 from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.tasks.images.image_set import ImageSet
+from gene_nas.tasks.images.task import ImageTask
 
 
 @dataclass(frozen=True)
 class Bench:
-    """`quick` shrinks every size, to check that the benchmarks run. Its figures mean nothing."""
+    """A run's options. `quick` shrinks every size, to check that the benchmarks run: its figures mean nothing."""
 
     device: str
     data_dir: Path | None
@@ -29,13 +30,13 @@ class Bench:
     def data_name(self) -> str:
         return "CIFAR-10" if self.data_dir else "random images"
 
-    def images(self) -> ImageSet:
-        """CIFAR-10, or without it noise of the same size, which takes the same time."""
+    def task(self) -> ImageTask:
+        """Return CIFAR-10, or without it noise of the same size, which takes the same time."""
         if self.data_dir:
-            return load_dataset("cifar10", self.data_dir)
+            return ImageTask(load_dataset("cifar10", self.data_dir))
         random = np.random.default_rng(0)
         pixels = random.integers(0, 256, (50_000, 32, 32, 3), dtype=np.uint8)
-        return ImageSet(pixels, random.integers(0, 10, len(pixels)), 10, (127.5,) * 3, (74.0,) * 3)
+        return ImageTask(ImageSet(pixels, random.integers(0, 10, len(pixels)), 10, (127.5,) * 3, (74.0,) * 3))
 
 
 class Table(NamedTuple):

@@ -1,70 +1,69 @@
 """Whole candidates: what training costs, and what watching it adds."""
 
+import copy
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from gene_nas.training.loop import Observer, make_optimiser, train
-from gene_nas.training.trainee import GeneObserver
-
 from benchmarks import contenders
 from benchmarks.bench import Bench, Table
-from benchmarks.cells import SPACE
+from benchmarks.cells import NUMBERED
 from benchmarks.moments import network, samples
 from benchmarks.step import textbook_step
 from benchmarks.timing import Work, own_process, prepare, take_turn, timed
+from benchmarks.training import trainer_for
+from gene_nas import Metric, Training
 from gene_nas.config import Recipe
 from gene_nas.devices import reproducible
+from gene_nas.metrics.gene.metric import GeneMetric
 from gene_nas.presets import preset_recipe
 from gene_nas.search.worker import Worker
-from gene_nas.trial import Job
 
 _PUBLISHED_STEPS = 3
 
 
-class Metered:
-    """Gene, and the time spent on it."""
+class Metered(GeneMetric):
+    """Tracks Gene with the probes of its own recipe, and counts the time that this takes."""
 
-    def __init__(self, gene: GeneObserver) -> None:
-        self.gene, self.seconds = gene, 0.0
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        self.recipe, self.seconds = recipe, 0.0
 
-    def before_step(self, lr: float) -> None:
-        self.seconds += timed(partial(self.gene.before_step, lr))
+    def start(self, training: Training) -> None:
+        view = copy.copy(training)
+        view.recipe = self.recipe
+        super().start(view)
 
-    def after_epoch(self) -> None:
-        self.seconds += timed(self.gene.after_epoch)
+    def before_step(self, training: Training) -> None:
+        self.seconds += timed(partial(super().before_step, training))
+
+    def after_step(self, training: Training) -> None:
+        self.seconds += timed(partial(super().after_step, training))
 
 
-class Interludes:
+class Interludes(Metric):
     """Pauses the training now and then to time something else, so that both meet the same machine."""
 
     def __init__(self, turn: Callable[[], float] = lambda: 0.0, steps: Sequence[int] = ()) -> None:
-        self.turn, self.steps, self.step = turn, steps, 0
+        self.turn, self.steps = turn, steps
         self.times: list[float] = []
         self.seconds = 0.0
 
-    def before_step(self, lr: float) -> None:
-        if self.step in self.steps:
+    def before_step(self, training: Training) -> None:
+        if training.step in self.steps:
             self.seconds += timed(lambda: self.times.append(self.turn()))
-        self.step += 1
-
-    def after_epoch(self) -> None:
-        pass
 
 
 def _run(worker: Worker, arch: str, recipes: Sequence[Recipe], interludes: Interludes) -> tuple[float, list[Metered]]:
-    """The seconds of training with no score, and a meter for each way to probe it. The recipes differ in no more."""
-    recipe = replace(recipes[0], precision=_precision(worker))
-    with reproducible(worker.data.device, 1):
-        model, batches = worker.prepare(Job(0, arch, recipe, seed=0))
-        meters = [Metered(GeneObserver(model, batches, each, len(worker.data))) for each in recipes]
-        observers: list[Observer] = [*meters, interludes]
-        optimiser, steps = make_optimiser(model, recipe), range(recipe.total_steps(len(worker.data)))
-        seconds = timed(partial(train, model, optimiser, batches, recipe, len(worker.data), observers, steps))
+    """Return the seconds of training with no score, and a meter for each recipe. They differ only in their probes."""
+    recipe, meters = replace(recipes[0], precision=_precision(worker)), [Metered(each) for each in recipes]
+    with reproducible(worker.device, 1):
+        trainer = trainer_for(worker, arch, recipe, [*meters, interludes])
+        seconds = timed(partial(trainer.train_until, trainer.total_steps))
         seconds -= interludes.seconds + sum(meter.seconds for meter in meters)
         for meter in meters:
-            meter.seconds += timed(meter.gene.score)
+            meter.seconds += timed(meter.score)
     return seconds, meters
 
 
@@ -79,11 +78,11 @@ def _published_step(arch: str, recipe: Recipe, device: str) -> Work:
 
 
 def paper_cell(bench: Bench) -> Iterator[Table]:
-    worker, arch = Worker(SPACE, bench.images(), bench.device, 1), bench.cells.get("middling", bench.cells["light"])
+    worker, arch = Worker(NUMBERED, bench.task(), bench.device, 1), bench.cells.get("middling", bench.cells["light"])
     recipe = preset_recipe("paper", "cifar10").override(probe_schedule="geometric")
     if bench.quick:
         recipe = recipe.override(steps=6, batch_size=8, probe_size=8)
-    total = recipe.total_steps(len(worker.data))
+    total = recipe.total_steps(len(worker.task.train))
     with own_process() as process:
         process.submit(prepare, partial(_published_step, arch, recipe, bench.device), bench.device).result()
         pauses = [total * (2 * i + 1) // (2 * _PUBLISHED_STEPS) for i in range(_PUBLISHED_STEPS)]
@@ -96,13 +95,13 @@ def paper_cell(bench: Bench) -> Iterator[Table]:
     ]
     for name, meter in zip(("geometric probes", "geometric probes of 128 gradients"), meters, strict=True):
         seconds = training + meter.seconds
-        rows.append([name, f"{seconds:,.1f} s", f"{published / seconds:.1f}x", f"{meter.gene.score().u_sgd:.4f}"])
+        rows.append([name, f"{seconds:,.1f} s", f"{published / seconds:.1f}x", f"{meter.score().u_sgd:.4f}"])
     title = f"One cell under the paper's training, {_precision(worker)}, {bench.data_name}"
     yield Table(title, ["", "time", "speed", "U_sgd"], rows)
 
 
 def probing_share(bench: Bench) -> Iterator[Table]:
-    worker, rows = Worker(SPACE, bench.images(), bench.device, 1), []
+    worker, rows = Worker(NUMBERED, bench.task(), bench.device, 1), []
     recipe = preset_recipe("fast", "cifar10").override(steps=3 if bench.quick else None)
     for name, arch in bench.cells.items():
         training, (meter,) = _run(worker, arch, [recipe], Interludes())

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from benchmarks.bench import Bench, Table
-from benchmarks.cells import SPACE, varied_cells
+from benchmarks.cells import NUMBERED, SPACE, varied_cells
 from benchmarks.traces import traces
 from gene_nas.config import DEFAULT_GROWTH, DEFAULT_TOLERANCE
 from gene_nas.errors import UserError
@@ -25,7 +25,7 @@ _SHORT = preset_recipe("fast", "cifar10").override(cells_per_stage=1, steps=200,
 
 
 class Uniform:
-    """Not offered to users. The table shows why."""
+    """A schedule that probes every fifth step. It is not offered to users, and the table shows why."""
 
     def next_step(self, path: ProbedPath) -> int:
         return len(path.rates) + 4
@@ -40,9 +40,9 @@ _SCHEDULES: dict[str, Schedule] = {
 _AGREEMENT = ["median error", "worst error", "Spearman"]
 
 
-def _agreement(found: np.ndarray, exact: np.ndarray) -> list[str]:
-    errors = abs(found / exact - 1)
-    return [f"{np.median(errors):.1%}", f"{errors.max():.1%}", f"{spearmanr(found, exact).statistic:.3f}"]
+def _agreement(estimates: np.ndarray, exact: np.ndarray) -> list[str]:
+    errors = abs(estimates / exact - 1)
+    return [f"{np.median(errors):.1%}", f"{errors.max():.1%}", f"{spearmanr(estimates, exact).statistic:.3f}"]
 
 
 def _require_images(bench: Bench) -> None:
@@ -56,8 +56,8 @@ def schedules(bench: Bench) -> Iterator[Table]:
         recorded = traces(recipe, varied_cells(count, odd=True), "cifar10", bench.data_dir, bench.cache / "traces")
         exact, rows = np.array([trace.replay(Geometric(1))[0] for trace in recorded]), []
         for name, schedule in _SCHEDULES.items():
-            found, probes = np.array([trace.replay(schedule) for trace in recorded]).T
-            rows.append([name, f"{probes.mean():.0f} of {len(recorded[0].rates)}", *_agreement(found, exact)])
+            estimates, probes = np.array([trace.replay(schedule) for trace in recorded]).T
+            rows.append([name, f"{probes.mean():.0f} of {len(recorded[0].rates)}", *_agreement(estimates, exact)])
         yield Table(
             f"U_sgd against every step, {count} cells, recipe {recipe}", ["schedule", "probes", *_AGREEMENT], rows
         )
@@ -67,18 +67,18 @@ def _gene(bench: Bench, precision: str, seed: int, index: int) -> float:
     job = Job(index, SPACE.arch(index), _SHORT.override(precision=precision), seed)
     path = bench.cache / f"gene-{bench.device}-{joblib.hash(job)}.json"
     if not path.exists():
-        path.write_text(json.dumps(Worker(SPACE, bench.images(), bench.device, 1).run(job).gene))
+        path.write_text(json.dumps(Worker(NUMBERED, bench.task(), bench.device, 1).run(job).gene))
     return json.loads(path.read_text())
 
 
 def precision(bench: Bench) -> Iterator[Table]:
-    """Where bfloat16 is not native, torch emulates its rounding, slowly. Another seed is the yardstick."""
+    """Compare what bfloat16 does to Gene with what another seed does. Where it is not native, torch emulates it."""
     _require_images(bench)
     cells, runs = varied_cells(20, odd=True), (("float32", 0), ("bfloat16", 0), ("float32", 1))
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         exact, mixed, reseeded = (np.array(list(pool.map(partial(_gene, bench, *run), cells))) for run in runs)
     rows = [
-        [name, *_agreement(found, exact), "yes" if found.argmin() == exact.argmin() else "no"]
-        for name, found in (("bfloat16, same seed", mixed), ("float32, another seed", reseeded))
+        [name, *_agreement(estimates, exact), "yes" if estimates.argmin() == exact.argmin() else "no"]
+        for name, estimates in (("bfloat16, same seed", mixed), ("float32, another seed", reseeded))
     ]
     yield Table(f"Gene against float32, {len(cells)} cells", ["", *_AGREEMENT, "same choice"], rows)

@@ -8,14 +8,15 @@ from typing import cast
 
 import torch
 import torch.nn.functional as F
-from gene_nas.training.loop import make_optimiser, train_step
 from torch import nn
 
 from benchmarks.bench import Bench, Table
 from benchmarks.moments import network, samples
 from benchmarks.timing import Work, race, timed
+from gene_nas import Task
 from gene_nas.config import Recipe
 from gene_nas.devices import describe, resolve_device
+from gene_nas.training.trainer import Trainer
 
 _BASELINE = "textbook, float32"
 
@@ -37,7 +38,9 @@ def own_step(precision: str, arch: str, batch: int, device: str, compiled: bool 
     model, (inputs, targets) = network(arch, True, device), samples(batch, device)
     model = cast(nn.Module, torch.compile(model)) if compiled else model
     inputs = inputs.contiguous(memory_format=torch.channels_last)
-    work = partial(train_step, model, make_optimiser(model, Recipe()), inputs, targets, precision)
+    recipe = Recipe(precision=precision, batch_size=batch)
+    batches = Task((inputs, targets)).batches(recipe, 0, inputs)
+    work = partial(Trainer(model, None, None, batches, recipe, seed=0).take_step, inputs, targets)
     work()
     return work
 
@@ -62,7 +65,7 @@ def step(bench: Bench) -> Iterator[Table]:
 
 
 def compiled(bench: Bench) -> Iterator[Table]:
-    """Every candidate is another graph, so each pays for a compilation, here from an empty cache."""
+    """Time `torch.compile` from an empty cache. Every candidate is another graph, so each would pay for it."""
     eager = partial(own_step, "float32", bench.cells.get("middling", bench.cells["light"]), 256, bench.device)
     with tempfile.TemporaryDirectory() as os.environ["TORCHINDUCTOR_CACHE_DIR"]:
         compiling = timed(partial(eager, compiled=True))

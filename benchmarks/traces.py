@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import joblib
 import torch
-from gene_nas.training.loop import make_optimiser, train
-from torch import Tensor, nn
+from torch import Tensor
 
-from benchmarks.cells import SPACE
-from gene_nas import gradient_moments
+from benchmarks.cells import NUMBERED, SPACE
+from benchmarks.training import trainer_for
+from gene_nas import Metric, Training, gradient_moments
 from gene_nas.devices import reproducible
 from gene_nas.metrics.gene.path import ProbedPath, Schedule
 from gene_nas.presets import preset_recipe
 from gene_nas.search.worker import Worker
 from gene_nas.tasks.images.datasets import load_dataset
-from gene_nas.trial import Job
+from gene_nas.tasks.images.task import ImageTask
 
 RECIPES = {
     # Full depth and the paper's initialisation: the first steps of a non-residual cell are nearly all of U_sgd.
@@ -36,7 +36,7 @@ class Trace(NamedTuple):
     moments: list[tuple[float, float]]  # before each step, and after the last
 
     def replay(self, schedule: Schedule) -> tuple[float, int]:
-        """The path length that a tracker with this schedule reports, and the probes that it pays for."""
+        """Return the path length that a tracker with this schedule reports, and the probes that it pays for."""
         path, measured = ProbedPath(schedule), []
 
         def measure() -> Tensor:
@@ -48,38 +48,36 @@ class Trace(NamedTuple):
         return path.length(measure), len(measured)
 
 
-class _Recorder:
-    def __init__(self, model: nn.Module, probe: tuple[Tensor, Tensor]) -> None:
-        self.model, self.probe, self.trace = model, probe, Trace([], [])
+class _Recorder(Metric):
+    def __init__(self) -> None:
+        self.trace = Trace([], [])
 
-    def measure(self) -> None:
-        found = gradient_moments(self.model, *self.probe)
-        self.trace.moments.append((found.mean_grad_sq, found.sample_grad_sq.mean().item()))
+    def start(self, training: Training) -> None:
+        self._probe = training.batches.probe(training.recipe.probe_size)
 
-    def before_step(self, lr: float) -> None:
-        self.trace.rates.append(lr)
-        self.measure()
+    def record(self, training: Training) -> None:
+        moments = gradient_moments(training.model, *self._probe)
+        self.trace.moments.append((moments.mean_grad_sq, moments.sample_grad_sq.mean().item()))
 
-    def after_epoch(self) -> None:
-        pass
+    def before_step(self, training: Training) -> None:
+        self.trace.rates.append(training.optimizer.param_groups[0]["lr"])
+        self.record(training)
 
 
 def _trace(recipe: str, dataset: str, data_dir: Path | None, cache: Path, index: int) -> Trace:
     path = cache / f"{dataset}-{joblib.hash(RECIPES[recipe])}-{index}.json"
     if not path.exists():
-        worker = Worker(SPACE, load_dataset(dataset, data_dir), "auto", 1)
-        with reproducible(worker.data.device, 1):
-            model, batches = worker.prepare(Job(index, SPACE.arch(index), RECIPES[recipe], seed=0))
-            recorder = _Recorder(model, batches.probe())
-            optimiser, steps = make_optimiser(model, RECIPES[recipe]), RECIPES[recipe].total_steps(len(worker.data))
-            train(model, optimiser, batches, RECIPES[recipe], len(worker.data), [recorder], range(steps))
-            recorder.measure()
+        worker = Worker(NUMBERED, ImageTask(load_dataset(dataset, data_dir)), "auto", 1)
+        with reproducible(worker.device, 1):
+            trainer = trainer_for(worker, SPACE.arch(index), RECIPES[recipe], [recorder := _Recorder()])
+            trainer.train_until(trainer.total_steps)
+            recorder.record(trainer)
         path.write_text(json.dumps(recorder.trace))
     return Trace(*json.loads(path.read_text()))
 
 
 def traces(recipe: str, cells: list[int], dataset: str, data_dir: Path | None, cache: Path) -> list[Trace]:
-    """Recorded on all cores, unless `cache` already holds them."""
+    """Record each cell's trace on all cores, unless `cache` already holds them."""
     cache.mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         return list(pool.map(partial(_trace, recipe, dataset, data_dir, cache), cells))

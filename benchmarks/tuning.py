@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.bench import Table
-from benchmarks.cells import SPACE
-from gene_nas.config import Recipe
+from benchmarks.cells import NUMBERED, SPACE
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.pools import resample
-from gene_nas.evaluation.benchmark.store import Assay, Store
 from gene_nas.evaluation.regret import correlations
 from gene_nas.evaluation.truth import load_truth
 from gene_nas.presets import preset_recipe
 from gene_nas.scores import SCORES, Score
+from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.ranking import merits
 from gene_nas.search.worker import unmeasured
+from gene_nas.storage.score_folder import JobKind, ScoreFolder
 from gene_nas.trial import Trial
 
 _GROUPS, _FINALISTS, _POOL = 4000, 8, 100
@@ -29,18 +29,19 @@ _DATASETS = ("cifar10", "cifar100")
 _SCREEN, _CONSENSUS = SCORES["stable-flow"], SCORES["consensus"]
 
 
-def _even_trials(store: Store, *assays: Assay) -> list[Trial]:
-    files = [store.rows(assay) for assay in assays]
-    cells = [index for index in files[0] if index % 2 == 0 and all(index in rows for rows in files)]
-    merged = {index: {name: value for rows in files for name, value in rows[index].items()} for index in cells}
-    return [Trial(index=index, arch="", status="ok", measures=measures) for index, measures in merged.items()]
+def _even_trials(folder: ScoreFolder, *kinds: JobKind) -> list[Trial]:
+    """Return the even cells that all these journals have. Where two measure the same, the last one's value is kept."""
+    journals = [folder.trials(kind) for kind in kinds]
+    cells = [index for index in sorted(journals[0]) if index % 2 == 0 and all(index in each for each in journals)]
+    merged = {i: {name: value for each in journals for name, value in each[i].measures.items()} for i in cells}
+    return [replace(journals[-1][index], measures=measures) for index, measures in merged.items()]
 
 
-def _regret(trials: list[Trial], truth: Mapping[int, float], criterion: Score, size: int, kept: int = 1) -> str:
-    """Within random groups of `size`, of the best among the criterion's first `kept`."""
+def _regret(trials: list[Trial], truth: Mapping[int, float], score: Score, size: int, kept: int = 1) -> str:
+    """Return the mean regret within random groups of `size`, of the best among the score's first `kept`."""
     groups = resample(range(len(trials)), size, _GROUPS)
     accuracy = np.array([truth[trial.index] for trial in trials])[groups]
-    first = np.argsort(-merits(trials, criterion)[groups], axis=1, kind="stable")[:, :kept]
+    first = np.argsort(-merits(trials, score)[groups], axis=1, kind="stable")[:, :kept]
     return f"{(accuracy.max(1) - np.take_along_axis(accuracy, first, 1).max(1)).mean():.2f}"
 
 
@@ -48,13 +49,13 @@ def _weighted(name: str, weight: float, base: Score = _SCREEN) -> Score:
     return replace(base, weights={k: w for k, w in {**base.weights, name: -weight}.items() if w})
 
 
-def _recipes(store: Store, screens: Sequence[Assay], truth: Mapping[int, float], dataset: str) -> Table:
-    """Each stored recipe, on the finalists that all of them have trained."""
-    stored = [entry for entry in store.manifest["assays"].values() if entry["recipe"] and not entry["instrument"]]
-    trainings = {(r := Recipe(**entry["recipe"])): Assay(entry["seed"], None, r, entry["stop"]) for entry in stored}
+def _recipes(folder: ScoreFolder, screens: Sequence[JobKind], truth: Mapping[int, float], dataset: str) -> Table:
+    """Compare the stored recipes, on the finalists that all of them have trained."""
+    kinds = [entry.kind for entry in folder.read_record().journals.values()]
+    trainings = {kind.recipe: kind for kind in kinds if kind.recipe and not kind.metric}
     names, rows = ("flow-loss", "train-loss", "gene"), []
     for recipe, training in trainings.items():
-        trials = _even_trials(store, *screens, *trainings.values(), training)  # the last one's measurements are kept
+        trials = _even_trials(folder, *screens, *trainings.values(), training)
         regrets = [_regret(trials, truth, SCORES[name], _FINALISTS) for name in names]
         rows.append([recipe.cells_per_stage, recipe.steps, recipe.lr, len(trials), *regrets])
     header = ["cells per stage", "steps", "lr", "finalists", *names]
@@ -62,10 +63,10 @@ def _recipes(store: Store, screens: Sequence[Assay], truth: Mapping[int, float],
 
 
 def tables(scores: Path, truth_path: Path | None, dataset: str) -> Iterator[Table]:
-    store, recipe = Store(scores / dataset), preset_recipe("fast", dataset)
-    screens = Assay(0, "synflow"), Assay(0, "gradient-norm")
-    screened = _even_trials(store, *screens)
-    trained = _even_trials(store, *screens, Assay(0, None, recipe, recipe.total_steps(0)))
+    folder, recipe = ScoreFolder(scores / dataset), preset_recipe("fast", dataset)
+    screens = JobKind(0, "synflow"), JobKind(0, "gradient-norm")
+    screened = _even_trials(folder, *screens)
+    trained = _even_trials(folder, *screens, JobKind(0, None, recipe, recipe.total_steps(0)))
     truth = load_truth(truth_path, dataset, SPACE, {trial.index for trial in screened}).accuracies
     rows = [
         [kept, *(_regret(screened, truth, _weighted("gradient_norm", w), _POOL, kept) for w in _GRADIENT_WEIGHTS)]
@@ -80,13 +81,18 @@ def tables(scores: Path, truth_path: Path | None, dataset: str) -> Iterator[Tabl
     ]
     title = f"{dataset}: regret in groups of {_FINALISTS} from {len(trained)} even finalists, by the loss's weight"
     yield Table(title, ["loss", *map(str, _LOSS_WEIGHTS), "alone"], rows)
-    yield _recipes(store, screens, truth, dataset)
+    yield _recipes(folder, screens, truth, dataset)
 
 
 def consensus_table(scores: Path, truth_path: Path | None) -> Table:
-    """Measured on CIFAR-10's images, and judged by the accuracies of both data sets."""
-    measured = _even_trials(Store(scores / "cifar10"), *(Assay(0, name) for name in _CONSENSUS.instruments))
-    trials = [replace(trial, macs=unmeasured(SPACE, trial.index, classes=10).macs) for trial in measured]
+    """Compare the weights of `consensus`, measured on CIFAR-10's images and judged by the accuracies of both data sets."""
+    measured = _even_trials(
+        ScoreFolder(scores / "cifar10"), *(JobKind(0, metric.name) for metric in metrics_for(_CONSENSUS.weights))
+    )
+    trials = [
+        replace(trial, macs=unmeasured(NUMBERED, trial.index, SPACE.arch(trial.index), 10, None).macs)
+        for trial in measured
+    ]
     criteria = [*(_weighted("gradient_norm", w, _CONSENSUS) for w in _CONSENSUS_WEIGHTS), SCORES["az-nas"]]
     rows = []
     for dataset in _DATASETS:

@@ -14,6 +14,7 @@ import torch
 
 from gene_nas.executors.own_code import is_installed
 
+_GENE_NAS = Path(__file__).parents[1]  # which an editable install leaves outside the Python installation
 _BOOKKEEPING = ("__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl", "__module__")
 
 
@@ -82,7 +83,7 @@ class _Walk:
 
 def _function_parts(function: FunctionType) -> tuple[Any, ...]:
     cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
-    if is_installed(Path(function.__code__.co_filename)):  # a decorator's closure holds the user's function
+    if _is_library(Path(function.__code__.co_filename)):  # a decorator's closure holds the user's function
         return function.__module__, function.__qualname__, cells
     names = _names(function.__code__)
     used = tuple((name, function.__globals__[name]) for name in names if name in function.__globals__)
@@ -96,6 +97,10 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
+def _is_library(file: Path) -> bool:
+    return is_installed(file) or file.is_relative_to(_GENE_NAS)
+
+
 def _is_own(module: ModuleType | None) -> bool:
     file = getattr(module, "__file__", None)
-    return not is_installed(Path(file)) if file else getattr(module, "__name__", "__main__") == "__main__"
+    return not _is_library(Path(file)) if file else getattr(module, "__name__", "__main__") == "__main__"
