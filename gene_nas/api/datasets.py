@@ -90,13 +90,12 @@ def _from_object(value: Any, name: str | None, space: SpaceSource | None) -> Dat
         arrays = {"train": (value[0], value[1])}
         kind: Any = "images" if _are_images(arrays, space) else "arrays"
         return DataSource(name or "arrays", kind, tuple(value) if kind == "images" else arrays)
-    if not isinstance(value, Task):
-        try:
-            value = Task(value)
-            value.input_shape  # noqa: B018  # it reads the first samples
-        except UserError as error:
-            raise UserError(f"unknown dataset of the type {type(value).__name__}: {error}") from error
-    return DataSource(name or "task", "task", value)
+    try:
+        task = value if isinstance(value, Task) else Task(value)
+        task.has_classes  # noqa: B018  # it reads the first samples
+    except UserError as error:
+        raise UserError(f"unknown dataset of the type {type(value).__name__}: {error}") from error
+    return DataSource(name or "task", "task", task)
 
 
 def _are_images(arrays: Arrays, space: SpaceSource | None) -> bool:
@@ -128,9 +127,9 @@ def load_task(source: DataSource, space: SpaceSource, how: Loading) -> Task:
 
 def _image_task(source: DataSource, space: SpaceSource, how: Loading) -> ImageTask:
     if source.name in DATASETS:
-        is_cifar = source.name in CIFARS
+        data, is_cifar = load_dataset(source.name, source.data_dir), source.name in CIFARS
         test = load_cifar(CIFARS[source.name], source.data_dir, test=True) if is_cifar and how.test else None
-        return ImageTask(load_dataset(source.name, source.data_dir), keeps_statistics=is_cifar, test=test)
+        return ImageTask(data, keeps_statistics=is_cifar, test=test)
     longest = how.resolution or getattr(space.definition, "longest_side", None)
     if space.scalable:
         longest = max(longest or 0, NetworkShape.resolution)

@@ -53,17 +53,18 @@ class TpeSampler(Sampler):
                         sampler=optuna.samplers.RandomSampler(int(search.random.randint(2**31)))
                     ).ask()
                 )
-                arch = search.space.draw(lambda name, distribution: _suggest(trial, name, distribution))  # noqa: B023
+                arch = search.space.draw(lambda name, distribution: suggest(trial, name, distribution))  # noqa: B023
             repeats = repeats + 1 if arch in search.seen else 0
             self._distributions.setdefault(arch, trial.distributions)
             yield arch
 
 
-def _suggest(trial: Any, name: str, distribution: Distribution) -> Any:
+def suggest(trial: Any, name: str, distribution: Distribution) -> Any:
+    """Have an Optuna trial make one choice."""
     if isinstance(distribution, Categories):
         return trial.suggest_categorical(name, distribution.labels)
-    suggest = trial.suggest_int if distribution.whole else trial.suggest_float
-    return suggest(name, distribution.low, distribution.high, step=distribution.step, log=distribution.log)
+    method = trial.suggest_int if distribution.whole else trial.suggest_float
+    return method(name, distribution.low, distribution.high, step=distribution.step, log=distribution.log)
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import copy
+import itertools
 import random
 from functools import partial
 
@@ -192,3 +193,57 @@ def test_divergence_is_an_error(data):
 def test_a_mistake_is_named(model, data, change, cause):
     with pytest.raises(ValueError, match=cause):
         gene_score(**{"model": model, "data": data} | change)
+
+
+def test_a_sorted_stream_scores_as_its_rows_do():
+    inputs = torch.randn(12_000, 2)
+    data = inputs, (torch.arange(12_000) >= 10_500).long()
+    model = nn.Linear(2, 2)
+    assert gene_score(model, Stream(data), steps=5) == gene_score(model, data, steps=5)
+
+
+def test_an_endless_stream_is_refused_only_if_it_is_sorted(model, data, monkeypatch):
+    class Endless(Stream):
+        def __iter__(self):
+            for number in itertools.count():
+                yield data[0][number % 40], data[1][number % 40] if self.data else torch.tensor(number // 2500)
+
+    monkeypatch.setattr("gene_nas.tasks.sources._MOST_STREAM_SAMPLES", 3000)
+    assert gene_score(model, Endless(True), steps=2).gene > 0
+    with pytest.raises(ValueError, match="sorted by their targets"):
+        gene_score(model, Endless(False), steps=2)
+
+
+def test_a_loader_s_workers_change_nothing(model, data):
+    class Noisy(TensorDataset):
+        def __getitem__(self, i):
+            x, y = super().__getitem__(i)
+            return x + (random.random() + np.random.rand() + torch.rand(())) / 10, y
+
+    alone, helped = (gene_score(model, DataLoader(Noisy(*data), 16, num_workers=n), steps=4) for n in (0, 1))
+    assert alone == helped
+
+
+def test_the_default_optimiser_takes_sparse_gradients_and_late_ones():
+    class Late(nn.Module):
+        def __init__(self, sparse):
+            super().__init__()
+            torch.manual_seed(0)
+            self.table, self.late = nn.Embedding(12, 3, sparse=sparse), nn.Parameter(torch.zeros(3))
+            self.register_buffer("start", self.table.weight.detach().clone())
+
+        def forward(self, ids):
+            logits = self.table(ids).mean(1)
+            return logits if torch.equal(self.table.weight, self.start) else logits + self.late
+
+    data = torch.randint(12, (30, 6)), torch.arange(30) % 3
+    plain = partial(torch.optim.SGD, lr=0.02, momentum=0.9, weight_decay=5e-4, nesterov=True)
+    expected = gene_score(Late(False), data, steps=5, optimizer=plain)
+    assert vars(gene_score(Late(True), data, steps=5)) == pytest.approx(vars(expected), rel=1e-5)
+
+
+def test_a_nan_in_the_data_is_named_wherever_it_lies(model, data):
+    data[0][17, 2] = torch.nan
+    for probe_size in (2, 40):
+        with pytest.raises(ValueError, match="inputs hold NaN"):
+            gene_score(model, data, probe_size=probe_size)

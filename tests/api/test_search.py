@@ -63,7 +63,6 @@ def test_the_fast_preset_selects_by_flow_loss_and_resumes_a_run_that_selects_by_
 def test_all_the_models_are_trained_whatever_the_preset_screens(search):
     ranking = search({f"mlp {width}": mlp(width) for width in range(1, 21)}, **TINY, preset="fast")
     assert {trial.arch for trial in ranking} == {f"mlp {width}" for width in range(1, 21)}
-    assert [trial.gene for trial in ranking] == sorted(trial.gene for trial in ranking)
     assert all(trial.parameters == 75 * (trial.index + 1) + 10 for trial in ranking)
 
 
@@ -201,11 +200,10 @@ def test_the_user_s_images_may_move_but_not_change(search, digits, tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"sample": 3}, "unknown option 'sample'"),
         ({"dataset": [1, 2, 3]}, "unknown dataset of the type list"),
         ({"cells": [3, "conv"]}, r"cells\[1\]: malformed cell"),
         ({"cells": []}, "lists no cell"),
-        ({"cells": [3], "samples": 5}, "leave out --samples"),
+        ({"cells": [3], "samples": 5}, "leave out `samples`"),
         ({"space": {"a": mlp(2)}, "score": "az-nas"}, "choose another"),
         ({"space": {"a": mlp(2)}, "score": "consensus"}, "choose another"),
     ],

@@ -37,7 +37,7 @@ def test_search_score_and_evaluate_agree(run, tmp_path):
     status, out, err = run(f"{SEARCH} {data} --seed 1 --train-seed 5 --out run --json")
     best = json.loads(out)["best"]
     assert status == 0
-    assert f"3/3, 0:00:00 left, best so far: cell {best['index']}" in err
+    assert f"3/3, 0:00:00 left, best so far: score {best['score']:#.5g}, cell {best['index']}" in err
     assert json.loads((tmp_path / "run/summary.json").read_text())["best"] == best
     for cell in (best["index"], best["arch"]):
         assert json.loads(run(f"score {cell} {QUICK} {data} --seed 5 --json")[1])["gene"] == best["gene"]
@@ -46,8 +46,8 @@ def test_search_score_and_evaluate_agree(run, tmp_path):
     accuracies = {13349: 91.25, 235: 92.25, 12172: 93.25}
     (tmp_path / "truth.csv").write_text("index,cifar10_test\n" + "".join(f"{i},{a}\n" for i, a in accuracies.items()))
     assert json.loads(run("evaluate run --truth truth.csv --json")[1])["selected_accuracy"] == accuracies[best["index"]]
-    shown = run("evaluate run run --truth truth.csv")[1]
-    assert all(words in shown for words in ("cifar10 test accuracy after 200 epochs", "93.25", "deviation"))
+    shown = run("evaluate run --truth truth.csv")[1]
+    assert all(words in shown for words in ("cifar10 test accuracy after 200 epochs", "93.25"))
 
 
 def test_flags_override_single_fields_of_the_stored_recipe(run, tmp_path):
@@ -60,15 +60,15 @@ def test_flags_override_single_fields_of_the_stored_recipe(run, tmp_path):
 
 def test_a_search_cut_by_its_budget_counts_the_cells_it_never_tried(run):
     shown = run(f"{SEARCH} --seed 1 --time-budget 1e-9")[1]
-    assert "Of 3 cells: 1 scored, 2 not yet tried. The others are in" in shown
-    assert "Of 3 cells: 3 scored. All are in" in run(f"{SEARCH} --seed 1")[1]
+    assert "Of 3 cells: 1 scored in full, 2 not yet tried. The others are in" in shown
+    assert "Of 3 cells: 3 scored in full. All are in" in run(f"{SEARCH} --seed 1")[1]
 
 
 def test_a_staged_search_says_what_chose_and_is_judged_on_its_whole_pool(run, tmp_path):
     flags = "--screen Params --finalists 2 --halvings 1 --score TRAIN_LOSS --out run"
     shown = run(f"{SEARCH} --seed 1 {flags}")[1]
     assert "Selected by train-loss, after a screen by params" in shown
-    assert "1 scored, 1 screened out, 1 stopped early" in shown
+    assert "1 scored in full, 1 stopped early, 1 screened out" in shown
     (tmp_path / "truth.csv").write_text("index,cifar10_test\n13349,92\n235,92\n12172,94\n")
     report = json.loads(run("evaluate run --truth truth.csv --dataset cifar10 --json")[1])
     assert (report["selected_by"], report["pool_best_index"], report["regret"]) == ("train-loss", 12172, 2)
@@ -90,12 +90,12 @@ def test_the_user_s_models_on_the_user_s_images(run, tmp_path, digits, monkeypat
     monkeypatch.setenv("FORCE_COLOR", "1")  # the progress bar is drawn
     np.savez(tmp_path / "Mine.npz", images=digits.images[:40, ..., 0], labels=digits.labels[:40])
     own = f"--space {write_models(tmp_path)} --dataset Mine.npz --steps 3"
-    status, out, err = run(f"search {own} --repeats 2 --workers 1")
+    status, out, err = run(f"search {own} --score gene --repeats 2 --workers 1")
     assert status == 0
     assert all(words in out for words in ("[/bold] net :x:", "paired t-test over 2 seeds", "Selected by gene: model"))
-    assert "40 training images in 10 classes, held at 8 x 8 pixels in grey" in err
+    assert "kept unseen for the final test\nClasses: 0 (" in err
     assert "Model broken failed: ZeroDivisionError" in err
-    report = json.loads(run(f"search {own} --repeats 2 --workers 1 --json")[1])
+    report = json.loads(run(f"search {own} --score gene --repeats 2 --workers 1 --json")[1])
     wide = next(trial for trial in report["ranking"] if trial["arch"] == "wide")
     assert json.loads(run(f"score wide {own} --seed 1 --json")[1])["gene"] == wide["repeats"][1]["gene"]
     assert "only nb201 and nats-size have known accuracies" in run(f"evaluate {report['run']}")[2]
@@ -181,3 +181,75 @@ def test_only_what_is_needed_is_imported(tmp_path, code, unwanted):
     loaded = set(done.stdout.splitlines()[-1].split())
     assert "gene_nas" in loaded
     assert not loaded & unwanted
+
+
+PROBLEM = """
+import torch
+from torch import nn
+from gene_nas import Task
+
+inputs = torch.randn(120, 3, generator=torch.Generator().manual_seed(0))
+task = Task((inputs, inputs.sum(1)), loss_fn=nn.MSELoss())
+
+def build(trial, task):
+    width = trial.suggest_categorical("width", [1, 2, 3, 4, 5, 6])
+    return nn.Sequential(nn.Linear(3, width), nn.Linear(width, task.outputs))
+
+def Wide_Score(model, inputs, targets):
+    return model[0].out_features
+
+def broken(trial):
+    return nn.Linear(3 + trial.suggest_int("extra", 0, 3), 1)
+"""
+
+
+def test_one_file_gives_the_space_the_task_and_a_score_and_a_config_the_flags(run, tmp_path):
+    (tmp_path / "mine.py").write_text(PROBLEM)
+    flags = 'space = "mine.py:build"\ndataset = "mine.py"\nsteps = 30\n[search]\nscreen = "mine.py:Wide_Score"\n'
+    (tmp_path / "flags.toml").write_text(f"{flags}finalists = 5\nno-flip = true\nlimit = {{parameters = 26}}\n")
+    status, out, err = run("search --config flags.toml --finalists 2 --workers 1 --out run")
+    header, first = out[out.index("rank") :].splitlines()[:2]
+    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    assert (status, header.split()[1], header.split()[-1]) == (0, "score", "width"), err
+    assert float(first.split()[1]) == pytest.approx(summary["score"], rel=1e-4) and out.startswith("Validation RMSE")
+    resumed = json.loads(run("search --out run --workers 1 --json")[1])
+    assert ({trial["params"]["width"] for trial in resumed["ranking"]}, resumed["over_limit"]) == ({4, 5}, 1)
+    assert run('score {"width":3} --config flags.toml --score mine.py:Wide_Score')[1].startswith("Score 3 (Wide_Score")
+    for text, cause in (
+        ("sample = 3", "'sample', which is no flag"),
+        ("samples = 2.5", "--samples"),
+        ("[", "not a TOML"),
+    ):
+        (tmp_path / "flags.toml").write_text(text)
+        assert cause in run("search --config flags.toml")[2]
+
+
+def test_a_search_whose_models_mostly_fail_shows_them_and_exits_with_an_error(run, tmp_path):
+    (tmp_path / "mine.py").write_text(PROBLEM)
+    status, out, _ = run("search --space mine.py:broken --dataset mine.py:task --steps 30 --workers 1")
+    assert (status, out.splitlines()[0], out.count("Failed: model")) == (
+        1,
+        "Most of the trained models failed: 3 of 4.",
+        3,
+    )
+
+
+def test_a_table_is_searched_and_trained_with_its_evidence(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("gene_nas.api.train.export_program", lambda *_: b"")
+    random = np.random.default_rng(0)
+    spend, plan = random.exponential(5000, 300), random.choice(["free", "pro"], 300)
+    churned = np.where((spend > 6000) & (plan == "pro"), "Yes", "No")
+    rows = (f"C{1000 + i};{spend[i]:.1f};{plan[i]};{churned[i]}\n".replace(".", ",") for i in range(300))
+    (tmp_path / "customers.csv").write_text("Customers\nid;spend;plan;churned\n" + "".join(rows))
+    assert "needs --target" in run("search --dataset customers.csv")[2]
+    status, out, err = run("search --dataset customers.csv --target churned --samples 2 --workers 1 --out run")
+    assert (status, "Left out as identifiers (1): id" in err, "for boosted trees" in out, "recall" in out) == (
+        0,
+        True,
+        True,
+        True,
+    )
+    result = json.loads(run("train run --threads 1 --json")[1])
+    assert (result["class_names"], result["test_samples"], result["accuracy"] > 94) == (["No", "Yes"], 60, True)
+    assert result["parameters"] == json.loads((tmp_path / "run/summary.json").read_text())["best"]["parameters"]
+    assert len(result["validation_curve"]) > 10 and sum(map(sum, result["quality"]["confusion"])) == 60

@@ -13,6 +13,7 @@ from gene_nas.storage.files import hold
 from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.training.export import ExportError
 from gene_nas.training.trainer import Trainer
+from search_spaces import NasBench201, NetworkShape
 from tests.cli.test_commands import run  # noqa: F401
 from tests.data.files import write_cifar
 
@@ -81,7 +82,7 @@ def test_the_winner_of_a_run_is_trained_on_its_space_and_data(cli):
     Path("nets.py").rename("moved.py")
     assert "say where it is in --space" in cli("train run")[2]
     status, out, err = cli("train run --epochs 8 --lr 0.05 --space moved.py")
-    assert "Held-out accuracy: 100.00% (12 of 12 images)" in out
+    assert "Held-out accuracy: 100.0% (95% interval 75.8% to 100.0%), on 12 images" in out
     assert "Epoch" not in err
 
 
@@ -115,8 +116,8 @@ MODELS = {"projected": Projected}
 def test_a_run_made_in_python_needs_its_space_and_images_named(cli):
     models = {"plain": lambda classes: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, classes))}
     run_search(models, tuple(np.load("shades.npz").values()), preset="smoke", steps=2, workers=1, out="run")
-    assert "name the file that holds it in --space" in cli("train run")[2]
-    assert "name that in --dataset" in cli("train run --space nets.py")[2]
+    assert "give --space again" in cli("train run")[2]
+    assert "give --dataset again" in cli("train run --space nets.py")[2]
     assert cli("train run --space nets.py --dataset shades.npz --epochs 1 --threads 1 --out o")[0] == 0
     assert load_model("o", models).class_names == ["dark", "light"]
 
@@ -143,7 +144,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(cli, monkeypatch, d
     assert (status, "The same command resumes" in err) == (130, True)
     assert cli(f"{line} --out broken")[0] == 0
     assert weights("broken") == weights("whole")
-    assert len(steps) == 9 + repeated or device.type == "cuda"  # which takes its steps in groups
+    assert len(steps) == 9 + repeated + 9  # the last are the plain CNN's
 
 
 @pytest.mark.parametrize("write", range(1, 8))  # the record, three checkpoints, two models and the result
@@ -166,7 +167,7 @@ def test_a_training_is_kept_from_other_settings_and_processes(cli, monkeypatch):
         ("--seed 1", "seed was 0 and is now 1"),
         ("--holdout 0.5", "holdout was 0.2 and is now 0.5"),
         ("--no-flip", "flip was True and is now False"),
-        ("--dataset other.npz", "started on other images"),
+        ("--dataset other.npz", "started on other data"),
         ("--space edited.py", "'noisy' has other layers"),
     ):
         np.savez("other.npz", **{name: array[::-1] for name, array in np.load("shades.npz").items()})
@@ -184,7 +185,7 @@ def test_a_training_is_kept_from_other_settings_and_processes(cli, monkeypatch):
     [
         ("checkpoint.pt", "mine", "is not a training"),
         ("training.json", '{"format_version": 1}', "does not describe a training"),
-        ("training.json", '{"format_version": 2}', "upgrade it"),
+        ("training.json", '{"format_version": 99}', "upgrade it"),
     ],
 )
 def test_a_folder_that_is_not_ours_is_left_alone(cli, name, content, message):
@@ -195,7 +196,7 @@ def test_a_folder_that_is_not_ours_is_left_alone(cli, name, content, message):
 
 
 def test_divergence_names_the_rate_and_a_failed_export_keeps_the_weights(cli, monkeypatch):
-    assert "give an --lr below 1e+30" in cli(f"{TRAIN} --lr 1e30 --out o")[2]
+    assert "give a lower --lr" in cli(f"{TRAIN} --lr 1e30 --out o")[2]
     failing(monkeypatch, api, "export_program", 1, ExportError("it branches"))
     status, out, _ = cli(f"{TRAIN} --holdout 0 --out o")
     assert (status, "No accuracy" in out, "Not exported" in out) == (0, True, True)
@@ -245,3 +246,56 @@ def test_a_damaged_cifar_file_is_named_before_any_training(cli, tmp_path, datase
             status, _, err = cli(f"train 0 --dataset {dataset} --data-dir data")
             assert (status, str(file) in err, message in err) == (1, True, True), err
     assert not Path("trained").exists()
+
+
+@pytest.mark.parametrize("damage", [lambda content: b"", lambda content: content[:-1] + bytes([content[-1] ^ 1])])
+def test_a_damaged_model_file_is_made_again(cli, damage):
+    cli(f"{TRAIN} --out o")
+    whole = weights("o")
+    Path("o/model.safetensors").write_bytes(damage(whole))
+    assert cli(f"{TRAIN} --out o")[0] == 0
+    assert weights("o") == whole
+    Path("o/model.pt2").write_bytes(b"")
+    assert "Epoch" not in cli(f"{TRAIN} --out o")[2]
+    assert Path("o/model.pt2").read_bytes() == b"exported"
+
+
+def test_a_resume_takes_the_flags_that_it_is_not_given(cli, monkeypatch):
+    cli(f"{TRAIN} --lr 0.03 --batch-size 8 --seed 2 --holdout 0.3 --out whole")
+    failing(monkeypatch, Trainer, "take_step", 9, KeyboardInterrupt)
+    assert cli(f"{TRAIN} --lr 0.03 --batch-size 8 --seed 2 --holdout 0.3 --out o")[0] == 130
+    assert cli("train noisy --space nets.py --dataset shades.npz --threads 1 --out o")[0] == 0
+    assert weights("o") == weights("whole")
+
+
+def test_a_cell_is_trained_at_the_width_and_depth_asked_for(cli):
+    line = "train 6111 --dataset shades.npz --channels 2 --cells-per-stage 1 --epochs 1 --threads 1 --out o --json"
+    shape = NetworkShape(classes=2, channels=2, cells_per_stage=1)
+    assert json.loads(cli(line)[1])["parameters"] == NasBench201().size(NasBench201().arch(6111), shape).parameters
+
+
+def test_an_attention_bias_is_reported_and_loaded_as_it_was_trained(cli):
+    Path("biased.py").write_text("""
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, classes):
+        super().__init__()
+        self.layer, self.head = nn.TransformerEncoderLayer(8, 2, 8, 0.0, batch_first=True), nn.Linear(8, classes)
+        self.register_buffer("bias", -0.05 * (torch.arange(8.0)[:, None] - torch.arange(8.0)).abs())
+
+    def forward(self, x):
+        return self.head(self.layer(x[:, 0], src_mask=self.bias)[:, 0])
+
+MODELS = {"net": Net}
+""")
+    images, labels = np.load("shades.npz").values()
+    images[:, 0] = 100  # the first token has to attend to the others
+    np.savez("rows.npz", images=images, labels=labels)
+    line = "train net --space biased.py --dataset rows.npz --epochs 15 --lr 0.05 --threads 1 --out o --json"
+    assert json.loads(cli(line)[1])["accuracy"] == 100
+    model, pixels = load_model("o", "biased.py"), torch.tensor(images[:, None] / 255)
+    with torch.no_grad():
+        quiet = model(pixels)
+    torch.testing.assert_close(quiet, model(pixels))

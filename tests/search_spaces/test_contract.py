@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from gene_nas.presets import preset_recipe
+from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.worker import Worker
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.trial import Job
@@ -65,7 +66,7 @@ def test_a_network_follows_from_the_seed_and_has_the_stated_size(space, data):
 def test_a_worker_scores_it(space, digits, device):
     recipe = preset_recipe("smoke", "digits").override(steps=2, channels=2, probe_size=4, batch_size=4)
     trial = Worker(NumberedSpace(space), ImageTask(digits), device.type, 1).run(
-        Job(1, space.arch(1), recipe, 0, ("gradient-norm", "synflow"))
+        Job(1, space.arch(1), recipe, 0, metrics_for(["gradient_norm", "synflow"]))
     )
     assert (trial.status, trial.reason) == ("ok", None)
     assert min(trial.u_sgd, *trial.measures.values()) > 0

@@ -1,0 +1,1 @@
+"""The suite of users' problems: how well the default search chooses, against its alternatives."""

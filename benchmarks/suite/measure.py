@@ -1,0 +1,111 @@
+"""The suite's measurements: the search, every candidate trained in full, the baseline, and Optuna's search."""
+
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optuna
+import torch
+
+from benchmarks.suite.problems import Problem
+from gene_nas.api.planning import SearchPlan, plan_search
+from gene_nas.config import Recipe
+from gene_nas.errors import DivergedError
+from gene_nas.metrics.metric import Candidate
+from gene_nas.metrics.validation import Evaluation, evaluate
+from gene_nas.search.result import RunState
+from gene_nas.search.tpe import suggest
+from gene_nas.tasks.seeding import CPU
+from gene_nas.tasks.task import Task, reference_tensor
+from gene_nas.training.baselines import CONSTANT, assess_baselines
+from gene_nas.training.trainer import Trainer
+
+_PRUNER_REPORTS = 8
+
+
+class Experiment:
+    """One problem under one training seed. The candidates are those of the seed 0, so their truth is shared."""
+
+    def __init__(self, problem: Problem, seed: int, **options: Any) -> None:
+        self.problem, self.seed = problem, seed
+        given = {"space": problem.space, "dataset": problem.task, "holdout": 0, "train_seed": seed, "workers": 1}
+        self.plan: SearchPlan = plan_search(given | problem.options | options, resumes=False)
+        self.searched, self.recipe = self.plan.problem.task, self.plan.settings.final_recipe or Recipe()
+        self.final = problem.task.split(0, fitted=self.searched)
+
+    def search(self, keeps_all: bool = False) -> tuple[RunState, float]:
+        """Run the search, and return it with its CPU time. With `keeps_all`, no halving stops a candidate."""
+        settings = self.plan.settings
+        strategy = replace(settings.strategy, metric=self.problem.metric)
+        strategy = replace(strategy, fewest_survivors=settings.samples) if keeps_all else strategy
+        with tempfile.TemporaryDirectory() as out:
+            plan, start = (
+                replace(self.plan, settings=replace(settings, strategy=strategy), out=Path(out)),
+                time.process_time(),
+            )
+            return plan.run(lambda trials, _: trials), time.process_time() - start
+
+    def points(self, value: float) -> float:
+        """Return a test metric in points of which more is better: a percentage, or that of the variance explained."""
+        if self.problem.metric != "rmse":
+            return 100 * value
+        return 100 * (1 - value**2 / float(np.var(self.final.own_targets(self.final.test))))
+
+    def truth(self, arch: str, **changes: Any) -> float | None:
+        """Return the test points of a candidate that is trained as `train_model` would, or None if it diverges."""
+        trainer = self._trainer(arch, self.final, self.recipe.override(**changes), 0)
+        try:
+            trainer.train_until(trainer.total_steps)
+        except DivergedError:
+            return None
+        return self.points(_evaluate(trainer, self.final, self.final.test).quality(self.problem.metric))
+
+    def baseline(self) -> float | None:
+        """Return the test points of the plain model, if this kind of data has one."""
+        assessed = assess_baselines(self.final, self.final.test, self.problem.metric, self.recipe, 0, CPU)
+        return next((self.points(each["value"]) for name, each in assessed.items() if name != CONSTANT), None)
+
+    def tpe(self, budgets: list[float]) -> tuple[list[str | None], int]:
+        """Return the best candidate of TPE with the median pruner after each CPU time, and its number of trials.
+
+        It trains by the search's recipe, on the same samples, and minimises the same validation loss.
+        """
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=self.seed))
+        start, ended = time.process_time(), []
+        while time.process_time() - start < max(budgets):
+            trial = study.ask()
+            arch = self.plan.problem.space.draw(lambda name, choices: suggest(trial, name, choices))  # noqa: B023
+            if (loss := self._objective(trial, arch)) is None:
+                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+            else:
+                study.tell(trial, loss)
+                ended.append((loss, time.process_time() - start, arch))
+        return [min((e for e in ended if e[1] <= budget), default=[None])[-1] for budget in budgets], len(study.trials)
+
+    def _objective(self, trial: optuna.Trial, arch: str) -> float | None:
+        trainer = self._trainer(arch, self.searched, self.plan.settings.recipe, self.seed)
+        if sum(each.numel() for each in trainer.model.parameters()) > self.problem.options.get("max_params", np.inf):
+            return None
+        for report in range(1, _PRUNER_REPORTS + 1):
+            try:
+                trainer.train_until(trainer.total_steps * report // _PRUNER_REPORTS)
+            except DivergedError:
+                return None
+            trial.report(loss := _evaluate(trainer, self.searched, self.searched.validation).loss, report)
+            if trial.should_prune():
+                return None
+        return loss
+
+    def _trainer(self, arch: str, task: Task, recipe: Recipe, seed: int) -> Trainer:
+        candidate = Candidate(self.plan.problem.space, arch, task, recipe, recipe, seed, CPU)
+        model, optimizer = candidate.initial(recipe)
+        return Trainer(model, optimizer, candidate.loss_fn, task.batches(recipe, seed, torch.empty(0)), recipe, seed)
+
+
+def _evaluate(trainer: Trainer, task: Task, samples: Any) -> Evaluation:
+    chunks = task.chunks(samples, trainer.recipe, reference_tensor(trainer.model), 256)
+    return evaluate(trainer.model, chunks, trainer.loss_fn, task.interface(trainer.recipe))

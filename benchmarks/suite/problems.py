@@ -1,0 +1,145 @@
+"""The suite's tasks. Each has the samples that a user would hand over, and test samples that no search is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn import datasets
+from torch import Tensor, nn
+
+from gene_nas import Task
+from gene_nas.tasks.images.cifar import CIFARS, load_cifar
+from gene_nas.tasks.images.datasets import load_own
+from gene_nas.tasks.images.image_set import held_out_set
+from gene_nas.tasks.images.task import ImageTask
+from gene_nas.tasks.tables.task import TableTask
+from search_spaces import Choices, TaskShape
+
+USER_SAMPLES = 1600  # what is left of 2,000 once a fifth is held out
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`task` holds its test samples, and `options` are the arguments of its search."""
+
+    task: Task
+    space: Any
+    metric: str
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def _table(inputs: np.ndarray, targets: np.ndarray, kind: Any) -> Problem:
+    frame = pd.DataFrame(inputs).add_prefix("x").assign(target=targets).sample(frac=1, random_state=0)
+    size = min(USER_SAMPLES, round(0.7 * len(frame)))
+    task = TableTask(frame.iloc[:size], "target", kind, test=frame.iloc[size : size + 4000])
+    return Problem(task, "mlp", "accuracy" if kind == "classes" else "rmse")
+
+
+def _letters(data_dir: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct rows, since a repeated one could fall on both sides of a split."""
+    with np.load(data_dir / "letter/data.npz") as file:
+        rows, firsts = np.unique(file["x_train"], axis=0, return_index=True)
+        return rows.astype(float), file["y_train"][firsts]
+
+
+def _letter_edges(data_dir: Path) -> Problem:
+    rows, _ = _letters(data_dir)
+    return _table(np.delete(rows, 12, axis=1), rows[:, 12], "numbers")
+
+
+def _images(train: tuple[np.ndarray, np.ndarray], test: tuple[np.ndarray, np.ndarray], side: int) -> ImageTask:
+    data = load_own(train, side)
+    return ImageTask(data, test=held_out_set(load_own(test, side).images, test[1], data, "the test set"))
+
+
+def _photos(data_dir: Path) -> Problem:
+    data = load_cifar(CIFARS["cifar10"], data_dir)
+    train, test = ((data.images[part], data.labels[part]) for part in (slice(USER_SAMPLES), slice(45_000, None)))
+    return Problem(_images(train, test, 32), "convnet", "accuracy", {"max_params": 60_000})
+
+
+def _unbalanced_photos(data_dir: Path) -> Problem:
+    """Six classes of CIFAR-100 at 16 pixels, with from 300 down to 30 images each."""
+    data = load_cifar(CIFARS["cifar100"], data_dir)
+    members = [np.flatnonzero(data.labels == label) for label in range(0, 60, 10)]
+    train = np.concatenate([each[:count] for each, count in zip(members, (300, 200, 120, 80, 50, 30), strict=True)])
+    pairs = ((data.images[part], data.labels[part]) for part in (train, np.concatenate([m[300:] for m in members])))
+    return Problem(_images(*pairs, 16), "convnet", "balanced-accuracy", {"class_weights": True, "max_params": 60_000})
+
+
+class BagOfWords(nn.Module):
+    def __init__(self, width: int, dropout: float, pooling: str, outputs: int) -> None:
+        super().__init__()
+        self.table, self.dropout = nn.Embedding(_VOCABULARY, width, padding_idx=0), nn.Dropout(dropout)
+        self.head, self.pooling = nn.Linear(width, outputs), pooling
+        nn.init.normal_(self.table.weight[1:], std=0.1)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        words = self.table(ids)
+        return self.head(self.dropout(words.amax(1) if self.pooling == "max" else words.sum(1) / 3))
+
+
+def text_space(trial: Choices, task: TaskShape) -> tuple[nn.Module, torch.optim.Optimizer]:
+    width, dropout = trial.suggest_int("width", 8, 64, log=True), trial.suggest_float("dropout", 0, 0.6, step=0.2)
+    model = BagOfWords(width, dropout, trial.suggest_categorical("pooling", ["sum", "max"]), task.outputs)
+    return model, _adamw(trial, model)
+
+
+def audio_space(trial: Choices, task: TaskShape) -> tuple[nn.Module, torch.optim.Optimizer]:
+    width, kernel = trial.suggest_int("width", 8, 32, step=8), trial.suggest_categorical("kernel", [3, 5])
+    model, inputs = nn.Sequential(), task.input_shape[0]
+    for _ in range(trial.suggest_int("depth", 1, 3)):
+        model.extend([nn.Conv1d(inputs, width, kernel, 2, kernel // 2), nn.BatchNorm1d(width), nn.ReLU()])
+        inputs = width
+    model.extend([nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(width, task.outputs)])
+    return model, _adamw(trial, model)
+
+
+def _adamw(trial: Choices, model: nn.Module) -> torch.optim.Optimizer:
+    lr, decay = trial.suggest_float("lr", 1e-3, 5e-2, log=True), trial.suggest_float("weight_decay", 0.01, 1, log=True)
+    return torch.optim.AdamW(model.parameters(), lr, weight_decay=decay, fused=True)
+
+
+_VOCABULARY = 1000
+
+
+def _texts(data_dir: Path) -> Problem:
+    """The thousand words with the lowest ids keep them, and the others count as unknown."""
+    with np.load(data_dir / "banking77/data.npz") as file:
+        train, test = (
+            (np.where(file[f"x_{part}"] < _VOCABULARY, file[f"x_{part}"], 1).astype(np.int64), file[f"y_{part}"])
+            for part in ("train", "test")
+        )
+    picks = np.random.RandomState(0).permutation(len(train[0]))[:USER_SAMPLES]
+    return Problem(Task((train[0][picks], train[1][picks]), test=test), text_space, "accuracy", {"samples": 16})
+
+
+def _recordings(data_dir: Path) -> Problem:
+    with np.load(data_dir / "spoken-digits/data.npz") as file:
+        bands, digits = file["x_train"].astype(np.float32)[..., ::2], file["y_train"]
+    train, test = np.split(np.random.RandomState(0).permutation(len(bands)), [500])
+    bands = (bands - bands[train].mean()) / bands[train].std()
+    task = Task((bands[train], digits[train]), test=(bands[test], digits[test]))
+    return Problem(task, audio_space, "accuracy", {"samples": 16})
+
+
+Load = Callable[[Path], Problem]
+
+TUNING: dict[str, Load] = {
+    "breast cancer": lambda _: _table(*datasets.load_breast_cancer(return_X_y=True), "classes"),
+    "digits as rows": lambda _: _table(*datasets.load_digits(return_X_y=True), "classes"),
+    "letter edges": _letter_edges,
+    "unbalanced photos": _unbalanced_photos,
+    "spoken digits": _recordings,
+}
+REPORTING: dict[str, Load] = {
+    "letters": lambda data_dir: _table(*_letters(data_dir), "classes"),
+    "diabetes": lambda _: _table(*datasets.load_diabetes(return_X_y=True, scaled=False), "numbers"),
+    "wine": lambda _: _table(*datasets.load_wine(return_X_y=True), "classes"),
+    "banking texts": _texts,
+    "CIFAR-10 photos": _photos,
+}

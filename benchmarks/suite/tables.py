@@ -1,0 +1,95 @@
+"""The suite's tables, from its stored measurements."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+from benchmarks.suite.problems import REPORTING, TUNING
+
+SEEDS = (0, 1, 2)
+SCORE_NAMES = {
+    "validation-loss": "Validation loss",
+    "metric": "Validation metric",
+    "gene": "Gene",
+    "gene-plus-validation": "Gene + validation loss",
+}
+
+Stored = dict[str, Any]
+
+
+def winners(task: Stored, score: str) -> float:
+    """Return the mean test points of what a score selected."""
+    return fmean(task[task[f"search {seed}"]["winners"][score]] for seed in SEEDS)
+
+
+def candidates(task: Stored) -> list[float]:
+    return [task[arch] for arch in task[f"search {SEEDS[-1]}"]["candidates"] if task[arch] is not None]
+
+
+def tpe(task: Stored, budget: int) -> float | None:
+    return fmean(task[task[f"tpe {seed}"][0][budget]] for seed in SEEDS) if "tpe 0" in task else None
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    def text(value: Any) -> str:
+        return "" if value is None else f"{value:z.1f}" if isinstance(value, float) else str(value)
+
+    return "".join(f"| {' | '.join(map(text, row))} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def _with_mean(rows: list[list[Any]]) -> list[list[Any]]:
+    columns = list(zip(*rows, strict=True))[1:]
+    return [*rows, ["Mean", *(fmean(each) if all(isinstance(v, float) for v in each) else None for each in columns)]]
+
+
+def markdown(stored: dict[str, Stored]) -> str:
+    tuning, reporting = ({name: stored[name] for name in half} for half in (TUNING, REPORTING))
+    regrets = [
+        [
+            name,
+            *(max(candidates(task)) - winners(task, score) for score in SCORE_NAMES),
+            max(candidates(task)) - fmean(candidates(task)),
+        ]
+        for name, task in tuning.items()
+    ]
+    defaults = [
+        [
+            name,
+            winners(t, "default"),
+            max(candidates(t)),
+            max(candidates(t)) - winners(t, "default"),
+            fmean(candidates(t)),
+            t["baseline"],
+        ]
+        for name, t in reporting.items()
+    ]
+    races = [
+        [name, fmean(t[f"search {seed}"]["seconds"] for seed in SEEDS), winners(t, "default"), tpe(t, 0), tpe(t, 1)]
+        for name, t in reporting.items()
+    ]
+    spaces = [
+        [name, winners(task, "validation-loss"), task["nb201"]["points"], task["baseline"]]
+        for name, task in tuning.items()
+        if "nb201" in task
+    ]
+    facts = [
+        [name, *(task["about"][key] for key in ("samples", "test_samples", "metric"))] for name, task in stored.items()
+    ]
+    hardware = ", ".join(sorted({task["about"]["hardware"] for task in stored.values()}))
+    sections = {
+        "The tasks": _table(["Task", "Samples", "Test samples", "Metric"], facts),
+        "Tuning tasks: points lost to the best candidate, by the score that selects": _table(
+            ["Task", *SCORE_NAMES.values(), "A random candidate"], _with_mean(regrets)
+        ),
+        "Tuning tasks: the space for images": _table(["Task", "convnet", "nb201, one seed", "Plain CNN"], spaces),
+        "Reporting tasks: the default search": _table(
+            ["Task", "Winner", "Best candidate", "Points lost", "Mean candidate", "Plain model"], _with_mean(defaults)
+        ),
+        "Reporting tasks: against Optuna's TPE with its median pruner": _table(
+            ["Task", "CPU seconds", "Winner", "TPE in that time", "TPE in three times as long"],
+            [*_with_mean([row for row in races if row[-1] is not None]), *(row for row in races if row[-1] is None)],
+        ),
+    }
+    minutes = sum(task["seconds"] for task in stored.values()) / 60
+    head = f"# The suite's tables\n\nThey took {minutes:.0f} minutes of CPU time on {hardware}. [The method](README.md) explains them.\n"
+    return "\n".join([head, *(f"## {title}\n\n{table}" for title, table in sections.items())])
