@@ -85,7 +85,7 @@ def tables(scores: Path, truth_path: Path | None, dataset: str) -> Iterator[Tabl
 
 
 def consensus_table(scores: Path, truth_path: Path | None) -> Table:
-    """Compare the weights of `consensus`, measured on CIFAR-10's images and judged by the accuracies of both data sets."""
+    """Compare the weights of `consensus`, measured on CIFAR-10 and judged by both data sets' accuracies."""
     measured = _even_trials(
         ScoreFolder(scores / "cifar10"), *(JobKind(0, metric.name) for metric in metrics_for(_CONSENSUS.weights))
     )

@@ -35,7 +35,7 @@ def copied_with(
     """Return a copy of the model, and its new optimiser turned to the copy's parameters."""
     twin = copied(model)
     if optimizer is not None:
-        twins = dict(zip(model.parameters(), twin.parameters(), strict=True))
+        twins: dict[torch.Tensor, torch.Tensor] = dict(zip(model.parameters(), twin.parameters(), strict=True))
         for group in optimizer.param_groups:
             if any(parameter not in twins for parameter in group["params"]):
                 raise ValueError("its optimiser holds parameters that are not the model's")

@@ -91,5 +91,6 @@ def markdown(stored: dict[str, Stored]) -> str:
         ),
     }
     minutes = sum(task["seconds"] for task in stored.values()) / 60
-    head = f"# The suite's tables\n\nThey took {minutes:.0f} minutes of CPU time on {hardware}. [The method](README.md) explains them.\n"
+    cost = f"They took {minutes:.0f} minutes of CPU time on {hardware}."
+    head = f"# The suite's tables\n\n{cost} [The method](../../docs/own-problems.md) explains them.\n"
     return "\n".join([head, *(f"## {title}\n\n{table}" for title, table in sections.items())])

@@ -4,7 +4,7 @@ import copy
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ from gene_nas.tasks.tables.task import TableTask
 from gene_nas.tasks.task import Task
 from search_spaces import NetworkShape
 
-DataLike = PathLike | Task | pd.DataFrame | tuple[Any, Any] | Any
+DataLike: TypeAlias = PathLike | Task | pd.DataFrame | tuple[Any, Any] | Any
 Arrays = dict[str, tuple[Any, Any]]
 
 
@@ -36,6 +36,10 @@ class DataSource:
     kind: Literal["images", "table", "arrays", "task"]
     content: Any
     data_dir: Path | None = None
+
+    @property
+    def stored_data_dir(self) -> str | None:
+        return str(self.data_dir.absolute()) if self.data_dir else None
 
     @property
     def default_space(self) -> str:
@@ -163,7 +167,7 @@ def _array_task(arrays: Arrays, space: SpaceSource, kind: Any) -> Task:
         names = np.unique(np.concatenate([np.ravel(each) for _, each in arrays.values()]).astype(str))
         arrays = {name: (x, names.searchsorted(np.asarray(y).astype(str))) for name, (x, y) in arrays.items()}
     loss_fn = nn.MSELoss() if kind == "numbers" or (kind is None and _is_regression(targets)) else None
-    sets = {name: arrays.get(name) for name in ("validation", "test")}
+    sets: dict[str, Any] = {name: arrays.get(name) for name in ("validation", "test")}
     return Task(arrays["train"], loss_fn=loss_fn, class_names=None if names is None else names.tolist(), **sets)
 
 

@@ -76,7 +76,9 @@ def plan_search(options: Mapping[str, Any], resumes: bool = True) -> SearchPlan:
     own = OwnMetrics()
     chosen = _named_strategy(given, own, stored)
     sampler = chosen.pop("own_sampler", None)
-    settings, task = (_resumed if stored else _new)(given, chosen, space, data, stored)
+    settings, task = (
+        _resumed(given, chosen, space, data, stored.settings) if stored else _new(given, chosen, space, data)
+    )
     held_out, task.test = len(task.test or ()), None
     is_own_code = space.name not in BUILT_IN or data.kind == "task"
     problem = Problem(space.bind(task.shape(settings.recipe)), task, own.metrics, sampler, is_own_code)
@@ -97,7 +99,9 @@ def _check_early(given: Options) -> None:
     """Show a mistake before anything is loaded."""
     presets.preset_recipe(given.get("preset", DEFAULT_PRESET), "cifar10").override(**_fields_of(Recipe, given))
     Placement(**_fields_of(Placement, given))
-    plain = {name: value for name, value in _fields_of(Strategy, given).items() if isinstance(value, int | float)}
+    plain: Options = {
+        name: value for name, value in _fields_of(Strategy, given).items() if isinstance(value, int | float)
+    }
     Strategy(**plain)
     for name in given.keys() & {"seed", "train_seed"}:
         require_seed(name, given[name])
@@ -139,12 +143,10 @@ def _named_strategy(given: Options, own: OwnMetrics, stored: RunRecord | None) -
     return chosen | {"own": own.scores}
 
 
-def _new(given: Options, chosen: Options, space: SpaceSource, data: DataSource, _: None) -> tuple[Settings, Task]:
-    preset, seed, is_own = (
-        given.get("preset", DEFAULT_PRESET),
-        given.get("seed", 0),
-        not defaults.is_benchmark(space.name, data.name),
-    )
+def _new(given: Options, chosen: Options, space: SpaceSource, data: DataSource) -> tuple[Settings, Task]:
+    preset: str = given.get("preset", DEFAULT_PRESET)
+    seed: int = given.get("seed", 0)
+    is_own = not defaults.is_benchmark(space.name, data.name)
     metric = given.get("metric") or (chosen.get("score") if chosen.get("score") in QUALITIES else None)
     how = Loading(
         target=given.get("target"), metric=metric, resolution=given.get("resolution"), test=data.name not in CIFARS
@@ -170,7 +172,7 @@ def _new(given: Options, chosen: Options, space: SpaceSource, data: DataSource, 
     settings = Settings(
         space=space.name,
         dataset=data.name,
-        data_dir=data.data_dir and str(data.data_dir.absolute()),
+        data_dir=data.stored_data_dir,
         target=how.target,
         preset=preset,
         samples=samples,
@@ -201,9 +203,8 @@ def _validation_share(task: Task, chosen: Options, is_own: bool, preset: str) ->
 
 
 def _resumed(
-    given: Options, chosen: Options, space: SpaceSource, data: DataSource, stored: Any
+    given: Options, chosen: Options, space: SpaceSource, data: DataSource, before: Settings
 ) -> tuple[Settings, Task]:
-    before: Settings = stored.settings
     if given.get("no_stages"):
         chosen = {"screen": NO_SCREEN, "halvings": 0} | chosen
     named = {
@@ -213,7 +214,7 @@ def _resumed(
         before,
         space=space.name,
         dataset=data.name,
-        data_dir=data.data_dir and str(data.data_dir.absolute()),
+        data_dir=data.stored_data_dir,
         recipe=before.recipe.override(**_fields_of(Recipe, given)),
         strategy=replace(before.strategy, **chosen),
         validation=given.get("validation_share", before.validation),

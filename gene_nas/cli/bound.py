@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Any
 
 from typer import Exit, Option
 
@@ -48,7 +48,7 @@ def bound(
     json: options.Json = False,
 ) -> None:
     """Train a small network on two classes, and compare it with its kernel machine and its generalisation bound."""
-    flags = dict(locals()) | {"label_noise": (levels := _noise_levels(label_noise))}
+    flags: dict[str, Any] = dict(locals()) | {"label_noise": (levels := _noise_levels(label_noise))}
     del flags["json"]
     if dataset == "digits" and data_dir:
         print("Warning: digits does not use --data-dir. For MNIST or CIFAR-10, give --dataset too.", file=sys.stderr)

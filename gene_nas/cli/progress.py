@@ -26,7 +26,11 @@ class ProgressBar:
 
     def __init__(self, bar: Progress, total: float, done: float, seconds: float, allowed: float) -> None:
         self._bar, self._total, self._first, self._seconds, self._allowed = bar, total, done, seconds, allowed
-        self._task, self._start, self._next = bar.add_task("", total=total, completed=done), time.monotonic(), -math.inf
+        self._task, self._start, self._next = (
+            bar.add_task("", total=total, completed=int(done)),
+            time.monotonic(),
+            -math.inf,
+        )
 
     def update(self, done: float, line: Callable[[str], str], keep: bool = False) -> None:
         """`line(time left)` is called only if it is to be shown. With `keep`, it stays on a terminal too."""

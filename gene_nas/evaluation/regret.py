@@ -71,7 +71,7 @@ def evaluate_runs(
     pools = [*map(search_pool, searches), *(training_pool(path, record) for path, record in trainings.items())]
     truths = dict(zip((pool.path for pool in pools), truths_for(pools, truth, dataset), strict=True))
     judged, first = [judge(run, truths[run.path]) for run in searches], truths[paths[0]]
-    figures = {
+    figures: dict[str, Any] = {
         "truth": {"dataset": first.dataset, "split": first.split, "epochs": first.epochs, "source": first.source},
         "selected_by": ", ".join(dict.fromkeys(run["selected_by"] for run in judged)),
         "epoch": epoch,

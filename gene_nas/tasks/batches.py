@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import count
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -29,6 +29,9 @@ class Batches(Protocol):
 
 class _Steps(Dataset):
     """The full batches of one shuffled epoch after another, by step."""
+
+    _order: np.ndarray
+    _start: int
 
     def __init__(self, source: Source, batch_size: int, seed: int) -> None:
         self._source, self._batch_size, self._seed = source, min(batch_size, len(source)), seed
@@ -71,7 +74,10 @@ class SourceBatches:
         if not self._source.loader_options:
             return self._place(self._steps[step])
         if step != self._next_step:
-            options = self._source.loader_options | {"collate_fn": tuple, "generator": torch.Generator()}
+            options: dict[str, Any] = self._source.loader_options | {
+                "collate_fn": tuple,
+                "generator": torch.Generator(),
+            }
             self._prefetched = iter(DataLoader(self._steps, None, sampler=count(step), **options))
         self._next_step = step + 1
         return self._place(next(self._prefetched))

@@ -87,7 +87,8 @@ class Source:
             for start in range(0, len(self), _SCANNED_AT_ONCE):
                 inputs, targets = self.read(slice(start, start + _SCANNED_AT_ONCE))
                 for tensor in tensors((inputs, targets)):
-                    digest.update(tensor.detach().to_dense().cpu().flatten().contiguous().view(torch.uint8).numpy())
+                    values = tensor.detach().to_dense().cpu().flatten().contiguous()
+                    digest.update(values.view(torch.uint8).numpy().data)
                 if isinstance(targets, Tensor):
                     parts.append(_as_array(targets))
         is_regular = len({part.shape[1:] for part in parts}) == 1

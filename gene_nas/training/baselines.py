@@ -36,8 +36,10 @@ def assess_baselines(
     if plain and isinstance(task, ImageTask):
         predictions[CNN] = _cnn_predictions(task, samples, recipe, seed, device)
     elif plain and known.ndim == 1 and (rows := task.rows(task.train)) is not None:
+        new_rows = task.rows(samples)
+        assert new_rows is not None
         predictions[TREES] = boosted_tree_predictions(
-            rows[used], known[used], task.rows(samples), task.categorical, classes, recipe.class_weights
+            rows[used], known[used], new_rows, task.categorical, classes, recipe.class_weights
         )
     return {name: assessment(metric, wanted[judged], values[judged]) for name, values in predictions.items()}
 

@@ -33,10 +33,11 @@ def take_fingerprint(candidate: Candidate) -> Fingerprint:
             optimizer = task.optimizer(model.parameters())
     first = tensors(outputs)[0].float().nan_to_num()
     weights = [(name, tuple(each.shape), each.requires_grad) for name, each in model.named_parameters()]
+    update = None if optimizer is None else f"{type(optimizer).__name__} {[_rates(g) for g in optimizer.param_groups]}"
     return Fingerprint(
         layers=_digest(f"{model} {weights}"),
         outputs=torch.atleast_1d(first).transpose(0, -1).flatten()[:_OUTPUTS].tolist(),
-        optimizer=optimizer and _digest(f"{type(optimizer).__name__} {[_rates(g) for g in optimizer.param_groups]}"),
+        optimizer=update and _digest(update),
         loss=None if loss is None else loss.item(),
     )
 

@@ -59,7 +59,7 @@ class ImagePredictor(Predictor):
         for name in ("mean", "deviation"):
             self.register_buffer(name, torch.tensor(getattr(images, name))[:, None, None], persistent=False)
 
-    def forward(self, images: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or images.shape[1] not in (1, 3):
             raise UserError(f"expected images of shape (batch, 1 or 3, height, width), not {tuple(images.shape)}")
         pixels = images.to(self.mean.dtype) * (WHITE if images.is_floating_point() else 1)
@@ -86,7 +86,7 @@ class TablePredictor(Predictor):
         assert self.interface.table
         return torch.from_numpy(self.interface.table.encode(frame))
 
-    def forward(self, rows: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, rows: Tensor) -> Tensor:
         outputs = self._run(self.features(rows)).reshape(-1, self.interface.shape.outputs)
         mean, deviation = self.interface.target_scale
         return outputs if self.class_names else outputs * deviation + mean

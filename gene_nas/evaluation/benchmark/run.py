@@ -151,7 +151,7 @@ def compare(name: str, benchmark: Benchmark) -> list[Table]:
     if title is None:
         truth, dataset = benchmark.truth, benchmark.dataset  # a mistake in the truth shows before anything is measured
         title = f"Searching on {dataset}, judged by {truth.dataset} {truth.split} accuracy"
-        stem = "-".join(dict.fromkeys([dataset, truth.dataset, name]))
+        stem = "-".join(dict.fromkeys([dataset, truth.dataset or dataset, name]))
         if benchmark.half == "even":
             stem += "-even"
     tables = list(comparison.tables(benchmark))

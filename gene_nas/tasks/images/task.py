@@ -40,10 +40,11 @@ class ImageTask(Task):
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
-        return 1 if self.train.grey else 3, *self.train.image_size()
+        height, width = self.train.image_size()
+        return 1 if self.train.grey else 3, height, width
 
     @property
-    def outputs(self) -> int:  # type: ignore[override]
+    def outputs(self) -> int:
         return self.train.classes
 
     @property

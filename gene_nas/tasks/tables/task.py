@@ -45,7 +45,7 @@ class TableTask(Task):
         self._frame, self._unlabelled = frame, len(frame) - len(self._target.rows)
         classes = self._target.class_names
         loss_fn = None if classes else nn.MSELoss()
-        super().__init__(frame, loss_fn=loss_fn, outputs=len(classes) if classes else 1, **sets)  # type: ignore[arg-type]
+        super().__init__(frame, loss_fn=loss_fn, outputs=len(classes) if classes else 1, **sets)
         del self._frame
         self.has_classes, self.outputs = bool(classes), len(classes) if classes else 1
         self._scale = 0.0, 1.0
