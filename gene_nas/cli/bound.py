@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Any
+from typing import Annotated, Any
 
 from typer import Exit, Option
 
