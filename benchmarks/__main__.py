@@ -7,7 +7,7 @@ from pathlib import Path
 import joblib
 import torch
 
-from benchmarks import candidate, engine, fidelity, kernels, latency, machine, moments, step
+from benchmarks import candidate, engine, fidelity, kernels, latency, machine, moments, probes, step
 from benchmarks.bench import Bench
 from gene_nas.devices import describe, resolve_device
 from gene_nas.errors import UserError
@@ -15,6 +15,7 @@ from gene_nas.errors import UserError
 BENCHMARKS = {
     "moments": moments.moments,
     "memory": moments.memory,
+    "probes": probes.probes,
     "kernels": kernels.kernels,
     "relu-machine": machine.relu,
     "step": step.step,
