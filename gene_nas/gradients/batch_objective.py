@@ -14,8 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from gene_nas.gradients.driver import SampleGradients
-from gene_nas.gradients.isolation import WithoutDropout, restoring_generators, scratch_buffers
-from gene_nas.gradients.loss_form import LossForm, find_form, loss_gradients, replaced
+from gene_nas.gradients.inner_loss import NotingDivisors
+from gene_nas.gradients.isolation import restoring_generators
+from gene_nas.gradients.loss_form import LossForm, batch_outputs, find_form, loss_gradients, reaches, replaced
 from gene_nas.gradients.losses import (
     IGNORED_CLASS,
     LossFn,
@@ -28,7 +29,7 @@ from gene_nas.gradients.losses import (
 )
 from gene_nas.gradients.passes import Objective
 from gene_nas.gradients.reductions import VALUES
-from gene_nas.gradients.samples import Samples, apply, call, count, take, tensors
+from gene_nas.gradients.samples import Samples, apply, count, take, tensors
 from gene_nas.gradients.weights import restoring_weights
 
 logger = logging.getLogger(__name__)
@@ -44,14 +45,15 @@ class BatchObjective:
     def __init__(self, model: nn.Module, inputs: Samples, targets: Samples, loss_fn: LossFn | None) -> None:
         require_loss_for(targets, loss_fn)
         self._model, self._inputs, self._targets, self._loss_fn = model, inputs, targets, loss_fn
-        self._form: LossForm | None = None if loss_fn else LossForm()
+        self._form: LossForm | None = LossForm() if loss_fn is None else None
 
     @property
     def form(self) -> LossForm:
         """The form of the loss, which is found once, so that all measurements have one scale."""
         if self._form is None:
             assert self._loss_fn is not None
-            self._form = find_form(self._forward, self._inputs, self._targets, self._loss_fn)
+            with restoring_weights(self._model.parameters()):
+                self._form = find_form(self._model, self._inputs, self._targets, self._loss_fn)
         return self._form
 
     def mean_loss(self) -> float:
@@ -61,7 +63,8 @@ class BatchObjective:
             return losses.mean(dtype=torch.float64).item()
         divisor = count(self._inputs) if self.form.is_sum else 1
         with torch.no_grad():
-            outputs, targets = self._forward(self._inputs), apply(torch.clone, self._targets)
+            outputs = batch_outputs(self._model, self._loss_fn, self._inputs)
+            targets = apply(torch.clone, self._targets)
             if self._loss_fn is None:
                 return cross_entropies(outputs, targets, _mean_labels(targets)).mean(dtype=torch.float64).item()
             return batch_loss(outputs, targets, self._loss_fn).item() / divisor
@@ -80,7 +83,7 @@ class BatchObjective:
             except _UnlikeOutputs:
                 logger.info("the loss is called on one sample at a time, since the samples' outputs differ in shape")
                 self._form = self.form._replace(differentiated=())
-        return SampleGradients.planned(Objective(self._model, own_losses(self._loss_fn)), inputs, targets)
+        return SampleGradients.planned(self._objective(own_losses(self._loss_fn), inputs), inputs, targets)
 
     def mean_loss_alone(self) -> float | None:
         """`mean_loss` of the outputs that the samples have alone, or None if the loss needs more than those."""
@@ -91,40 +94,46 @@ class BatchObjective:
         except _UnlikeOutputs:
             return None
 
-    def _forward(self, inputs: Samples) -> Any:
-        inputs = apply(torch.clone, inputs)
-        with scratch_buffers(self._model), restoring_weights(self._model.parameters()), WithoutDropout():
-            outputs = call(self._model, inputs)
-        return loss_input(outputs, self._loss_fn)
+    def _objective(self, loss: SampleLoss, inputs: Samples) -> Objective:
+        """The objective of a user's loss, which may take up a cross-entropy that the model computed."""
+        form = self.form
+        if not form.takes_batches or (form.differentiated and not form.reads_model):
+            return Objective(self._model, loss)
+        with torch.no_grad(), restoring_weights(self._model.parameters()), NotingDivisors() as noted:
+            batch_outputs(self._model, self._loss_fn, inputs)
+        return Objective(self._model, loss, noted.per_sample(count(inputs)))
 
     def _linearised(self, inputs: Samples, targets: Samples) -> tuple[SampleGradients, Tensor]:
-        """The gradients and the mean loss. A forward pass gives every sample's outputs, and one call their weights."""
+        """The gradients and the mean loss, from a forward pass for every y_i and one call of the loss for dL/dy_i."""
         form, loss_fn, size = self.form, self._loss_fn, count(inputs)
         assert loss_fn is not None
         own = own_losses(loss_fn)
         key = own.key, form.differentiated, form.reads_model
         loss = SampleLoss(partial(self._linear_losses, own), key, takes_vmap=not form.reads_model)
         trial = {k: self._trial_weights(k).expand(size, -1) for k in form.differentiated}
-        gradients = SampleGradients.planned(Objective(self._model, loss), inputs, (trial, targets))
+        gradients = SampleGradients.planned(self._objective(loss, inputs), inputs, (trial, targets))
         as_rows = SampleLoss(lambda outputs, targets: list(self._rows(outputs, count(targets)).values()), key)
         reading = replace(gradients, objective=replace(gradients.objective, loss=as_rows))
         with restoring_generators(tensors(inputs)[0].device):  # the next pass draws the same numbers, if any
             values = reading.reduce(VALUES).values()
             outputs = form.outputs
             if form.reads_model or len(form.layouts) < len(tensors(outputs)):
-                with torch.no_grad():
-                    outputs = self._forward(inputs)  # for what cannot be cut into samples
+                with torch.no_grad(), gradients.objective.scratch_state():
+                    outputs = batch_outputs(self._model, loss_fn, inputs)  # for what cannot be cut into samples
 
         def loss_of(rows: dict[int, Tensor]) -> Tensor:
             whole = replaced(outputs, {k: form.layouts[k].batch(each) for k, each in rows.items()})
             return batch_loss(whole, apply(torch.clone, targets), loss_fn) * (1 if form.is_sum else size)
 
         total, weights = loss_gradients(loss_of, dict(zip(form.layouts, values, strict=True)))
+        if not form.reads_model and reaches(total, self._model):  # a penalty has been switched on
+            self._form = form._replace(reads_model=True)
+            return self._linearised(inputs, targets)
         weights = weights or {k: torch.zeros_like(each) for k, each in trial.items()}
-        return replace(gradients, targets=(weights, targets)), total / size
+        return replace(gradients, targets=(weights, targets)), total.detach() / size
 
     def _trial_weights(self, k: int) -> Tensor:
-        """Weights for an output's entries with which the plan is checked. The loss's own may be zero there."""
+        """A stand-in for dL/dy of one output, with which the plan is checked. The true one may be zero there."""
         layout, output = self.form.layouts[k], tensors(self.form.outputs)[k]
         return torch.arange(1, layout.outer * layout.inner + 1, device=output.device).sin().to(output.dtype)
 

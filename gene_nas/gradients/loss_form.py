@@ -3,14 +3,17 @@
 import logging
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gene_nas.gradients.chunks import is_out_of_memory
-from gene_nas.gradients.losses import LossFn, batch_loss
-from gene_nas.gradients.samples import Samples, apply, count, refilled, take, tensors
+from gene_nas.gradients.isolation import WithoutDropout, scratch_buffers
+from gene_nas.gradients.losses import LossFn, batch_loss, loss_input
+from gene_nas.gradients.passes import graph_leaves
+from gene_nas.gradients.samples import Samples, apply, call, count, refilled, take, tensors
 
 _TRIAL_SAMPLES = 3
 _TOLERANCE = 1e-2
@@ -45,8 +48,8 @@ class LossForm(NamedTuple):
     takes_batches: bool = True
 
 
-def find_form(forward: Callable[[Samples], Any], inputs: Samples, targets: Samples, loss_fn: LossFn) -> LossForm:
-    """Try the loss on a few samples, and on each of them twice. `forward` runs the model on a batch.
+def find_form(model: nn.Module, inputs: Samples, targets: Samples, loss_fn: LossFn) -> LossForm:
+    """Try the loss on a few samples, and on each of them twice.
 
     A sum shows only where the loss is not zero, so samples with ignored labels, for example, are passed over.
     """
@@ -55,7 +58,7 @@ def find_form(forward: Callable[[Samples], Any], inputs: Samples, targets: Sampl
         picks = torch.arange(start, start + _TRIAL_SAMPLES) % size
         once, twice = take((inputs, targets), picks), take((inputs, targets), picks.repeat_interleave(2))
         try:
-            form, loss = _try(forward, once, twice, loss_fn)
+            form, loss = _try(model, once, twice, loss_fn)
         except Exception as error:  # if batches of one fail too, the error comes again
             if is_out_of_memory(error):
                 raise
@@ -66,7 +69,8 @@ def find_form(forward: Callable[[Samples], Any], inputs: Samples, targets: Sampl
     return form
 
 
-def _try(forward: Callable[[Samples], Any], once: tuple, twice: tuple, loss_fn: LossFn) -> tuple[LossForm, float]:
+def _try(model: nn.Module, once: tuple, twice: tuple, loss_fn: LossFn) -> tuple[LossForm, float]:
+    forward = partial(batch_outputs, model, loss_fn)
     doubled, outputs = forward(twice[0]), forward(once[0])
     given = tensors(outputs)
     pairs = zip(given, tensors(doubled), strict=True) if len(given) == len(tensors(doubled)) else ()
@@ -76,9 +80,8 @@ def _try(forward: Callable[[Samples], Any], once: tuple, twice: tuple, loss_fn: 
     def loss_of(nest: Any, replacements: dict[int, Tensor], targets: Samples) -> Tensor:
         return batch_loss(replaced(nest, replacements), apply(torch.clone, targets), loss_fn)
 
-    loss = loss_of(outputs, cut, once[1])
-    value, reads_model = loss.item(), loss.requires_grad
-    _, gradients = loss_gradients(lambda leaves: loss_of(outputs, leaves, once[1]), cut)
+    loss, gradients = loss_gradients(lambda leaves: loss_of(outputs, leaves, once[1]), cut)
+    value, reads_model = loss.item(), reaches(loss, model)
     doubled = forward(twice[0])  # again, for a loss that reads what the model kept of its last batch
     repeated = {k: layouts[k].batch(layouts[k].rows(tensor).repeat_interleave(2, 0)) for k, tensor in cut.items()}
     is_sum = math.isclose(loss_of(doubled, repeated, twice[1]).item(), 2 * value, rel_tol=_TOLERANCE)
@@ -88,6 +91,19 @@ def _try(forward: Callable[[Samples], Any], once: tuple, twice: tuple, loss_fn: 
         reads_model = True
     form = LossForm(apply(Tensor.detach, outputs), layouts, tuple(gradients), reads_model, is_sum and value != 0)
     return form, value
+
+
+def batch_outputs(model: nn.Module, loss_fn: LossFn | None, inputs: Samples) -> Any:
+    """What the loss is given when the samples pass through the model as one batch, without dropout."""
+    inputs = apply(torch.clone, inputs)  # the model may work in place
+    with scratch_buffers(model), WithoutDropout():
+        outputs = call(model, inputs)
+    return loss_input(outputs, loss_fn)
+
+
+def reaches(loss: Tensor, model: nn.Module) -> bool:
+    """Whether the loss is computed from any of the model's parameters."""
+    return not set(graph_leaves([loss])).isdisjoint(model.parameters())
 
 
 def replaced(outputs: Any, replacements: dict[int, Tensor]) -> Any:
@@ -102,9 +118,9 @@ def loss_gradients(
     leaves = {k: tensor.detach().requires_grad_() for k, tensor in values.items() if _is_continuous(tensor)}
     loss = loss_of(values | leaves)
     if not (leaves and loss.requires_grad):
-        return loss.detach(), {}
+        return loss, {}
     gradients = torch.autograd.grad(loss, list(leaves.values()), allow_unused=True, retain_graph=True)
-    return loss.detach(), {k: gradient for k, gradient in zip(leaves, gradients, strict=True) if gradient is not None}
+    return loss, {k: gradient for k, gradient in zip(leaves, gradients, strict=True) if gradient is not None}
 
 
 def _is_continuous(tensor: Tensor) -> bool:

@@ -1,7 +1,7 @@
 """The fastest and the slowest pass over a chunk: as one batch under the rules, or one sample at a time."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gene_nas.gradients.inner_loss import UsingDivisors
 from gene_nas.gradients.isolation import SamplesAlone, gradients_alone, scratch_buffers
 from gene_nas.gradients.losses import SampleLoss
 from gene_nas.gradients.reductions import Parts, Reduction
@@ -22,11 +23,12 @@ _QUERIES = {"__get__", "__len__", "size", "dim", "numel"}
 
 @dataclass(frozen=True)
 class Objective:
-    """A model, the loss of each of its samples, and the names of the weights that its forward pass rewrites."""
+    """A model and the loss of each of its samples."""
 
     model: nn.Module
     loss: SampleLoss
-    rewritten: frozenset[str] = frozenset()
+    divisors: dict[Hashable, float] | None = None  # of the cross-entropies that the model computes itself
+    rewritten: frozenset[str] = frozenset()  # the weights that its forward pass changes
 
     @cached_property
     def parameters(self) -> dict[str, Tensor]:
@@ -48,8 +50,25 @@ class Objective:
 
     def outputs(self, mode: torch.overrides.TorchFunctionMode, inputs: Samples) -> Any:
         inputs = apply(torch.clone, inputs)  # the model may work in place
-        with mode:
+        with UsingDivisors(self.divisors) if self.divisors else nullcontext(), mode:
             return call(self.model, inputs)
+
+
+def graph_nodes(outputs: list[Tensor]) -> Iterator[Any]:
+    """Every node of the autograd graph behind the outputs, once."""
+    nodes: list[Any] = [output.grad_fn for output in outputs]
+    seen = {None}
+    while nodes:
+        if (node := nodes.pop()) not in seen:
+            seen.add(node)
+            nodes += [following for following, _ in node.next_functions]
+            yield node
+
+
+def graph_leaves(outputs: list[Tensor]) -> list[Tensor]:
+    """The leaf tensors that the outputs are, or are computed from."""
+    behind = (node.variable for node in graph_nodes(outputs) if node.name() == "torch::autograd::AccumulateGrad")
+    return list(dict.fromkeys([*(output for output in outputs if output.is_leaf), *behind]))
 
 
 def differentiate(losses: Tensor, leaves: list[Tensor]) -> list:

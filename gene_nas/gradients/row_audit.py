@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from gene_nas.gradients.isolation import saved_tensor_hooks
-from gene_nas.gradients.passes import Objective, UnderRules
+from gene_nas.gradients.passes import Objective, UnderRules, graph_nodes
 from gene_nas.gradients.reductions import VALUES
 from gene_nas.gradients.row_operations import ROW_TESTS, Call
 from gene_nas.gradients.samples import Samples, apply, call, count, tensors
@@ -39,6 +39,10 @@ def row_by_row_calls(
             return f"its use of {audit.doubtful} is not known to keep the samples apart"
         if not all(map(audit.knows, tensors(outputs))):
             return "an output is computed where its operations cannot be followed, as in TorchScript"
+        for node in graph_nodes(tensors(outputs)):
+            custom = getattr(node, "_forward_cls", None)
+            if custom and not custom.__module__.startswith(("torch.", f"{__package__}.")):
+                return f"the backward pass of {custom.__name__} is not known to keep the samples apart"
         outputs = apply(torch.clone, outputs)
         with _Watch(audit) as watch:
             objective.loss.compute(outputs, targets)

@@ -35,18 +35,18 @@ Test = Callable[[Call], bool]
 
 
 def _elementwise(call: Call) -> bool:
-    """Broadcasting must line the rows up, and give each of them the same part of a shared tensor."""
+    """Whether broadcasting lines the rows up, and gives each of them the same part of a shared tensor."""
     ndim = call.output.ndim
     return all(t.ndim == ndim if call.has_rows(t) else t.ndim < ndim or len(t) == 1 for t in call.operands)
 
 
 def _of_input(call: Call) -> bool:
-    """Only the first argument has rows."""
+    """Whether the first argument alone has rows."""
     return [id(tensor) for tensor in call.operands if call.has_rows(tensor)] == [id(call.input)]
 
 
 def _like(call: Call) -> bool:
-    """Other tensors give only their shape or type."""
+    """The test of an operation whose other tensors give only their shape or type."""
     return call.has_rows(call.input)
 
 

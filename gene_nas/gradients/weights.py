@@ -11,7 +11,7 @@ from torch import Tensor, nn
 @contextmanager
 def restoring_weights(parameters: Iterable[Tensor]) -> Iterator[None]:
     """Undo what is written to the parameters, as by weight clipping or an embedding's `max_norm`."""
-    saved = [(p, p.data, p.data.clone()) for p in parameters if not nn.parameter.is_lazy(p)]
+    saved = [(p, p.data, p.data.clone()) for p in parameters if _has_values(p)]
     try:
         yield
     finally:
@@ -21,7 +21,7 @@ def restoring_weights(parameters: Iterable[Tensor]) -> Iterator[None]:
 
 def rewritten_weights(model: nn.Module, forward: Callable[[], object]) -> frozenset[str]:
     """The names of the parameters that `forward()` changes. They get their values back."""
-    parameters = {name: p for name, p in model.named_parameters() if not nn.parameter.is_lazy(p)}
+    parameters = {name: p for name, p in model.named_parameters() if _has_values(p)}
     before = {name: (p.data, p.data.clone()) for name, p in parameters.items()}
     forward()
     changed = frozenset(name for name, (_, values) in before.items() if not torch.equal(parameters[name], values))
@@ -29,6 +29,10 @@ def rewritten_weights(model: nn.Module, forward: Callable[[], object]) -> frozen
         storage, values = before[name]
         parameters[name].data = storage.copy_(values)
     return changed
+
+
+def _has_values(parameter: Tensor) -> bool:
+    return not nn.parameter.is_lazy(parameter) and parameter.layout == torch.strided
 
 
 @dataclass

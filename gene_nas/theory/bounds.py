@@ -26,7 +26,10 @@ _NOT_FINITE = "a sample's loss or gradient is not finite: look for NaN or infini
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    """At each of `times`, gap <= `bound` + `confidence` with probability 1 - `delta`, subject to the `notes`."""
+    """A bound on the generalisation gap along a training.
+
+    At each of `times`, gap <= `bound` + `confidence` with probability 1 - `delta`, subject to the `notes`.
+    """
 
     times: Tensor
     u1: Tensor
@@ -38,7 +41,7 @@ class Bound:
 
     @property
     def bound(self) -> Tensor:
-        """2 min(U_1, U_2)."""
+        """The bound itself, 2 min(U_1, U_2)."""
         return 2 * (self.u1 if self.u2 is None else torch.minimum(self.u1, self.u2))
 
     def __str__(self) -> str:
@@ -58,7 +61,7 @@ def generalisation_bound(
     delta: float = 0.05,
     progress: Progress = lambda share: None,
 ) -> Bound:
-    """U_1 and U_2 on the n `samples`, from one run on each of the `training_sets`, all from the model's weights.
+    """The bounds U_1 and U_2 on the n `samples`, from a run of the model on each of the `training_sets`.
 
         U_1 = (B / n) sqrt(largest trace of K_T + sum over i != j of half the range of K_T(z_i, z_j))
         U_2 = the largest L1 distance between two runs' losses, over n
@@ -110,7 +113,7 @@ def single_run_bound(
     delta: float = 0.05,
     progress: Progress = lambda share: None,
 ) -> Bound:
-    """2 U_1 for the one kernel of a run on `train`: (2 / n) sqrt(fall in training loss * trace of K_T).
+    """The bound 2 U_1 from one run on `train`: (2 / n) sqrt(fall in training loss * trace of K_T).
 
     No kernel is formed. With a `probe_size`, the trace is estimated from so many random samples.
 
@@ -158,7 +161,7 @@ class _Ledger:
         self._records = [self._u1_and_b]
 
     def enter(self, leg: Leg, falls: list[float], spread: float) -> None:
-        """`falls` are each run's in this leg. `spread` is what U_1 has under its root."""
+        """Add a leg, given each run's fall in loss over it and the `spread` that U_1 has under its root."""
         if not math.isfinite(spread):
             raise UserError(_NOT_FINITE)
         self._falls = np.array(falls) + (self._falls if leg.batch is None else 0)

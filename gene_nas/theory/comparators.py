@@ -12,7 +12,7 @@ from gene_nas.gradients.kernels import neural_tangent_kernel
 
 
 def ultra_wide_bound(ntk: Tensor, time: float, b: float, lipschitz: float = 1.0) -> float:
-    """(lipschitz b sqrt(time) / n) sqrt(sum |Theta_ij|), for a network whose `ntk` on the training set stays constant.
+    """The bound (lipschitz b sqrt(time) / n) sqrt(sum |Theta_ij|), for a network whose `ntk` stays constant.
 
     `b` is that of a `Bound`: the root of the fall in training loss.
 
@@ -28,20 +28,20 @@ def ultra_wide_bound(ntk: Tensor, time: float, b: float, lipschitz: float = 1.0)
 
 
 def vc_bound(model: nn.Module, train_size: int) -> float:
-    """sqrt(L P ln(n) / n), for P parameters in L layers."""
+    """The VC bound, sqrt(L P ln(n) / n), for P parameters in L layers."""
     require_range("train_size", train_size, 1)
     entries = sum(parameter.numel() for parameter in model.parameters())
     return math.sqrt(len(_layers(model)) * entries * math.log(train_size) / train_size)
 
 
 def norm_bound(model: nn.Module, train_size: int) -> float:
-    """The product of the layers' Frobenius norms, as the model stores them, over sqrt(n)."""
+    """The norm-based bound: the product of the layers' Frobenius norms, as the model stores them, over sqrt(n)."""
     require_range("train_size", train_size, 1)
     return math.prod(layer.double().norm().item() for layer in _layers(model)) / math.sqrt(train_size)
 
 
 def arora_bound(inputs: Tensor, labels: Tensor) -> float:
-    """sqrt(2 y' H^-1 y / n), with H the first layer's kernel of an infinitely wide ReLU network on unit inputs.
+    """Arora's bound sqrt(2 y' H^-1 y / n), H being an infinitely wide ReLU layer's kernel on unit inputs.
 
     >>> round(arora_bound(torch.eye(2), torch.tensor([1, -1])), 6)
     2.0
@@ -51,7 +51,7 @@ def arora_bound(inputs: Tensor, labels: Tensor) -> float:
 
 
 def cao_gu_bound(model: nn.Module, inputs: Tensor, labels: Tensor) -> float:
-    """L sqrt(2 y' Theta^-1 y / n), with Theta the neural tangent kernel of this model of one output and L layers."""
+    """Cao and Gu's bound L sqrt(2 y' Theta^-1 y / n), for a model of one output, L layers and tangent kernel Theta."""
     _require_two_classes(inputs, labels)
     return len(_layers(model)) * _label_complexity(inputs, labels, partial(_single_output_kernel, model))
 
@@ -80,7 +80,7 @@ def _single_output_kernel(model: nn.Module, inputs: Tensor) -> Tensor:
 
 
 def _label_complexity(inputs: Tensor, labels: Tensor, kernel_of: Callable[[Tensor], Tensor]) -> float:
-    """Repeated inputs are merged. It is infinite if the kernel cannot fit the labels, as when repeats disagree."""
+    """How hard the labels are for the kernel, with repeated inputs merged. It is infinite if they cannot be fitted."""
     distinct, group = inputs.unique(dim=0, return_inverse=True)
     labels, group = labels.flatten().double().cpu(), group.cpu()
     y = labels.new_zeros(len(distinct)).index_put_((group,), labels)

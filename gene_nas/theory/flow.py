@@ -27,7 +27,7 @@ Velocity = Callable[[float, np.ndarray], np.ndarray]
 
 
 class Leg(NamedTuple):
-    """A stretch of time with one batch. None is the whole set."""
+    """A stretch of time with one batch, which is None for the whole set."""
 
     start: float
     end: float
@@ -73,7 +73,7 @@ class GradientFlow:
 
 
 def legs(flow: GradientFlow, size: int) -> list[Leg]:
-    """For a training set of `size`. Records wait for the end of a batch or of a fixed step."""
+    """The legs of a flow on a training set of `size`. Records wait for the end of a batch or of a fixed step."""
     cells = _cut(0, flow.time, flow.interval or flow.step or flow.time / flow.records)
     recorded = {math.ceil(len(cells) * k / flow.records) - 1 for k in range(1, flow.records + 1)}
     if flow.batch_size is None:
@@ -87,13 +87,13 @@ def record_times(path: list[Leg]) -> list[float]:
 
 
 def _cut(start: float, end: float, length: float) -> list[tuple[float, float]]:
-    """The last piece may be shorter."""
+    """Cut a stretch of time into pieces of one length. The last may be shorter."""
     count = math.ceil((end - start) / length * (1 - _ROUNDING))
     return list(pairwise([*(start + k * length for k in range(count)), end]))
 
 
 class _Step(NamedTuple):
-    """Its clock may start anywhere, since the velocity does not depend on the time."""
+    """One step of the solver. Its clock may start anywhere, since the velocity does not depend on the time."""
 
     start: float
     end: float

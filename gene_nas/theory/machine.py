@@ -18,7 +18,9 @@ from gene_nas.theory.updates import OptimiserSteps, updates
 
 @dataclass(frozen=True, eq=False)
 class KernelMachine:
-    """`losses` are the network's on the test samples, and `predictions` the machine's, with a row for each of `times`.
+    """A trained network beside the kernel machine that predicts its losses.
+
+    `losses` are the network's on the test samples, and `predictions` the machine's, with a row for each of `times`.
 
     predictions[-1] = losses[0] - kernel.mean(1) + weight_decay
     """

@@ -22,7 +22,7 @@ from gene_nas.theory.learner import Learner, draw_batches, require_count
 
 @dataclass(frozen=True)
 class OptimiserSteps:
-    """So many `steps` of `optimiser(parameters)`, which builds a `torch.optim.SGD`, `Adam` or `AdamW`.
+    """A training of so many `steps` of `optimiser(parameters)`, which builds a `torch.optim.SGD`, `Adam` or `AdamW`.
 
     Batches are drawn by `seed`, and are the whole set without a `batch_size`. `scheduler(optimiser)` builds a
     schedule, which advances after every step. Gradients are integrated along each update at so many `nodes`.

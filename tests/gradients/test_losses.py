@@ -14,7 +14,7 @@ from gene_nas.gradients import plan
 from gene_nas.gradients.losses import batch_loss
 from gene_nas.theory import GradientFlow, kernel_machine, loss_tangent_kernel
 from tests.gradients.blocks import Block
-from tests.oracle import assert_moments_match, batch_gradients, gradients, kernel
+from tests.oracle import assert_moments_match, batch_gradients, gradients, kernel, u_sgd
 
 SAMPLES = 10
 WEIGHTS = torch.tensor([1.0, 20.0, 3.0], dtype=torch.float64)
@@ -113,6 +113,35 @@ def test_weights_count_beside_a_penalty_and_an_extra_output():
     rows = batch_gradients(model.a, inputs, targets, lambda y, t: F.cross_entropy(y, t, WEIGHTS) + y.square().mean())
     rows[:, :8] += 2 * model.a[0].weight.detach().flatten()
     assert_moments_match(gradient_moments(model, inputs, targets, loss_fn), rows @ rows.T)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+@pytest.mark.parametrize("extra", [lambda y: 0, lambda y: y.square().mean()])
+def test_a_cross_entropy_that_the_model_computes(weights, extra, on_path):
+    def run(m, pair):
+        outputs = m.a(pair[0])
+        return outputs, F.cross_entropy(outputs, pair[1], weights)
+
+    model, inputs, targets = on_path([nn.Conv1d(4, 3, 1)]), series(), classes(-100, 5)
+    rows = batch_gradients(model, inputs, targets, lambda y, t: F.cross_entropy(y, t, weights) + extra(y))
+    arguments = Block(run, a=model), [(inputs, targets)], targets, lambda y, _: y[1] + extra(y[0])
+    assert_moments_match(gradient_moments(*arguments), rows @ rows.T)
+    assert on_path.path == "model loop" or "model loop" not in gradient_paths(*arguments).values()
+
+
+def test_a_penalty_that_is_switched_on_later():
+    model, inputs, targets, penalties = network(), series(), values(), []
+
+    def loss_fn(outputs, targets):
+        return rmse(outputs, targets) + sum(weight.square().sum() for weight in penalties)
+
+    tracker = GeneTracker(model, inputs, targets, 100, loss_fn)
+    tracker.step(1)
+    penalties.append(model[0].weight)
+    tracker.step(1)
+    rows = batch_gradients(model, inputs, targets, rmse)
+    penalised = rows + F.pad(2 * model[0].weight.detach().flatten(), (0, rows.shape[1] - 8))
+    assert tracker.score().u_sgd == pytest.approx(u_sgd([rows @ rows.T, penalised @ penalised.T], [1, 1], 100))
 
 
 def test_a_model_that_draws_numbers_draws_the_same_for_its_loss_and_its_gradients():

@@ -122,6 +122,25 @@ def test_rows_that_are_one_per_sample_only_in_the_checked_samples():
     measure(model, inputs, targets)
 
 
+class LimitedGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, g):
+        return g / g.abs().max().clamp_min(50)
+
+
+def test_a_backward_pass_that_mixes_the_batch_only_on_a_sample_that_is_not_checked():
+    limit = Block(lambda _, x: LimitedGradient.apply(x))
+    model = Block(lambda m, x: (m.limit(m.a(x.tanh())) * x).sum(1), a=nn.Linear(3, 3), limit=limit).double()
+    inputs, targets = samples()
+    inputs[1] *= 1000
+    targets[1] = model(inputs)[1].argmin()
+    assert measure(model, inputs, targets)[1] == {"rule"}
+
+
 def test_a_model_that_starts_to_mix_its_batch():
     model, (inputs, targets) = network(Block(lambda m, x: m.a(x), a=linear())), samples()
     measure(model, inputs, targets)

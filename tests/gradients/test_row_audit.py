@@ -66,6 +66,9 @@ def test_a_batch_that_only_padding_mixes(name):
     model, targets = text_model(run), torch.randint(9, (8,))
     for inputs in tokens():
         expected = kernel(model, inputs, targets, loss_fn)
+        if name == "own loss":  # each text counts by its number of labels, as it does in the batch
+            labels = (inputs > 0).sum(1).double()
+            expected *= labels.outer(labels) / labels.mean() ** 2
         assert_moments_match(gradient_moments(model, inputs, targets, loss_fn), expected)
         torch.testing.assert_close(loss_tangent_kernel(model, (inputs, targets), loss_fn=loss_fn), expected)
 

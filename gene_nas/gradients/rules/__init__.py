@@ -37,7 +37,7 @@ RULES: dict[Callable, Callable[..., Tensor | None]] = {
 
 
 class StackedRule:
-    """The arguments named in `stacked` get the leading dimension of samples. All samples must share the others."""
+    """A rule under `vmap`. The `stacked` arguments get a leading dimension of samples, which share all the others."""
 
     def __init__(self, rule: Callable, *stacked: str, one_row: bool = False) -> None:
         self.rule, self.stacked, self.one_row = rule, stacked, one_row

@@ -18,7 +18,7 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor | None:
-    """Each tensor has the samples in front of its own batch dimension, and the two are merged."""
+    """Run attention once, with the samples merged into the batch dimension that they stand in front of."""
     batch = query.shape[:2]
     if query.ndim < 4 or any(each.ndim != query.ndim or each.shape[:2] != batch for each in (key, value)):
         return None

@@ -27,5 +27,5 @@ def addmm(tape: Tape, input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float 
 
 
 def positions(x: Tensor) -> Tensor:
-    """As (samples, positions, features)."""
+    """The tensor with shape (samples, positions, features)."""
     return x.reshape(len(x), -1, x.shape[-1])

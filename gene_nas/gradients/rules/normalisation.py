@@ -22,7 +22,7 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor | None:
-    """In training mode a batch of one uses its own spatial statistics, which makes this an instance norm."""
+    """BatchNorm of each sample alone, which in training mode is an instance norm."""
     if len(input) != tape.size:
         return None
     if not training:
@@ -81,7 +81,7 @@ def _affine(tape: Tape, x: Tensor, weight: Tensor | None, bias: Tensor | None, s
 
 
 class _InstanceNorm(torch.autograd.Function):
-    """With a scale and a shift of shape (samples, channels).
+    """An instance norm with a scale and a shift of shape (samples, channels).
 
     Their gradients are the two sums that the input's gradient needs anyway. torch's own instance norm copies
     a channels-last tensor, and its group norm is several times slower on one.

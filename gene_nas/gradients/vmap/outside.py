@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gene_nas.gradients.isolation import gradients_alone
+from gene_nas.gradients.passes import graph_leaves
 from gene_nas.gradients.samples import apply, refilled, tensors
 from gene_nas.gradients.tape import Tape
 
@@ -70,23 +71,10 @@ def looped(tape: Tape, function: Callable[[Any], Any], values: Any, varies: list
     first, *others = (apply(lambda tensor: tensor.shape, result) for result in results)
     if any(other != first for other in others):
         raise NotImplementedError("the samples' results differ in more than their tensors' values")
-    leaves = _leaves([output for run in runs for output in run.outputs])
+    leaves = graph_leaves([output for run in runs for output in run.outputs])
     parameters = [leaf for leaf in leaves if tape.owns(leaf)]
     outputs = _Stacked.apply(runs, parameters, *stacked, *map(tape.copies, parameters))
     return refilled(results[0], outputs), parameters
-
-
-def _leaves(outputs: list[Tensor]) -> list[Tensor]:
-    leaves = dict.fromkeys(output for output in outputs if output.is_leaf)
-    nodes: list[Any] = [output.grad_fn for output in outputs]
-    seen = {None}
-    while nodes:
-        if (node := nodes.pop()) not in seen:
-            seen.add(node)
-            nodes += [following for following, _ in node.next_functions]
-            if node.name() == "torch::autograd::AccumulateGrad":
-                leaves[node.variable] = None
-    return list(leaves)
 
 
 class _Stacked(torch.autograd.Function):

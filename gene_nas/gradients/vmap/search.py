@@ -70,7 +70,7 @@ def _owners(result: PassResult, layers: dict[str, nn.Module], plan: VmapPlan) ->
 
 
 def _culprits(error: Exception, layers: dict[str, nn.Module], plan: VmapPlan) -> set[str]:
-    """The innermost layer that was running and is not yet looped. The second of a class takes all others with it."""
+    """The innermost running layer that is not yet looped, or its whole class if another of it already is."""
     names = {id(layer): name for name, layer in layers.items()}
     frames = (frame for frame, _ in walk_tb(error.__traceback__))
     outside_checkpoints = takewhile(lambda frame: frame.f_globals.get("__name__") != "torch.utils.checkpoint", frames)

@@ -18,7 +18,7 @@ _LONGEST_STRIDE = 0.5  # of the steps so far: calm probes say nothing about what
 
 @dataclass(frozen=True)
 class Geometric:
-    """Each step is `growth` times the last, and at least one later. A growth of 1 gives every step."""
+    """A schedule whose next probe is at `growth` times the step of the last, and at least one step later."""
 
     growth: float
 
@@ -29,7 +29,7 @@ class Geometric:
 
 @dataclass(frozen=True)
 class Adaptive:
-    """Strides whose errors, taken as independent, add up to a standard deviation of `tolerance` times U_sgd.
+    """A schedule whose errors, taken as independent, add up to a standard deviation of `tolerance` times U_sgd.
 
     A stride that adds d to the sum U is off by about s d, where s is the scatter of log sqrt(a b) between probes.
     Keeping (s d)^2 within the growth of (tolerance U)^2 allows d = 2 U (tolerance / s)^2. Half of that is taken,
