@@ -48,7 +48,8 @@ def require_trained_function(model: nn.Module, inputs: Samples) -> None:
 
 @torch.no_grad()
 def _inference(model: nn.Module, inputs: Samples) -> Tensor:
-    return predictions(call(model, apply(Tensor.clone, inputs))).clone()
+    with without_fast_paths():  # as every saved model runs
+        return predictions(call(model, apply(Tensor.clone, inputs))).clone()
 
 
 def _training_pass(model: nn.Module, inputs: Samples) -> Tensor:
@@ -117,15 +118,9 @@ def _why_unrepeatable(deployed: nn.Module, inputs: Samples) -> str:
 
 
 def _why_different(model: nn.Module, inputs: Samples, exempt: set[str], trained: Tensor) -> str:
-    with without_fast_paths():
-        if agree(_inference(copied(model).eval(), inputs), trained):
-            return (
-                "torch's fast path for attention misreads its mask or bias. "
-                "Call torch.backends.mha.set_fastpath_enabled(False) before the model runs"
-            )
-        evaluating, training = copied(model).eval(), _in_training(model, exempt)
-        seen, expected = _recorded_outputs(evaluating), _recorded_outputs(training)
-        _inference(evaluating, inputs)
+    evaluating, training = copied(model).eval(), _in_training(model, exempt)
+    seen, expected = _recorded_outputs(evaluating), _recorded_outputs(training)
+    _inference(evaluating, inputs)
     _training_pass(training, inputs)
     name = next((name for name in seen if name in expected and not agree(seen[name], expected[name])), "")
     if agree(_training_pass(copied(model).eval(), inputs), trained):

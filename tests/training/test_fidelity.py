@@ -85,7 +85,6 @@ def overflowed():
 
 
 FAULTY = {
-    "fast path": BiasedAttention,
     r"layer 1 \(Lambda\).* in evaluation mode": lambda: after_linear(Lambda(lambda m, x: x if m.training else 2 * x)),
     r"layer 1 .*without autograd": lambda: after_linear(Lambda(lambda m, x: x if torch.is_grad_enabled() else -x)),
     r"layer 1 .*draws random numbers": lambda: after_linear(Lambda(lambda m, x: F.dropout(x))),
