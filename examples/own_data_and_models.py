@@ -1,6 +1,6 @@
 """Rank your own models on your own images, and see whether the differences exceed the noise.
 
-The command line does the same: gene-nas search --space own_data_and_models.py --dataset FOLDER --repeats 3
+The command line does the same: gene-nas search --space own_data_and_models.py --dataset FOLDER --no-flip --repeats 3
 """
 
 import tempfile
@@ -35,8 +35,11 @@ def write_images(root: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        write_images(Path(scratch, "images"))
-        ranking = run_search(MODELS, Path(scratch, "images"), repeats=3, workers=1, out=Path(scratch, "run"))
-    for trial in ranking:
-        verdict = "best" if trial is ranking[0] else "within the noise" if trial.within_noise else "worse"
-        print(f"{trial.arch:14} Gene {trial.gene:.3f} +- {trial.deviation:.3f}  {verdict}")
+        images, out = Path(scratch, "images"), Path(scratch, "run")
+        write_images(images)
+        result = run_search(MODELS, images, flip=False, steps=100, repeats=3, workers=1, out=out)
+    print(f"Selected by {result.summary['selected_by']}:")
+    for trial in result:
+        verdict = "best" if trial is result.best else "within the noise" if trial.within_noise else "worse"
+        accuracy = trial.value("validation_accuracy")
+        print(f"{trial.arch:14} score {trial.score:.3f} +- {trial.deviation:.3f}, accuracy {accuracy:.0%}: {verdict}")

@@ -1,6 +1,7 @@
 """Each example runs as a user runs it. Those of Ray Tune and NNI are also the tests of their adapters."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +11,13 @@ import pytest
 from gene_nas.executors.ray_cluster import private_environment
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-EXPECTED = {
+EXPECTED = {  # patterns that the output must hold
     "own_loop.py": ["best width: 16"],
-    "own_data_and_models.py": ["best\nperceptron-64", "worse"],
+    "own_data_and_models.py": [r"(conv|perceptron-64) .*accuracy [6-9]\d%: best", r"perceptron-4 .*: worse"],
+    "regression_on_ray.py": ["over_limit", r"best: depth [12], [1-4]?\d{3} param", r"unseen samples: 0\.[012]"],
+    "text_classifier.py": [r'\A.*"window": 2}.* (9\d|100)%', r'"window": 1}.* [45]\d%\n\Z'],
+    "own_proxy_score.py": [r'\A(trained .*"width": (32|128),.*\n){3}(screened .*\n){9}', r"best: (8[5-9]|9\d)%"],
+    "own_sampler.py": [r"generation 0: log_lr  -4\.0", r"generation 2: log_lr -1\.25", "best: generation [12]"],
     "with_optuna.py": ["best: {'width'"],
     "with_ray_tune.py": ["width 2: stopped at step 20", "width 128: stopped at step 80", "best: {'width': 128}"],
     "with_nni.py": ["best: width_128"],
@@ -28,5 +33,5 @@ def test_example(name, tmp_path, monkeypatch):
     with private_environment():
         done = subprocess.run([python, EXAMPLES / name], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    for line in EXPECTED[name]:
-        assert line in done.stdout
+    for pattern in EXPECTED[name]:
+        assert re.search(pattern, done.stdout), done.stdout
