@@ -66,10 +66,10 @@ def test_regularisers_and_running_statistics_are_accepted(name, device):
     assert model.training and torch.equal(torch.get_rng_state(), random_state)
 
 
-def test_masks_auxiliary_heads_and_a_guarded_bias_are_accepted():
+def test_masks_auxiliary_heads_and_an_attention_bias_are_accepted():
     auxiliary = Lambda(lambda m, x: (m.net(x), x.mean()) if m.training else m.net(x), net=cnn())
     cases = [(TextModel(), text(4)), (auxiliary, torch.randn(4, 3, 4, 4))]
-    for model, inputs in [*cases, (guarded(BiasedAttention()), torch.randn(4, 5, 8))]:
+    for model, inputs in [*cases, (BiasedAttention(), torch.randn(4, 5, 8))]:
         assert require_trained_function(model, inputs) is None
 
 
