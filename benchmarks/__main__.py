@@ -7,7 +7,7 @@ from pathlib import Path
 import joblib
 import torch
 
-from benchmarks import candidate, engine, fidelity, kernels, latency, machine, moments, probes, step
+from benchmarks import candidate, engine, fidelity, kernels, large_data, latency, machine, moments, probes, step
 from benchmarks.bench import Bench
 from gene_nas.devices import describe, resolve_device
 from gene_nas.errors import UserError
@@ -24,6 +24,7 @@ BENCHMARKS = {
     "scaling": engine.scaling,
     "overhead": engine.overhead,
     "growth": engine.growth,
+    "large-data": large_data.large_data,
     "start-up": engine.start_up,
     "schedules": fidelity.schedules,
     "precision": fidelity.precision,

@@ -24,7 +24,7 @@ _SEARCHES = {
     "random, plain": "--samples 8 --workers 1",
     "random, screened, halved, repeated": "--samples 12 --screen synflow --finalists 4 --halvings 2 --repeats 2 "
     "--workers 1",
-    "exhaustive, size-limited": "--sampler exhaustive --max-params 80000 --screen params --finalists 4 --halvings 1 "
+    "exhaustive, size-limited": "--sampler exhaustive --max-params 400000 --screen params --finalists 4 --halvings 1 "
     "--workers 1",
     "evolution, screened, halved, on Ray": "--sampler evolution --generations 3 --samples 24 --screen stable-flow "
     "--finalists 12 --halvings 1 --workers 2",

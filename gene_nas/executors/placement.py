@@ -62,12 +62,12 @@ class Placement:
         if gpus:
             share = math.floor(_RAY_RESOURCE_UNITS / self.workers_per_gpu) / _RAY_RESOURCE_UNITS
             room = Slots(gpus * self.workers_per_gpu, 0, share)
-            reason = f"{gpus} GPUs, at --workers-per-gpu {self.workers_per_gpu}"
+            reason = f"{gpus} GPUs, at `workers_per_gpu` {self.workers_per_gpu}"
         elif self.device.startswith("cuda"):
             raise UserError(f"device {self.device} is not available: no CUDA GPU was found")
         else:
             room = Slots(sum(node.cpus // self.threads for node in nodes), self.threads, 0)
-            reason = f"{sum(node.cpus for node in nodes)} cores, at --threads {self.threads}"
+            reason = f"{sum(node.cpus for node in nodes)} cores, at `threads` {self.threads}"
         wanted = self.workers or max(room.workers, 1)
         if wanted > room.workers:
             raise UserError(f"cannot start {wanted} workers: there is room for {room.workers} ({reason})")

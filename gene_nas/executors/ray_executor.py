@@ -72,7 +72,7 @@ class RayExecutor:
             if not ready:
                 raise UserError(
                     f"only {len(self.workers)} of {slots.workers} workers started within {_START_SECONDS} s: "
-                    "other jobs may hold the cluster, so ask for fewer --workers"
+                    "other jobs may hold the cluster, so ask for fewer `workers`"
                 )
             if worker_info := self._admit(ready[0]):
                 self.workers.append(worker_info)

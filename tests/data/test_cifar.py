@@ -98,7 +98,7 @@ def test_a_bad_download_is_not_kept(served):
     with pytest.raises(UserError, match="checksum"):
         load_cifar(cifar, None)
     archive.unlink()
-    with pytest.raises(UserError, match=r"could not download .*--data-dir"):
+    with pytest.raises(UserError, match=r"could not download .*`data_dir`"):
         load_cifar(cifar, None)
     assert not [path for path in cache_dir().iterdir() if path.suffix != ".lock"]
 

@@ -69,7 +69,7 @@ def test_damage_is_named(tmp_path):
     with pytest.raises(UserError, match="one label per image"):
         load_mnist(tmp_path)
     (tmp_path / "mnist_2.npz").write_bytes((tmp_path / "mnist.npz").read_bytes()[:999])
-    with pytest.raises(UserError, match="give --data-dir one"):
+    with pytest.raises(UserError, match="give `data_dir` one"):
         load_mnist(tmp_path)
     with pytest.raises(UserError, match="does not hold a whole MNIST"):
         load_mnist(tmp_path / "mnist_2.npz")

@@ -89,7 +89,7 @@ def test_a_folder_that_cannot_be_used(tmp_path):
     with pytest.raises(UserError, match="only the class 'cat'"):
         load_own(tmp_path / "one")
     save(tmp_path / "large/cat/1.png", Image.new("L", (2000, 9)))
-    with pytest.raises(UserError, match="lower --resolution"):
+    with pytest.raises(UserError, match="lower `resolution`"):
         load_own(tmp_path / "large")
 
 

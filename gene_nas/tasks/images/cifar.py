@@ -85,7 +85,7 @@ def load_cifar(cifar: Cifar, data_dir: Path | None, test: bool = False) -> Image
     if data_dir is None:
         return _read_set(cifar, *_download(cifar), test)
     if not data_dir.is_dir():
-        raise UserError(f"--data-dir {data_dir} is not a folder: give the one that holds {cifar.python_folder}/")
+        raise UserError(f"`data_dir` {data_dir} is not a folder: give the one that holds {cifar.python_folder}/")
     if layout := _find(cifar, data_dir):
         return _read_set(cifar, *layout, test)
     if archives := sorted(data_dir.glob(f"{cifar.title.lower()}-*.tar.gz")):
@@ -95,7 +95,7 @@ def load_cifar(cifar: Cifar, data_dir: Path | None, test: bool = False) -> Image
                 raise UserError(f"{archives[-1]} holds neither {cifar.python_folder}/ nor {cifar.binary_folder}/")
             return _read_set(cifar, *layout, test)
     raise UserError(
-        f"--data-dir {data_dir} has no {cifar.python_folder}/, {cifar.binary_folder}/ or archive of {cifar.title}: "
+        f"`data_dir` {data_dir} has no {cifar.python_folder}/, {cifar.binary_folder}/ or archive of {cifar.title}: "
         "correct the path, or leave it out to download the data"
     )
 
@@ -129,7 +129,7 @@ def _find(cifar: Cifar, root: Path) -> tuple[Reader, list[Path]] | None:
 def _download(cifar: Cifar) -> tuple[Reader, list[Path]]:
     cache = cache_dir()
     folder = cache / cifar.python_folder
-    advice = f"Give --data-dir a folder that holds {cifar.python_folder}/ or {cifar.binary_folder}/"
+    advice = f"Give `data_dir` a folder that holds {cifar.python_folder}/ or {cifar.binary_folder}/"
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / f"{cifar.python_folder}.lock"):
         if not folder.is_dir():

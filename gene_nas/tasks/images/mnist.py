@@ -34,11 +34,11 @@ def load_mnist(data_dir: Path | None) -> Mnist:
     """
     path: Path | None
     if data_dir is None:
-        path = fetch(URLS, CHECKSUM, "mnist.npz", f"Give --data-dir a folder that holds {_LAYOUTS}")
+        path = fetch(URLS, CHECKSUM, "mnist.npz", f"Give `data_dir` a folder that holds {_LAYOUTS}")
     elif not data_dir.exists():
-        raise UserError(f"--data-dir {data_dir} does not exist: give a folder that holds {_LAYOUTS}")
+        raise UserError(f"`data_dir` {data_dir} does not exist: give a folder that holds {_LAYOUTS}")
     elif (path := _find(data_dir)) is None:
-        raise UserError(f"--data-dir {data_dir} has no {_LAYOUTS}: correct the path, or leave it out to download MNIST")
+        raise UserError(f"`data_dir` {data_dir} has no {_LAYOUTS}: correct the path, or leave it out to download MNIST")
     try:
         arrays = [_read_idx(path, name) for name in _ORIGINALS] if path.is_dir() else _read_archive(path)
         return Mnist(*_checked(*arrays[:2]), *_checked(*arrays[2:]))
@@ -52,7 +52,7 @@ def _find(root: Path) -> Path | None:
     for folder in (root, root / "raw", root / "MNIST", root / "MNIST" / "raw"):
         if archives := sorted(folder.glob("[mM][nN][iI][sS][tT]*.npz")):
             if len(archives) > 1:
-                raise UserError(f"{folder} holds {', '.join(path.name for path in archives)}: give --data-dir one")
+                raise UserError(f"{folder} holds {', '.join(path.name for path in archives)}: give `data_dir` one")
             return archives[0]
         if any(_idx_files(folder, name) for name in _ORIGINALS):
             return folder

@@ -27,7 +27,7 @@ def common_size(sizes: Sequence[Size], longest: int | None, dtype: DTypeLike) ->
     if longest:
         height, width = min(height, longest), min(width, longest)
     if max(height, width) > _LONGEST_SIDE or 3 * height * width * len(sizes) * np.dtype(dtype).itemsize > _MOST_BYTES:
-        raise UserError(f"{len(sizes):,} images of {width} x {height} pixels are too large: give a lower --resolution")
+        raise UserError(f"{len(sizes):,} images of {width} x {height} pixels are too large: give a lower `resolution`")
     return height, width
 
 
