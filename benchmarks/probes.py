@@ -13,7 +13,8 @@ from benchmarks.bench import Bench, Table
 from benchmarks.timing import Work, timed
 from gene_nas import GeneTracker, gene_score
 
-_CLASSES, _WORDS = 10, 1000
+_CLASSES, _WORDS, _VOCABULARY = 10, 1000, 30_000
+_LEAST_ROUNDS, _LEAST_SECONDS = 9, 5
 
 
 def _mlp(inputs: int, width: int) -> nn.Module:
@@ -38,9 +39,15 @@ class _Transformer(nn.Module):
         return self.head(self.body(tokens).mean(1))
 
 
+def _bag_of_words() -> nn.Module:
+    return nn.Sequential(nn.Embedding(_VOCABULARY, 128), nn.AvgPool2d((32, 1)), nn.Flatten(), nn.Linear(128, _CLASSES))
+
+
 _MODELS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Tensor]]] = {
     "MLP, 20-64-64-10": (partial(_mlp, 20, 64), lambda count: torch.randn(count, 20)),
     "MLP, 784-512-512-10": (partial(_mlp, 784, 512), lambda count: torch.randn(count, 784)),
+    "MLP, 2048-2048-2048-10": (partial(_mlp, 2048, 2048), lambda count: torch.randn(count, 2048)),
+    "Bag of 30,000 words, width 128": (_bag_of_words, lambda count: torch.randint(_VOCABULARY, (count, 32))),
     "CNN, three stages, 32 pixels": (_cnn, lambda count: torch.randn(count, 3, 32, 32)),
     "Transformer, width 64, 32 tokens": (partial(_Transformer, 64), lambda count: torch.randint(_WORDS, (count, 32))),
     "Transformer, width 256, 32 tokens": (partial(_Transformer, 256), lambda count: torch.randint(_WORDS, (count, 32))),
@@ -58,7 +65,12 @@ def _seconds(work: Work, device: str) -> float:
 
 def _compared(base: Work, others: list[Work], bench: Bench) -> list[str]:
     """The median time of `base`, and the median ratio of each other to it. They take turns, after one to warm up."""
-    rounds = [[_seconds(work, bench.device) for work in (base, *others)] for _ in range(2 if bench.quick else 10)][1:]
+    works, (least_rounds, least_seconds) = (base, *others), (1, 0) if bench.quick else (_LEAST_ROUNDS, _LEAST_SECONDS)
+    for work in works:
+        work()
+    rounds: list[list[float]] = []
+    while len(rounds) < least_rounds or sum(map(sum, rounds)) < least_seconds:
+        rounds.append([_seconds(work, bench.device) for work in works])
     ratios = (statistics.median(times[k + 1] / times[0] for times in rounds) for k in range(len(others)))
     return [f"{1000 * statistics.median(times[0] for times in rounds):.3g} ms", *(f"{ratio:.2f}x" for ratio in ratios)]
 

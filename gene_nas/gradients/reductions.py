@@ -33,6 +33,7 @@ class GradMoments(NamedTuple):
     total: Tensor
     squares: Tensor
     was_formed: bool = False  # whether every sample's gradient was in memory at once
+    is_table: bool = False  # whether the sums are zero but for the rows that were looked up
 
 
 def sample_moments(uses: Sequence[Use]) -> GradMoments:
@@ -45,7 +46,7 @@ def sample_moments(uses: Sequence[Use]) -> GradMoments:
         case [OuterProducts(favours_gram=True) as maps]:
             return GradMoments(maps.total(), maps.sample_squares())
         case [OuterProducts(favours_gram=True) as maps, Rows() as lookups]:
-            total, squares, _ = sample_moments([lookups])
+            total, squares, *_ = sample_moments([lookups])
             squares = squares + maps.sample_squares() + 2 * lookups.inner_products(maps)
             return GradMoments(total.add_(maps.total()), squares.clamp_min(0))
     gradients = formed(uses)
@@ -68,7 +69,7 @@ def entry_moments(uses: Sequence[Use]) -> GradMoments:
             return _entry_sums(widened(gradients))
         case [Rows() as lookups]:
             _, indices, rows = lookups.distinct()
-            return GradMoments(lookups.table(indices, rows), lookups.table(indices, rows.square()))
+            return GradMoments(lookups.table(indices, rows), lookups.table(indices, rows.square()), is_table=True)
         case [OuterProducts() as maps] if maps.left.shape[1] == 1:  # the square of a product is that of its factors
             squared = maps._replace(left=widened(maps.left).square(), right=widened(maps.right).square())
             return GradMoments(maps.total(), squared.total())

@@ -59,6 +59,13 @@ def test_each_optimizer_with_groups_and_a_layer_that_it_does_not_train(name, dev
     assert_follows_the_definition(model, OPTIMIZERS[name](groups, 0.1), *(t.to(device) for t in samples(4)), steps=5)
 
 
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_each_optimizer_on_a_table_whose_rows_are_not_all_read(name, small_chunks):
+    model = nn.Sequential(nn.Embedding(30, 2, padding_idx=0), nn.Flatten(), nn.Linear(6, 3)).double()
+    words, targets = torch.randint(20, (7, 3)), torch.randint(3, (7,))
+    assert_follows_the_definition(model, OPTIMIZERS[name](model.parameters(), 0.1), words, targets, steps=3)
+
+
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(plan, "_LARGEST_CHUNK", 5)

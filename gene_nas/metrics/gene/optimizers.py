@@ -22,10 +22,12 @@ from gene_nas.gradients.moments import moment_tensors
 from gene_nas.gradients.reductions import ENTRY_MOMENTS, GradMoments
 
 Group = Mapping[str, Any]
+State = Mapping[str, Any]
 
 PAPER_MOMENTUM = 0.9
 
 _KNOWN = SGD, Adam, AdamW, RMSprop
+_ENTRY_STATE = "exp_avg_sq", "max_exp_avg_sq", "square_avg", "grad_avg"
 
 
 def step_factor(optimizer: Optimizer, group: Group) -> float:
@@ -73,9 +75,7 @@ class OptimizerMetric:
         sums, scales = [], []
         for name, moments in gradients.reduce(ENTRY_MOMENTS).items():
             if weights[name]:
-                divisor = self._divisor(parameters[name], groups[parameters[name]], moments, size, gain)
-                total, squares, _ = moments
-                sums += [total.square_().div_(divisor).sum(), squares.div_(divisor).sum()]
+                sums += self._sums(parameters[name], groups[parameters[name]], moments, size, gain)
                 scales += [weights[name] / size**2, weights[name] / size]
         terms = torch.stack(sums).double() if sums else torch.zeros(0, dtype=torch.float64)
         a, b = (terms * terms.new_tensor(scales)).view(-1, 2).sum(0)
@@ -94,30 +94,39 @@ class OptimizerMetric:
         return {id(g): share * step_factor(self._optimizer, g) for g, share in zip(groups, shares, strict=True)}
 
     @torch.no_grad()
-    def _divisor(self, weights: Tensor, group: Group, moments: GradMoments, size: int, gain: float) -> Tensor:
-        """sqrt(v) + eps after a step on `size` samples drawn from the probe, whose gradients have these sums.
+    def _sums(self, parameter: Tensor, group: Group, moments: GradMoments, size: int, gain: float) -> list[Tensor]:
+        """One parameter's sum(g)' P sum(g) and sum_i g_i' P g_i. It overwrites the `moments`."""
+        total, squares, state = moments.total, moments.squares, self._optimizer.state.get(parameter, {})
+        if moments.is_table:  # most rows of a vocabulary are in no sample of the probe
+            rows = squares.sum(1).nonzero()[:, 0]
+            state = {key: value[rows] if key in _ENTRY_STATE else value for key, value in state.items()}
+            parameter, total, squares = parameter[rows], total[rows], squares[rows]
+        v, bias = self._next_square(parameter, group, state, GradMoments(total, squares), size, gain)
+        divisor = v.sqrt_().add_(group["eps"] * bias**0.5)  # correcting the sums for the bias saves a pass over v
+        return [each.div_(divisor).sum() * bias**0.5 for each in (total.square_(), squares)]
+
+    def _next_square(
+        self, weights: Tensor, group: Group, state: State, moments: GradMoments, size: int, gain: float
+    ) -> tuple[Tensor, float]:
+        """The optimiser's v after a step on `size` samples drawn from the probe, and the bias that it divides v by.
 
         The expected square of such a batch's gradient is the square of the mean, plus the variance over `size`.
         """
-        (total, squares, _), state = moments, self._optimizer.state.get(weights, {})
-        is_adam = type(self._optimizer) is not RMSprop
+        total, is_adam = moments.total, type(self._optimizer) is not RMSprop
         keep = float(group["betas"][1] if is_adam else group["alpha"])
-        scale = (1 - keep) * (gain / size) ** 2
-        v = torch.addcmul(squares, total, total, value=1 - 1 / size).mul_(scale)
+        v = torch.addcmul(moments.squares, total, total, value=1 - 1 / size).mul_((1 - keep) * (gain / size) ** 2)
         decay = 0 if group.get("decoupled_weight_decay", type(self._optimizer) is AdamW) else group["weight_decay"]
         if decay:  # it is added to the gradient, and so to its mean
             v.addcmul_(weights, total.mul(2 * gain / size).add_(weights, alpha=decay), value=(1 - keep) * decay)
         if state:
             v.add_(state["exp_avg_sq" if is_adam else "square_avg"], alpha=keep)
-        if is_adam:
-            if state and group["amsgrad"]:
-                v.clamp_min_(state["max_exp_avg_sq"])
-            v.div_(1 - keep ** (float(state.get("step", 0)) + 1))
-        elif group["centered"]:
+        if state and group.get("amsgrad"):
+            v.clamp_min_(state["max_exp_avg_sq"])
+        if group.get("centered"):
             mean = total.mul(gain / size).add_(weights, alpha=decay).mul_(1 - keep)
             if state:
                 mean.add_(state["grad_avg"], alpha=keep)
             v.addcmul_(mean, mean, value=-1)
         if decay or group.get("centered"):  # rounding may have left a difference below zero
             v.clamp_min_(0)
-        return v.sqrt_().add_(group["eps"])
+        return v, 1 - keep ** (float(state.get("step", 0)) + 1) if is_adam else 1
