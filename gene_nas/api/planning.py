@@ -118,8 +118,14 @@ def _check_early(given: Options) -> None:
 
 
 def _default_space(data: DataSource, given: Options) -> str:
-    """A list of cells, the paper's presets and the flags for a cell's shape all speak of NAS-Bench-201."""
-    speaks_of_cells = given.keys() & {"cells", "channels", "cells_per_stage"} or given.get("preset", "fast") != "fast"
+    """Some arguments mean something only in NAS-Bench-201, as a cell's shape and the preset's own screen do."""
+    speaks_of_cells = (
+        given.keys() & {"cells", "channels", "cells_per_stage"}
+        or given.get("preset", DEFAULT_PRESET) != DEFAULT_PRESET
+        or given.get("sampler") == "exhaustive"
+        or ("finalists" in given and "screen" not in given)
+        or any(given.get(role) in ("te-nas", "az-nas", "consensus") for role in ("score", "screen"))
+    )
     return NasBench201.name if data.kind == "images" and speaks_of_cells else data.default_space
 
 
