@@ -4,6 +4,7 @@ import copy
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -67,7 +68,7 @@ def find_data(given: DataLike, data_dir: PathLike | None, space: SpaceSource | N
     if not isinstance(given, str | os.PathLike):
         return _from_object(given, None, space)
     if names_code(given):
-        value = load_object(str(given), "task", lambda value, _: isinstance(value, Task))
+        value = load_object(str(given), "task", _looks_like_task)
         if callable(value):
             with blamed(f"{given}, called with no arguments to give a task,"):
                 value = value()
@@ -84,6 +85,10 @@ def find_data(given: DataLike, data_dir: PathLike | None, space: SpaceSource | N
         return DataSource(name, "table", path)
     arrays = read_npz(path)
     return DataSource(name, "images", path) if _are_images(arrays, space) else DataSource(name, "arrays", arrays)
+
+
+def _looks_like_task(value: Any, module: ModuleType) -> bool:
+    return isinstance(value, Task) or (callable(value) and value is vars(module).get("task"))
 
 
 def _from_object(value: Any, name: str | None, space: SpaceSource | None) -> DataSource:

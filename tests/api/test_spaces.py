@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from gene_nas.api.datasets import find_data
 from gene_nas.api.spaces import find_space
 from gene_nas.errors import UserError
 from search_spaces import NatsSize
@@ -76,3 +77,9 @@ def test_a_mistake_is_named(find, given, text, cause):
 def test_a_file_does_not_replace_a_library(find):
     with pytest.raises(UserError, match="rename it"):
         find("torch.py", file="torch.py")
+
+
+def test_a_function_called_task_is_found_without_its_name(tmp_path):
+    text = "import torch\nfrom gene_nas import Task\ndef task():\n    return Task((torch.eye(3), torch.arange(3)))"
+    (tmp_path / "rows.py").write_text(text)
+    assert find_data(str(tmp_path / "rows.py"), None, None).content.outputs == 3
