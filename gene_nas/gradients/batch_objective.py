@@ -6,6 +6,7 @@ over the batch is first divided by N, which leaves each sample the gradient of i
 """
 
 import logging
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,9 +14,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gene_nas.errors import UserError
+from gene_nas.gradients.divisors import NotingDivisors
 from gene_nas.gradients.driver import SampleGradients
-from gene_nas.gradients.inner_loss import NotingDivisors
-from gene_nas.gradients.isolation import restoring_generators
+from gene_nas.gradients.isolation import WithoutBatchStatistics, restoring_generators
 from gene_nas.gradients.loss_form import LossForm, batch_outputs, find_form, loss_gradients, reaches, replaced
 from gene_nas.gradients.losses import (
     IGNORED_CLASS,
@@ -27,10 +29,13 @@ from gene_nas.gradients.losses import (
     own_losses,
     require_loss_for,
 )
-from gene_nas.gradients.passes import Objective
+from gene_nas.gradients.passes import Objective, loop_pass
 from gene_nas.gradients.reductions import VALUES
 from gene_nas.gradients.samples import Samples, apply, count, take, tensors
 from gene_nas.gradients.weights import restoring_weights
+
+_COMPARED_SAMPLES = 16
+_TOLERANCE = 0.02  # admits a small term of the whole batch, such as one that balances a mixture of experts
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +51,7 @@ class BatchObjective:
         require_loss_for(targets, loss_fn)
         self._model, self._inputs, self._targets, self._loss_fn = model, inputs, targets, loss_fn
         self._form: LossForm | None = LossForm() if loss_fn is None else None
+        self._is_known_additive = False
 
     @property
     def form(self) -> LossForm:
@@ -83,7 +89,9 @@ class BatchObjective:
             except _UnlikeOutputs:
                 logger.info("the loss is called on one sample at a time, since the samples' outputs differ in shape")
                 self._form = self.form._replace(differentiated=())
-        return SampleGradients.planned(self._objective(own_losses(self._loss_fn), inputs), inputs, targets)
+        if self.form.takes_batches and not self._is_known_additive:
+            self._require_additive()
+        return SampleGradients.planned(self._own_objective(inputs, targets), inputs, targets)
 
     def mean_loss_alone(self) -> float | None:
         """`mean_loss` of the outputs that the samples have alone, or None if the loss needs more than those."""
@@ -94,24 +102,54 @@ class BatchObjective:
         except _UnlikeOutputs:
             return None
 
-    def _objective(self, loss: SampleLoss, inputs: Samples) -> Objective:
-        """The objective of a user's loss, which may take up a cross-entropy that the model computed."""
-        form = self.form
+    def _own_objective(self, inputs: Samples, targets: Samples) -> Objective:
+        """Each sample's own loss, in which a cross-entropy divides as it does on all these samples."""
+        model, loss_fn, form, size = self._model, self._loss_fn, self.form, count(inputs)
         if not form.takes_batches or (form.differentiated and not form.reads_model):
-            return Objective(self._model, loss)
-        with torch.no_grad(), restoring_weights(self._model.parameters()), NotingDivisors() as noted:
-            batch_outputs(self._model, self._loss_fn, inputs)
-        return Objective(self._model, loss, noted.per_sample(count(inputs)))
+            return Objective(model, own_losses(loss_fn))
+        with torch.no_grad(), restoring_weights(model.parameters()):
+            with NotingDivisors(size) as in_model:
+                outputs = batch_outputs(model, loss_fn, inputs)
+            with NotingDivisors(size) as in_loss:
+                batch_loss(outputs, apply(torch.clone, targets), loss_fn)
+        return Objective(model, own_losses(loss_fn, in_loss.divisors), in_model.divisors)
+
+    def _require_additive(self) -> None:
+        """Refuse a loss that can only be taken one sample at a time, if those losses do not add up to the batch's."""
+        size = count(self._inputs)
+        picks = torch.linspace(0, size - 1, min(size, _COMPARED_SAMPLES)).long()
+        inputs, targets = take((self._inputs, self._targets), picks)
+
+        def together() -> float:
+            with restoring_weights(self._model.parameters()):
+                outputs = batch_outputs(self._model, self._loss_fn, inputs)
+                loss = batch_loss(outputs, apply(torch.clone, targets), self._loss_fn).item()
+            return loss / len(picks) if self.form.is_sum else loss
+
+        with torch.no_grad(), WithoutBatchStatistics():
+            loss, objective = together(), self._own_objective(inputs, targets)
+            is_repeatable = math.isclose(loss, together(), rel_tol=1e-5)  # a model that draws numbers is not
+            with restoring_weights(self._model.parameters()):
+                (alone,) = loop_pass(
+                    objective, inputs, apply(torch.clone, targets), VALUES, objective.parameters
+                ).values()
+        if is_repeatable and abs(alone.mean() - loss) > _TOLERANCE * alone.abs().mean():
+            raise UserError(
+                f"the loss is {loss:.4g} on a batch and {alone.mean():.4g} on its samples alone, and the outputs "
+                "cannot be cut into samples to divide its gradient among them: let the model return outputs of one "
+                "shape for every sample, and compute the loss from those in `loss_fn`"
+            )
+        self._is_known_additive = True
 
     def _linearised(self, inputs: Samples, targets: Samples) -> tuple[SampleGradients, Tensor]:
         """The gradients and the mean loss, from a forward pass for every y_i and one call of the loss for dL/dy_i."""
         form, loss_fn, size = self.form, self._loss_fn, count(inputs)
         assert loss_fn is not None
-        own = own_losses(loss_fn)
-        key = own.key, form.differentiated, form.reads_model
-        loss = SampleLoss(partial(self._linear_losses, own), key, takes_vmap=not form.reads_model)
+        own = self._own_objective(inputs, targets)
+        key = own.loss.key, form.differentiated, form.reads_model
+        loss = SampleLoss(partial(self._linear_losses, own.loss), key, takes_vmap=not form.reads_model)
         trial = {k: self._trial_weights(k).expand(size, -1) for k in form.differentiated}
-        gradients = SampleGradients.planned(self._objective(loss, inputs), inputs, (trial, targets))
+        gradients = SampleGradients.planned(replace(own, loss=loss), inputs, (trial, targets))
         as_rows = SampleLoss(lambda outputs, targets: list(self._rows(outputs, count(targets)).values()), key)
         reading = replace(gradients, objective=replace(gradients.objective, loss=as_rows))
         with restoring_generators(tensors(inputs)[0].device):  # the next pass draws the same numbers, if any

@@ -163,6 +163,16 @@ class WithoutDropout(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+class WithoutBatchStatistics(TorchFunctionMode):
+    """Makes BatchNorm treat a sample alike in any batch: it uses its running statistics, or none."""
+
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        kwargs = kwargs or {}
+        if func is F.batch_norm:
+            return args[0] if args[1] is None else func(*args, **kwargs | {"training": False})
+        return func(*args, **kwargs)
+
+
 class SamplesAlone(WithoutDropout):
     """The mode of a pass over `size` samples that each count as a batch of one.
 

@@ -13,7 +13,7 @@ from gene_nas.gradients.driver import SampleGradients
 from gene_nas.gradients.factors import FACTORS, Factors, Sides, as_tensor, formed_products, left_products
 from gene_nas.gradients.isolation import SamplesAlone, measuring, scratch_buffers
 from gene_nas.gradients.losses import LossFn
-from gene_nas.gradients.per_sample import Pair, PerSample, SampleSet, checked_samples
+from gene_nas.gradients.per_sample import Pair, PerSample, SampleSet, checked_samples, require_finite_result
 from gene_nas.gradients.samples import Samples, apply, call, count, take, tensors
 from gene_nas.gradients.unformed import widened
 
@@ -49,7 +49,9 @@ def loss_tangent_kernel(
         return BatchObjective(model, batch.inputs, batch.targets, loss_fn).gradients()
 
     with measuring(model, tensors(rows.inputs)[0].device):
-        return TangentKernel(gradients, memory_gb)(rows, columns)
+        kernel = TangentKernel(gradients, memory_gb)(rows, columns)
+    require_finite_result(kernel, rows, columns)
+    return kernel
 
 
 def neural_tangent_kernel(
@@ -67,6 +69,7 @@ def neural_tangent_kernel(
     with measuring(model, per_sample.zero.device):
         indices = [torch.arange(_output_count(model, x), device=per_sample.zero.device) for x in sets]
         kernel = TangentKernel(per_sample.gradients, memory_gb)(*map(_each_output, sets, indices))
+    require_finite_result(kernel, *(SampleSet(x, ()) for x in sets))
     if len(indices[0]) == len(indices[-1]) == 1:
         return kernel
     return kernel.unflatten(1, (-1, len(indices[-1]))).unflatten(0, (-1, len(indices[0]))).transpose(1, 2)

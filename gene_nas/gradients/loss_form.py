@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gene_nas.errors import UserError
 from gene_nas.gradients.chunks import is_out_of_memory
 from gene_nas.gradients.isolation import WithoutDropout, scratch_buffers
 from gene_nas.gradients.losses import LossFn, batch_loss, loss_input
@@ -60,7 +61,7 @@ def find_form(model: nn.Module, inputs: Samples, targets: Samples, loss_fn: Loss
         try:
             form, loss = _try(model, once, twice, loss_fn)
         except Exception as error:  # if batches of one fail too, the error comes again
-            if is_out_of_memory(error):
+            if is_out_of_memory(error) or isinstance(error, UserError):
                 raise
             logger.info("the loss is called on one sample at a time, since a batch raised %r", error)
             return LossForm(takes_batches=False)

@@ -1,6 +1,7 @@
 """A loss as its user wrote it, on a batch, and the loss of each sample alone."""
 
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from gene_nas.errors import UserError
+from gene_nas.gradients.divisors import Divisors, UsingDivisors
 from gene_nas.gradients.samples import Samples, count, refilled, take, tensors
 
 LossFn = Callable[[Any, Any], Tensor]
@@ -80,12 +82,12 @@ class SampleLoss(NamedTuple):
     takes_vmap: bool = True
 
 
-def own_losses(loss_fn: LossFn | None) -> SampleLoss:
-    """The loss that each sample has as a batch of one."""
+def own_losses(loss_fn: LossFn | None, divisors: Divisors | None = None) -> SampleLoss:
+    """The loss that each sample has as a batch of one. The cross-entropies in `loss_fn` divide by any `divisors`."""
     if loss_fn is None:
         return SampleLoss(cross_entropies, None)
     key: Any = getattr(loss_fn, "__code__", type(loss_fn))  # a lambda may be made anew for each call
-    return SampleLoss(_EachAlone(loss_fn), key, takes_vmap=False)
+    return SampleLoss(_EachAlone(loss_fn, divisors), key, takes_vmap=False)
 
 
 def cross_entropies(outputs: Any, targets: Tensor, labels: Tensor | None = None) -> Tensor:
@@ -101,8 +103,8 @@ def cross_entropies(outputs: Any, targets: Tensor, labels: Tensor | None = None)
 class _EachAlone:
     """Calls a loss on batches of one: on all at once through `vmap`, unless it branches on its data, for example."""
 
-    def __init__(self, loss_fn: LossFn) -> None:
-        self._loss_fn, self._takes_vmap = loss_fn, True
+    def __init__(self, loss_fn: LossFn, divisors: Divisors | None) -> None:
+        self._loss_fn, self._divisors, self._takes_vmap = loss_fn, divisors, True
 
     def __call__(self, outputs: Any, targets: Samples) -> Tensor:
         size = count(targets)
@@ -118,7 +120,8 @@ class _EachAlone:
         return torch.stack([self._one(own, take(targets, slice(i, i + 1))) for i, own in enumerate(each)])
 
     def _one(self, outputs: Any, targets: Samples) -> Tensor:
-        return self._loss_fn(loss_input(outputs, self._loss_fn), targets).mean()
+        with UsingDivisors(self._divisors) if self._divisors else nullcontext():
+            return self._loss_fn(loss_input(outputs, self._loss_fn), targets).mean()
 
 
 class _Pitfalls(TorchFunctionMode):
@@ -140,8 +143,11 @@ class _Pitfalls(TorchFunctionMode):
             return func(*args, **kwargs)
         if len(operands) > 1 and getattr(func, "__name__", "").strip("_") in _PAIRING:
             args, kwargs = refilled((args, kwargs), [self._paired(operand, own) for operand in operands])
+        is_cross_entropy = func in (F.cross_entropy, F.nll_loss)
+        if is_cross_entropy:
+            _require_not_one_hot(*args[:2])
         result = func(*args, **kwargs)
-        if func in (F.cross_entropy, F.nll_loss) and kwargs["reduction"] == "mean":
+        if is_cross_entropy and kwargs["reduction"] == "mean":
             result = _unless_all_ignored(result, args[1], kwargs["ignore_index"])
         if isinstance(result, Tensor | tuple | list):
             self._from_outputs.update(tensors(result))
@@ -158,6 +164,14 @@ def _unless_all_ignored(loss: Tensor, targets: Tensor, ignored: int) -> Tensor:
     return loss.where((targets != ignored).any(), 0)
 
 
+def _require_not_one_hot(scores: Tensor, targets: Tensor) -> None:
+    if scores.ndim > 1 and scores.shape[1] > 1 and targets.shape == scores.shape and not targets.is_floating_point():
+        raise UserError(
+            "the targets are integers with the shape of the outputs, which cross-entropy does not take: if they are "
+            "one-hot, give targets.argmax(1), and if a sample may have several classes, give another `loss_fn`"
+        )
+
+
 def _class_logits(outputs: Any, targets: Samples) -> Tensor:
     """The logits, checked to fit cross-entropy with these targets."""
     scores = logits(outputs)
@@ -165,14 +179,9 @@ def _class_logits(outputs: Any, targets: Samples) -> Tensor:
         raise UserError(f"the targets are a {type(targets).__name__}, not a tensor of classes: {_ADVICE}")
     if scores.ndim == 1 and len(targets) == 1:  # a model that ends in squeeze()
         scores = scores[None]
-    has_classes = scores.ndim > 1 and scores.shape[1] > 1
-    if has_classes and targets.shape == scores.shape and not targets.is_floating_point():
-        raise UserError(
-            "the targets are integers with the shape of the outputs: if they are one-hot, give targets.argmax(1), "
-            f"or else {_ADVICE}"
-        )
+    _require_not_one_hot(scores, targets)
     fitting = scores.shape if targets.is_floating_point() else scores.shape[:1] + scores.shape[2:]
-    if not has_classes or targets.shape != fitting:
+    if scores.ndim < 2 or scores.shape[1] < 2 or targets.shape != fitting:
         raise UserError(
             f"cross-entropy needs two or more classes in the second dimension, and outputs of shape "
             f"{tuple(scores.shape)} do not fit targets of shape {tuple(targets.shape)}: {_ADVICE}"

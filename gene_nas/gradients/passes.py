@@ -1,6 +1,6 @@
 """The fastest and the slowest pass over a chunk: as one batch under the rules, or one sample at a time."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gene_nas.gradients.inner_loss import UsingDivisors
+from gene_nas.errors import UserError
+from gene_nas.gradients.divisors import Divisors, UsingDivisors
 from gene_nas.gradients.isolation import SamplesAlone, gradients_alone, scratch_buffers
 from gene_nas.gradients.losses import SampleLoss
 from gene_nas.gradients.reductions import Parts, Reduction
@@ -27,7 +28,7 @@ class Objective:
 
     model: nn.Module
     loss: SampleLoss
-    divisors: dict[Hashable, float] | None = None  # of the cross-entropies that the model computes itself
+    divisors: Divisors | None = None  # of the cross-entropies that the model computes itself
     rewritten: frozenset[str] = frozenset()  # the weights that its forward pass changes
 
     @cached_property
@@ -154,6 +155,7 @@ def loop_pass(
             losses = objective.loss.compute(objective.outputs(SamplesAlone(1), x), y)
             if reduction.reduce is None:
                 return _values(losses)
+            _require_visible_graph(losses)
             gradients = zip(wanted, differentiate(losses, list(wanted.values())), strict=True)
             return {name: reduction.reduce([g.to_dense()[None]]) for name, g in gradients if g is not None}
 
@@ -161,6 +163,15 @@ def loop_pass(
     each = (slice(i, i + 1) for i in range(size if wanted else 0))
     parts: Parts = ((span, alone(*take((inputs, targets), span))) for span in each)
     return reduction.join(parts, size)
+
+
+def _require_visible_graph(losses: Tensor) -> None:
+    """Refuse a reentrant checkpoint, whose parameters autograd does not see, and would take to be unused."""
+    if any(node.name() == "CheckpointFunctionBackward" for node in graph_nodes([losses])):
+        raise UserError(
+            "the model uses reentrant activation checkpointing, which hides its layers' gradients: "
+            "call `checkpoint` with `use_reentrant=False`"
+        )
 
 
 def _values(losses: Any) -> dict[str, Tensor]:

@@ -11,7 +11,7 @@ from gene_nas.gradients.factors import FACTORS, as_tensor
 from gene_nas.gradients.losses import LossFn, own_losses, require_loss_for
 from gene_nas.gradients.passes import Objective
 from gene_nas.gradients.reductions import SAMPLE_MOMENTS, TOTALS, VALUES
-from gene_nas.gradients.samples import Samples, apply, count, samples_for, take
+from gene_nas.gradients.samples import Samples, apply, count, require_finite, samples_for, take
 from gene_nas.gradients.unformed import widened
 
 Pair = tuple[Samples, Samples]
@@ -38,6 +38,14 @@ def checked_samples(model: nn.Module, pair: Pair, name: str) -> SampleSet:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise UserError(f"{name} must be a pair (inputs, targets), not a {type(pair).__name__}")
     return SampleSet(*samples_for(model, *pair))
+
+
+def require_finite_result(result: Tensor, *sets: SampleSet | None) -> None:
+    """Name a NaN or an infinity in the sets, if the result that was computed from them is not finite."""
+    if not result.sum().isfinite():
+        for each in sets:
+            if each is not None:
+                require_finite(each.inputs, each.targets)
 
 
 class PerSample:

@@ -78,7 +78,7 @@ def generalisation_bound(
     if any(len(each) != len(fixed) for each in sets):
         raise UserError(f"each training set must have as many samples as the set that is bounded, {len(fixed):,}")
     ledger, path = _Ledger(flow, len(fixed), max_loss, delta), legs(flow, len(fixed))
-    with borrowed(model, loss_fn, None if max_loss else fixed) as learner:
+    with borrowed(model, loss_fn, fixed, is_capped=max_loss is not None) as learner:
         runs = [Run(learner, each, flow) for each in sets]
         _require_within(learner.losses(fixed), max_loss)
         tangent_kernel = partial(TangentKernel(learner.gradients, remember=True), fixed)
@@ -127,7 +127,7 @@ def single_run_bound(
         require_count("probe_size", probe_size, 1, len(samples))
         probe = samples[draw_batches(len(samples), probe_size, 1, flow.seed + 1)[0]]
     ledger, path = _Ledger(flow, len(samples), max_loss, delta), legs(flow, len(samples))
-    with borrowed(model, loss_fn, None if max_loss else probe) as learner:  # a cap is meant for each sample
+    with borrowed(model, loss_fn, probe, is_capped=max_loss is not None) as learner:
         run, trace = Run(learner, samples, flow), 0.0
         _require_within(learner.losses(probe), max_loss)
         for leg in path:

@@ -12,10 +12,15 @@ from torch import Tensor, nn
 
 from gene_nas.errors import UserError, require_range
 from gene_nas.gradients.batch_objective import BatchObjective
-from gene_nas.gradients.isolation import measuring
+from gene_nas.gradients.divisors import NotingDivisors
+from gene_nas.gradients.driver import SampleGradients
+from gene_nas.gradients.isolation import measuring, scratch_buffers
 from gene_nas.gradients.losses import LossFn
+from gene_nas.gradients.passes import loop_pass
 from gene_nas.gradients.per_sample import PerSample, SampleSet
-from gene_nas.gradients.reductions import TOTALS
+from gene_nas.gradients.reductions import TOTALS, VALUES
+from gene_nas.gradients.samples import apply
+from gene_nas.theory.spectral_norm import settle_singular_vectors
 
 Progress = Callable[[float], None]  # is told the share of the work that is done
 
@@ -24,6 +29,10 @@ _ADDITIVE_TOLERANCE = 1e-3
 
 class Learner(PerSample):
     """A model in training, whose trainable parameters are handled as one vector of weights."""
+
+    def gradients(self, samples: SampleSet) -> SampleGradients:
+        settle_singular_vectors(self.objective.model)
+        return super().gradients(samples)
 
     def weights(self) -> Tensor:
         return torch.cat([parameter.detach().flatten() for parameter in self.parameters.values()])
@@ -46,6 +55,7 @@ class Learner(PerSample):
             p.grad = torch.empty_like(p).copy_(_finite(totals[name] / len(samples))) if name in totals else None
 
     def state_dict(self) -> dict[str, Tensor]:
+        settle_singular_vectors(self.objective.model)
         return {name: value.clone() for name, value in self.objective.model.state_dict().items()}
 
 
@@ -56,35 +66,50 @@ def _finite(gradient: Tensor) -> Tensor:
 
 
 @contextmanager
-def borrowed(model: nn.Module, loss_fn: LossFn | None, samples: SampleSet | None = None) -> Iterator[Learner]:
+def borrowed(
+    model: nn.Module, loss_fn: LossFn | None, samples: SampleSet | None = None, is_capped: bool = False
+) -> Iterator[Learner]:
     """Lend the model for a training, and check on the `samples` that its loss is one which the theory covers.
 
+    The cap of a loss that `is_capped` is meant for each sample, so its value on a batch is not compared.
     The parameters stay the same objects, which a loss or an optimiser may refer to, but hold copies meanwhile.
     """
     learner = Learner(model, loss_fn)
     originals = [(parameter, parameter.data, parameter.grad) for parameter in learner.parameters.values()]
     try:
-        with measuring(model, learner.zero.device):
+        with measuring(model, learner.zero.device), scratch_buffers(model):
             for parameter, values, _ in originals:
                 parameter.data, parameter.grad = values.clone(), None
             if samples is not None:
-                _require_additive(learner, BatchObjective(model, samples.inputs, samples.targets, loss_fn), samples)
+                batch = BatchObjective(model, samples.inputs, samples.targets, loss_fn)
+                settle_singular_vectors(model)
+                if _averages_class_weights(learner, samples) or not (
+                    is_capped or _is_additive(learner, batch, samples)
+                ):
+                    raise UserError(
+                        "the theory needs a loss that is the mean or the sum of each sample's own loss, and this one "
+                        'is not: return one loss for each sample, as reduction="none" does'
+                    )
             yield learner
     finally:
         for parameter, values, gradient in originals:
             parameter.data, parameter.grad = values, gradient
 
 
-def _require_additive(learner: Learner, batch: BatchObjective, samples: SampleSet) -> None:
+def _averages_class_weights(learner: Learner, samples: SampleSet) -> bool:
+    """Whether a cross-entropy divides by the weights of its labels, which for one sample cancels them."""
+    first = samples[:1]
+    with torch.no_grad(), NotingDivisors(1) as noted:
+        loop_pass(learner.objective, first.inputs, apply(torch.clone, first.targets), VALUES, learner.parameters)
+    return any(kind.is_weighted for kind in noted.divisors)
+
+
+def _is_additive(learner: Learner, batch: BatchObjective, samples: SampleSet) -> bool:
     together = batch.mean_loss_alone()
     if together is None or not math.isfinite(together):
-        return
+        return True
     alone = learner.losses(samples)
-    if not abs(alone.mean() - together) <= _ADDITIVE_TOLERANCE * alone.abs().mean():
-        raise UserError(
-            "the theory needs a loss that is the mean or the sum of each sample's own loss, and this one is not: "
-            'return one loss for each sample, as reduction="none" does'
-        )
+    return bool(abs(alone.mean() - together) <= _ADDITIVE_TOLERANCE * alone.abs().mean())
 
 
 def require_count(name: str, value: int, low: int, high: float = math.inf) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from gene_nas.errors import UserError, require_range
 from gene_nas.gradients.kernels import TangentKernel
 from gene_nas.gradients.losses import LossFn
-from gene_nas.gradients.per_sample import Pair, SampleSet, checked_samples
+from gene_nas.gradients.per_sample import Pair, SampleSet, checked_samples, require_finite_result
 from gene_nas.theory.attribution import attribute
 from gene_nas.theory.flow import GradientFlow, Run, legs, record_times
 from gene_nas.theory.learner import Learner, Progress, borrowed
@@ -77,7 +77,9 @@ def loss_path_kernel(
     with borrowed(model, loss_fn, training_set) as learner:
         run = Run(learner, training_set, flow)
         kernel = partial(TangentKernel(learner.gradients, remember=True), rows, columns)
-        return sum((run.advance(leg, kernel)[0] for leg in legs(flow, len(training_set))), learner.zero.double()).cpu()
+        total = sum((run.advance(leg, kernel)[0] for leg in legs(flow, len(training_set))), learner.zero.double())
+    require_finite_result(total, rows, columns)
+    return total.cpu()
 
 
 def require_flow(flow: GradientFlow) -> None:
@@ -106,6 +108,7 @@ def kernel_machine(
         raise UserError(f"training must be a GradientFlow or OptimiserSteps, not {type(training).__name__}")
     sets = checked_samples(model, train, "train"), checked_samples(model, test, "test")
     with borrowed(model, loss_fn, sets[0]) as learner:
+        require_finite_result(learner.losses(sets[1]), sets[1])
         if isinstance(training, GradientFlow):
             return _along_flow(learner, *sets, training, progress)
         return _along_updates(learner, *sets, training, progress)

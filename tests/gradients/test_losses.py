@@ -12,7 +12,14 @@ from gene_nas import GeneTracker, gene_score, gradient_moments, gradient_paths
 from gene_nas.errors import UserError
 from gene_nas.gradients import plan
 from gene_nas.gradients.losses import batch_loss
-from gene_nas.theory import GradientFlow, kernel_machine, loss_tangent_kernel
+from gene_nas.theory import (
+    GradientFlow,
+    kernel_machine,
+    loss_path_kernel,
+    loss_tangent_kernel,
+    neural_tangent_kernel,
+    single_run_bound,
+)
 from tests.gradients.blocks import Block
 from tests.oracle import assert_moments_match, batch_gradients, gradients, kernel, u_sgd
 
@@ -151,11 +158,45 @@ def test_a_model_that_draws_numbers_draws_the_same_for_its_loss_and_its_gradient
     assert moments.mean_grad_sq == pytest.approx(4, rel=0.3)
 
 
-def test_samples_whose_outputs_differ_in_shape_keep_their_own_losses():
+def test_outputs_that_differ_in_shape_need_a_loss_that_adds_up():
     model, inputs = Block(lambda m, x: m.a(x[x[..., 0] > 0]), a=nn.Linear(5, 1)).double(), series()
-    inputs[..., 0], inputs[5, 0, 0] = 1, -1
-    expected = kernel(model, inputs, values(), lambda y, _: y.square().mean())
-    assert_moments_match(gradient_moments(model, inputs, values(), lambda y, _: y.square().mean()), expected)
+    inputs[..., 0], inputs[5, 0, 0], inputs[5, 1, 1:] = 1, -1, 50
+    expected = kernel(model, inputs, values(), lambda y, _: y.square().sum())
+    assert_moments_match(gradient_moments(model, inputs, values(), lambda y, _: y.square().sum()), expected)
+    with pytest.raises(UserError, match="outputs cannot be cut into samples"):
+        gradient_moments(model, inputs, values(), lambda y, _: y.square().mean())
+
+
+@pytest.mark.parametrize("labelled", [1, 2, 3], ids="{} at first".format)
+def test_outputs_for_the_labelled_positions_alone(labelled):
+    model, inputs, targets = network(head=[nn.Conv1d(4, 3, 1)]), series(), classes(-100, 5)
+    targets[:3, :labelled] = targets[0, 4] = 1
+    rows = batch_gradients(model, inputs, targets, nn.CrossEntropyLoss(WEIGHTS))
+    selecting = Block(lambda m, pair: m.a(pair[0]).mT[pair[1] >= 0], a=model)
+    moments = gradient_moments(
+        selecting, [(inputs, targets)], targets, lambda y, t: F.cross_entropy(y, t[t >= 0], WEIGHTS)
+    )
+    assert_moments_match(moments, rows @ rows.T)
+
+
+def test_cross_entropies_of_two_heads_and_of_the_weights_inside_the_model():
+    def heads(y, t):
+        return F.cross_entropy(y, t[:, 0], WEIGHTS) + F.cross_entropy(-y, t[:, 1], WEIGHTS)
+
+    def penalty(layer):
+        return F.cross_entropy(layer.weight, torch.arange(3), WEIGHTS)
+
+    layer, inputs, targets = nn.Linear(3, 3).double(), values(), classes(-100, 2)
+    rows = batch_gradients(layer, inputs, targets, heads)
+    rows[:, :9] += torch.autograd.grad(penalty(layer), layer.weight)[0].flatten()
+    model = Block(lambda m, pair: heads(m.a(pair[0]), pair[1]) + penalty(m.a), a=layer)
+    assert_moments_match(gradient_moments(model, [(inputs, targets)], targets, lambda y, _: y), rows @ rows.T)
+
+
+def test_a_contrastive_loss_inside_the_model_is_refused_rather_than_zero():
+    model = Block(lambda m, pair: contrastive(m.a(pair[0]), pair[1]), a=network())
+    with pytest.raises(UserError, match="and 0 on its samples alone"):
+        gradient_moments(model, [(series(), values())], values(), lambda y, _: y)
 
 
 def test_a_sum_leaves_each_sample_its_own_term_and_lengthens_the_steps():
@@ -246,6 +287,14 @@ def test_the_theory_refuses_a_loss_that_is_not_additive():
         kernel_machine(nn.Linear(3, 3).double(), samples, samples, GradientFlow(1), loss_fn=rmse)
 
 
+def test_a_capped_loss_does_not_lose_its_class_weights():
+    model, train = nn.Linear(3, 3).double(), (values(), torch.arange(SAMPLES) % 3)
+    bound = partial(single_run_bound, model, train, GradientFlow(0.01), max_loss=1000)
+    with pytest.raises(UserError, match='reduction="none"'):
+        bound(loss_fn=nn.CrossEntropyLoss(WEIGHTS))
+    assert bound(loss_fn=nn.CrossEntropyLoss(WEIGHTS, reduction="none")).bound[-1] > 2 * bound().bound[-1]
+
+
 @pytest.mark.filterwarnings("ignore:Sparse")
 @pytest.mark.parametrize("sparse", [torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr])
 def test_sparse_inputs_count_as_dense_ones(sparse):
@@ -254,18 +303,26 @@ def test_sparse_inputs_count_as_dense_ones(sparse):
     assert gene_score(model, (sparse(inputs), targets), steps=2) == gene_score(model, (inputs, targets), steps=2)
 
 
-def test_integer_one_hot_targets_are_named():
+@pytest.mark.parametrize("loss_fn", [None, nn.CrossEntropyLoss(WEIGHTS), lambda y, t: F.nll_loss(y.log_softmax(1), t)])
+def test_integer_one_hot_targets_are_named(loss_fn):
+    samples = series(), F.one_hot(torch.arange(SAMPLES) % 3)
     with pytest.raises(UserError, match=r"one-hot, give targets\.argmax"):
-        gradient_moments(network(), series(), F.one_hot(torch.arange(SAMPLES) % 3))
+        gradient_moments(network(), *samples, loss_fn)
+    with pytest.raises(UserError, match=r"one-hot, give targets\.argmax"):
+        gene_score(network(), samples, loss_fn=loss_fn, steps=2)
 
 
 def test_a_nan_in_the_inputs_is_named_unless_the_model_fills_it_in():
     model, inputs, targets = network(), series(), torch.randint(3, (SAMPLES,))
-    inputs[7, 0, 0] = math.nan
+    inputs[7, 0, 0], clean = math.nan, (series(), targets)
     for measure in (
         lambda: gradient_moments(model, inputs, targets),
         lambda: GeneTracker(model, inputs, targets, 100, gradient_samples=4).step(0.1),
         lambda: gene_score(model, (inputs, targets), steps=2),
+        lambda: loss_tangent_kernel(model, clean, (inputs, targets)),
+        lambda: neural_tangent_kernel(model, inputs),
+        lambda: loss_path_kernel(model, clean, GradientFlow(0.1, step=0.1), (inputs, targets)),
+        lambda: kernel_machine(model, clean, (inputs, targets), GradientFlow(0.1)),
     ):
         with pytest.raises(UserError, match="inputs hold NaN in 1 of 10 samples"):
             measure()

@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from gene_nas import GeneTracker, gradient_moments
+from gene_nas.errors import UserError
 from gene_nas.gradients import gradient_paths
 from gene_nas.theory import loss_tangent_kernel
 from tests.gradients.blocks import WIDTH, Block, network
@@ -107,3 +108,14 @@ def test_a_checkpoint_is_computed_again_as_it_was_at_first(outermost, weights):
     expected = kernel(copy.deepcopy(model).eval(), inputs, targets)
     assert_moments_match(gradient_moments(model, inputs, targets), expected)
     torch.testing.assert_close(loss_tangent_kernel(model, (inputs, targets)), expected)
+
+
+@pytest.mark.parametrize("first_is_frozen", [True, False])
+def test_a_reentrant_checkpoint_is_refused_even_if_nothing_before_it_trains(first_is_frozen):
+    def run(m, x):
+        return m.last(checkpoint(m.hidden, m.first(x).requires_grad_(), use_reentrant=True))
+
+    model = Block(run, first=nn.Linear(4, 4), hidden=nn.Linear(4, 4), last=nn.Linear(4, 3))
+    model.first.requires_grad_(not first_is_frozen)
+    with pytest.raises(UserError, match="use_reentrant=False"):
+        gradient_moments(model, torch.randn(6, 4), torch.randint(3, (6,)))

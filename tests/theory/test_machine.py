@@ -123,3 +123,26 @@ def test_data_that_is_not_finite_is_reported_and_the_model_survives():
 def test_bad_flows_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         kernel_machine(classifier(), classes(6), classes(3), GradientFlow(**{"time": 1} | options))
+
+
+@pytest.mark.parametrize("normalised", [nn.utils.parametrizations.spectral_norm, nn.utils.spectral_norm])
+@pytest.mark.parametrize("layer", [lambda: nn.Conv1d(2, 4, 2), lambda: nn.ConvTranspose1d(2, 4, 2, padding=1)])
+def test_spectral_norm_follows_the_training(normalised, layer):
+    model = nn.Sequential(normalised(layer()), nn.Tanh(), nn.Flatten(), nn.Linear(8, 3)).double()
+    train, test = ((torch.randn(count, 2, 3, dtype=torch.float64), torch.randint(3, (count,))) for count in (12, 5))
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    machine = kernel_machine(model, train, test, GradientFlow(1, tolerance=1e-8))
+    assert machine.error < 1e-6
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    model.load_state_dict(machine.weights)
+    losses = nn.functional.cross_entropy(model.eval()(test[0]), test[1], reduction="none")
+    torch.testing.assert_close(losses.detach(), machine.losses[-1])
+
+
+def test_the_weights_give_the_losses_under_batch_norm_of_each_sample_alone():
+    model = nn.Sequential(nn.Conv1d(2, 4, 2), nn.BatchNorm1d(4), nn.Tanh(), nn.Flatten(), nn.Linear(16, 3)).double()
+    train, test = ((torch.randn(count, 2, 5, dtype=torch.float64), torch.randint(3, (count,))) for count in (12, 5))
+    machine = kernel_machine(model, train, test, GradientFlow(0.5, step=0.25))
+    model.load_state_dict(machine.weights)
+    losses = nn.functional.cross_entropy(torch.cat([model(x[None]) for x in test[0]]), test[1], reduction="none")
+    torch.testing.assert_close(losses.detach(), machine.losses[-1])
