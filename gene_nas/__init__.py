@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gene_nas.api.bound import run_bound_experiment
+    from gene_nas.api.export import ExportedModel, export_model
     from gene_nas.api.load import load_model
+    from gene_nas.api.predict import Predictions
     from gene_nas.api.score import gene_score
     from gene_nas.api.search import run_search, score_candidate
     from gene_nas.api.train import TrainingResult, train_model
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from gene_nas.gradients import GradientMoments, gradient_moments, gradient_paths, register_rule
     from gene_nas.metrics.gene import GeneTracker
     from gene_nas.metrics.metric import Candidate, Metric, Training
+    from gene_nas.report.predictions import predict
     from gene_nas.report.write import write_report
     from gene_nas.scores import Score
     from gene_nas.search.result import SearchResult
@@ -29,10 +32,12 @@ __version__ = "0.2.0"
 __all__ = [
     "Candidate",
     "DivergedError",
+    "ExportedModel",
     "GeneScore",
     "GeneTracker",
     "GradientMoments",
     "Metric",
+    "Predictions",
     "Sampler",
     "Score",
     "SearchResult",
@@ -42,10 +47,12 @@ __all__ = [
     "TrainingResult",
     "Trial",
     "evaluate_runs",
+    "export_model",
     "gene_score",
     "gradient_moments",
     "gradient_paths",
     "load_model",
+    "predict",
     "register_rule",
     "run_benchmark",
     "run_bound_experiment",
@@ -57,7 +64,9 @@ __all__ = [
 
 _MODULES = {
     "api.bound": ("run_bound_experiment",),
+    "api.export": ("ExportedModel", "export_model"),
     "api.load": ("load_model",),
+    "api.predict": ("Predictions",),
     "api.score": ("gene_score",),
     "api.search": ("run_search", "score_candidate"),
     "api.train": ("TrainingResult", "train_model"),
@@ -67,6 +76,7 @@ _MODULES = {
     "gradients": ("GradientMoments", "gradient_moments", "gradient_paths", "register_rule"),
     "metrics.gene": ("GeneTracker",),
     "metrics.metric": ("Candidate", "Metric", "Training"),
+    "report.predictions": ("predict",),
     "report.write": ("write_report",),
     "scores": ("Score",),
     "search.result": ("SearchResult",),

@@ -23,7 +23,8 @@ COMMANDS = typer.main.get_command(app).commands
 # A later flag replaces an earlier one, so these shorten an example and leave the rest as it is written.
 RECIPE = "--steps 4 --channels 2 --cells-per-stage 1 --resolution 16 --batch-size 8 --probe-size 8"
 SHORTER = {  # by what the command holds
-    "^search": f"{RECIPE} --workers 1",
+    "^search(?!.*--target)": f"{RECIPE} --workers 1",
+    "^search.*--target": "--steps 4 --workers 1",
     "^search(?!.*--cells)": "--samples 2",
     "--time-budget": "--time-budget 0.02",
     "^score": RECIPE,

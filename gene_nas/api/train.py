@@ -20,7 +20,7 @@ from gene_nas.metrics.metric import Candidate
 from gene_nas.search.result import SearchResult, baselines_that_win
 from gene_nas.storage import checkpoints
 from gene_nas.storage.files import write_whole
-from gene_nas.storage.model_file import ModelRecord, pack, unpack
+from gene_nas.storage.model_file import ModelRecord, input_formats, pack, unpack
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
 from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.tasks.seeding import seeded
@@ -123,6 +123,8 @@ def run_training(plan: TrainingPlan, watch: Watcher) -> TrainingResult:
         trainer = Trainer(network, optimizer, candidate.loss_fn, batches, recipe, plan.seed, [curve])
         shape, interface = recipe.network_shape(task.outputs), task.interface(recipe)
         saved = ModelRecord(space=plan.space_name, arch=plan.arch, shape=shape, interface=interface, seed=plan.seed)
+        if not (interface.images or interface.table):
+            saved = replace(saved, inputs=input_formats(task.shipped_example(reference_tensor(network))))
         pack(network, saved)  # what cannot be saved fails now, and not after hours
         with folder.locked():
             record = _begin(folder, record)

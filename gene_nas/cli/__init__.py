@@ -13,6 +13,8 @@ from gene_nas.cli.benchmark import benchmark
 from gene_nas.cli.bound import bound
 from gene_nas.cli.config_file import with_config
 from gene_nas.cli.evaluate import evaluate
+from gene_nas.cli.export import export
+from gene_nas.cli.predict import predict
 from gene_nas.cli.report import report
 from gene_nas.cli.score import score
 from gene_nas.cli.search import search
@@ -27,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (search, score, report, train, evaluate, benchmark, bound):
+for command in (search, score, report, train, predict, export, evaluate, benchmark, bound):
     app.command()(with_config(command))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gene_nas.api.export import describe_output
 from gene_nas.api.winner import TrainingPlan
 from gene_nas.cli.display import counted, print_evidence
 from gene_nas.cli.progress import progress_bar
@@ -57,7 +58,7 @@ def watch(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> No
 
 
 def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
-    folder, names, split = plan.folder, result["class_names"], result["tested_on"]
+    names, split = result["class_names"], result["tested_on"]
     for notice in result.get("notices", ()):
         print(notice)
     if result.get("quality"):
@@ -68,15 +69,23 @@ def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
         print(f"{split.capitalize()} loss: {result['test_loss']:.4g}")
     else:
         print(f"No accuracy or other figure: there is no test set, and no {plan.task.noun} was held out")
-    print(f"\nWeights: gene_nas.load_model({str(folder.model)!r}{'' if plan.space_name else ', YOUR_SPACE'})")
+    _print_model(result, plan)
+
+
+def _print_model(result: dict[str, Any], plan: TrainingPlan) -> None:
+    """Print what was saved, and the commands that use it."""
+    folder, names, interface = plan.folder, result["class_names"], plan.task.interface(plan.recipe)
+    own_space = None if plan.space_name else plan.source.name
+    print(f"\nWeights: gene_nas.load_model({str(folder.model)!r}{f', {own_space!r}' if own_space else ''})")
     if result["export_error"]:
         print(f"Not exported, since torch.export cannot follow this model: {result['export_error']}")
     else:
         print(f"With torch alone: torch.export.load({str(folder.exported)!r}).module()")
-    print(f"Input: {result['input']}")
-    if names:
-        print(
-            f"Output: a logit for each class, in the order {', '.join(names[:10])}{', ...' if len(names) > 10 else ''}"
-        )
-    space = "" if plan.space_name else " --space YOUR_SPACE"
-    print(f"Next: gene-nas predict {shlex.quote(str(folder.path))} INPUT{space}, or gene-nas export for ONNX")
+    print(f"Input: {result['input']}{', as model.encode(data_frame) gives it' if interface.table else ''}")
+    order = f", in the order {', '.join(names[:10])}{', ...' if len(names) > 10 else ''}" if names else ""
+    print(f"Output: {describe_output(interface)}{order}")
+    path, space = shlex.quote(str(folder.path)), f" --space {shlex.quote(own_space)}" if own_space else ""
+    new = "NEW.csv" if interface.table else "IMAGES" if interface.images else "NEW.npy"
+    print(f"\nNext: gene-nas predict {path} {new}{space}")
+    if not result["export_error"]:
+        print(f"      gene-nas export {path} --out model.onnx{space}")

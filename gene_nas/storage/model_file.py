@@ -1,5 +1,6 @@
-"""`model.safetensors`: a network's tensors, and as JSON all that builds it again. docs/train.md describes it."""
+"""`model.safetensors`: a network's tensors, and as JSON all that builds it again. docs/ship.md describes it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from gene_nas.errors import UserError
+from gene_nas.gradients.samples import Samples
 from gene_nas.storage.folder import decode, encode
 from gene_nas.storage.migrations import model_1_to_2
 from gene_nas.tasks.interface import Interface
@@ -15,6 +17,32 @@ from search_spaces import NetworkShape
 
 _KEY, _NOUN = "gene_nas", "a model from `gene-nas train`"
 _MIGRATIONS = {1: model_1_to_2}
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputFormat:
+    """One of the tensors that a model takes, so that it can be fed and exported without its training data."""
+
+    keyword: str | None  # None if it is passed by position
+    dtype: str
+    shape: tuple[int, ...]  # of one sample
+    bounds: tuple[float, float]  # of a few training samples, between which an export is checked
+
+
+def input_formats(example: Samples) -> list[InputFormat] | None:
+    """Describe a batch's tensors. The result is None if they are nested, or if it holds anything else."""
+    parts = example if isinstance(example, tuple | list) else [example]
+    named = list(example.items()) if isinstance(example, Mapping) else [(None, part) for part in parts]
+    if not all(isinstance(part, Tensor) and not part.is_complex() for _, part in named):
+        return None
+    formats = []
+    for keyword, tensor in named:
+        values = tensor.to_dense().cpu().double()
+        values = values[values.isfinite()]
+        bounds = (values.min().floor().item(), values.max().ceil().item()) if len(values) else (0, 1)
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        formats.append(InputFormat(keyword=keyword, dtype=dtype, shape=tuple(tensor.shape[1:]), bounds=bounds))
+    return formats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +55,7 @@ class ModelRecord:
     interface: Interface
     seed: int = 0  # it built the network, and draws again any random tensor that the state leaves out
     sample_outputs: list[float] | None = None
+    inputs: list[InputFormat] | None = None  # of a model that takes neither images nor a table
 
 
 def pack(network: nn.Module, record: ModelRecord) -> bytes:

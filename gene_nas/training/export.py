@@ -16,8 +16,11 @@ from gene_nas.metrics import onnx_graph
 from gene_nas.metrics.fast_paths import without_fast_paths
 from gene_nas.metrics.onnx_graph import Flattened, first_line, portable, portable_inputs, quiet
 from gene_nas.metrics.outputs import agree
+from gene_nas.tasks.tables.onnx_inputs import example_rows, with_table_inputs
+from gene_nas.training.predictor import TablePredictor
 
 _TRACED_BATCH, _CHECKED_BATCHES, _LARGEST_CHECKED_BATCH = 2, (1, 3), 16
+_TABLE_TOLERANCE = 1e-3
 _PROVENANCE = "stack_trace", "from_node", "source_fn_stack"  # of a node, which names the files that it came from
 
 
@@ -32,7 +35,7 @@ def export_program(model: nn.Module, example: Samples, about: Mapping[str, objec
 
     Args:
         model: Any module. A copy of it in evaluation mode is exported.
-        example: A real batch of at least three samples, on which the file is checked. It is not stored.
+        example: A batch on which the file is checked. It is not stored.
         about: What travels in the file as `about.json`.
 
     Raises:
@@ -65,7 +68,7 @@ def export_onnx(model: nn.Module, example: Samples, about: Mapping[str, object])
 
     Args:
         model: Any module. A copy of it in evaluation mode is exported.
-        example: A real batch of at least three samples, on which the file is checked. It may hold NaN.
+        example: A batch on which the file is checked. It may hold NaN.
         about: The file's metadata. A string is stored as it is, and any other value as JSON.
 
     Raises:
@@ -76,8 +79,7 @@ def export_onnx(model: nn.Module, example: Samples, about: Mapping[str, object])
         content = export_onnx(model, images, {"class_names": ["cat", "dog"]})
         (logits,) = onnxruntime.InferenceSession(content).run(None, {"input": images.numpy()})
     """
-    if not onnx_graph.has_onnx():
-        raise UserError("export to ONNX needs the extra `onnx`: pip install 'gene-nas[onnx]'")
+    require_onnx()
     model, example = portable(model), _checked_example(example)
     flat, pair = Flattened(model, example), _traced_batch(example)
 
@@ -101,10 +103,42 @@ def export_onnx(model: nn.Module, example: Samples, about: Mapping[str, object])
     )
 
 
+def export_table_onnx(model: TablePredictor, about: Mapping[str, object]) -> bytes:
+    """Export a table's model as `export_onnx` does, with inputs that take numbers as they are and categories as text.
+
+    The whole file is checked in ONNX Runtime, on made-up rows with every category, unknown ones and gaps.
+    """
+    table, (centre, spread) = model.interface.table, model.interface.target_scale
+    assert table
+    frame, inputs = example_rows(table)
+    rows = model.encode(frame)
+    network = export_onnx(model, rows, about)
+
+    def checked() -> bytes:
+        graph = with_table_inputs(network, table)
+        session = onnx_graph.open_session(graph)
+        for size in (*_CHECKED_BATCHES, len(rows)):
+            (outputs,) = session.run(None, {name: array[:size] for name, array in inputs.items()})
+            actual, expected = torch.from_numpy(outputs), model(rows[:size])
+            # A regression is held to the spread of its target, beside which the mean may be vast.
+            scale = max((expected - centre).abs().max().item(), spread)
+            if actual.shape != expected.shape or not torch.allclose(actual, expected, 0, _TABLE_TOLERANCE * scale):
+                raise ExportError(f"on a batch of {size}, the exported file does not give the model's outputs")
+        return graph
+
+    return _first_that_works(checked)
+
+
+def require_onnx() -> None:
+    """Raise a `UserError` if the extra `onnx` is not installed."""
+    if not onnx_graph.has_onnx():
+        raise UserError("export to ONNX needs the extra `onnx`: pip install 'gene-nas[onnx]'")
+
+
 def _checked_example(example: Samples) -> Samples:
-    if count(example) < max(_CHECKED_BATCHES):
-        raise UserError(f"an export is checked on at least {max(_CHECKED_BATCHES)} samples, not {count(example)}")
-    return portable_inputs(take(example, slice(_LARGEST_CHECKED_BATCH)))
+    """Return a batch large enough for every check, in which samples recur if there are too few."""
+    size = min(max(count(example), *_CHECKED_BATCHES), _LARGEST_CHECKED_BATCH)
+    return portable_inputs(take(example, torch.arange(size) % count(example)))
 
 
 def _traced_batch(example: Samples) -> Samples:

@@ -16,8 +16,10 @@ from gene_nas.tasks.images.pixels import OUTLIER_LIMITS
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.tables.features import TableFeatures
+from gene_nas.tasks.task import reference_tensor
 
 _SAMPLE_OUTPUTS = 10
+_MOST_MEAN_IN_FLOAT32 = 1e3  # in deviations of a regression's target
 
 
 class Predictor(nn.Module):
@@ -73,13 +75,19 @@ class ImagePredictor(Predictor):
 
 
 class TablePredictor(Predictor):
-    """From rows that `encode` made to a logit for each class, or to one number in the target's own units."""
+    """From rows that `encode` made to a logit for each class, or to one number in the target's own units.
+
+    That number is float64 if the target varies so little for its size that float32 would round the differences away.
+    """
+
+    precision: Tensor  # empty, and of the network's type
 
     def __init__(self, network: nn.Module, interface: Interface) -> None:
         super().__init__(network, interface)
         table = interface.table
         assert table
         self.features, self.columns, self.input_shape = TableFeatures(table), list(table.columns), (len(table.columns),)
+        self.register_buffer("precision", reference_tensor(network), persistent=False)
 
     def encode(self, frame: Any) -> Tensor:
         """Return a data frame's rows as the model takes them: one number for each of `columns`, and NaN for a gap."""
@@ -87,9 +95,15 @@ class TablePredictor(Predictor):
         return torch.from_numpy(self.interface.table.encode(frame))
 
     def forward(self, rows: Tensor) -> Tensor:
-        outputs = self._run(self.features(rows)).reshape(-1, self.interface.shape.outputs)
+        features = self.features(rows).to(self.precision.dtype)
+        outputs = self._run(features).reshape(-1, self.interface.shape.outputs)
+        if self.class_names:
+            return outputs
         mean, deviation = self.interface.target_scale
-        return outputs if self.class_names else outputs * deviation + mean
+        if abs(mean) <= _MOST_MEAN_IN_FLOAT32 * deviation:
+            return outputs * deviation + mean
+        # The ONNX exporter would round a plain number to float32.
+        return outputs.double() * deviation + torch.tensor([mean], dtype=torch.float64, device=outputs.device)
 
 
 def make_predictor(network: nn.Module, interface: Interface) -> Predictor:

@@ -117,6 +117,12 @@ def test_a_file_that_gives_other_outputs_is_not_exported():
         export_program(Lambda(lambda m, x: x + torch.compiler.is_exporting()), torch.ones(3, 2), {})
 
 
+def test_a_model_with_two_samples_is_exported():
+    model, inputs = nn.Linear(2, 2), torch.randn(5, 2)
+    program = torch.export.load(io.BytesIO(export_program(model, inputs[:2], {}))).module()
+    torch.testing.assert_close(program(inputs), model(inputs))
+
+
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(onnx_graph, "has_onnx", lambda: False)
     with pytest.raises(UserError, match=r"gene-nas\[onnx\]"):

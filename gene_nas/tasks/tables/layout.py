@@ -60,8 +60,11 @@ def _layout_with(head: list[str], separator: str, columns: Sequence[str]) -> Lay
     return Layout(separator, header, header_line, width, merit)
 
 
-def without_decoration(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    """The rows that are not empty, a rule, the header again, or a row of units below it that names none."""
+def without_decoration(frame: pd.DataFrame, header: list[str], rows_of_gaps: Sequence[int] = ()) -> pd.DataFrame:
+    """The rows that are not empty, a rule, the header again, or a row of units below it that names none.
+
+    The empty rows at the positions `rows_of_gaps` are kept, unless no row with a value follows them.
+    """
     blank, repeated = np.arange(len(frame)), np.arange(len(frame))
     for (_, cells), name in zip(frame.items(), header, strict=True):
         if len(blank):
@@ -72,6 +75,8 @@ def without_decoration(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
     is_data[blank] = is_data[repeated] = False
     if len(frame) > 1 and set(frame.iloc[0]) == {"", "-"}:
         is_data[0] = False
+    last = np.flatnonzero(is_data).max(initial=-1)
+    is_data[[position for position in rows_of_gaps if position < last]] = True
     return frame if is_data.all() else frame[is_data]
 
 

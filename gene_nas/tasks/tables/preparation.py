@@ -15,6 +15,7 @@ from gene_nas.tasks.tables.cells import (
     count_categories,
     find_columns,
     is_among,
+    listing,
     name_key,
 )
 from gene_nas.tasks.tables.dates import holds_dates, read_dates, shown_day_first
@@ -141,6 +142,11 @@ class Preparation:
         return tuple(column.name for column in self.used)
 
     @property
+    def identifiers(self) -> tuple[str, ...]:
+        """The names of the columns that were left out because they only name their rows."""
+        return tuple(name for name, reason in self.left_out if reason == "identifiers")
+
+    @property
     def categorical(self) -> tuple[bool, ...]:
         """Whether each used column holds categories."""
         return tuple(column.kind == "category" for column in self.used)
@@ -172,6 +178,20 @@ class Preparation:
                 values = read_numbers(cells, column.unit, usual_mark)
             matrix[:, position] = _shifted(values, column.offset, column.divisor)
         return matrix
+
+    def describe_unknown(self, frame: pd.DataFrame) -> list[str]:
+        """A sentence for each column in which ``encode`` takes categories for gaps, since the model knows none such."""
+        sentences = []
+        for column, label in zip(self.used, find_columns(frame, self.columns), strict=True):
+            if column.kind == "category":
+                text = as_text(frame[label])
+                unknown = text[(category_positions(text, column.categories) < 0) & ~is_among(text, GAPS | {"na"})]
+                if len(unknown):
+                    sentences.append(
+                        f"In {len(unknown):,} of {len(frame):,} rows, {column.name!r} holds a category that the model "
+                        f"does not know, which counts as a gap: {listing(unknown.value_counts().index.tolist())}"
+                    )
+        return sentences
 
     def describe(self) -> list[str]:
         """A few lines of under 100 characters that say which columns were taken as what, and which left out."""

@@ -14,7 +14,7 @@ import pyarrow.csv as arrow_csv
 import pyarrow.parquet as parquet
 
 from gene_nas.errors import UserError
-from gene_nas.tasks.tables.cells import find_columns
+from gene_nas.tasks.tables.cells import find_columns, name_key
 from gene_nas.tasks.tables.layout import Layout, ends_in_totals, find_layout, without_decoration
 from gene_nas.tasks.tables.numbers import shown_decimal_mark
 
@@ -28,7 +28,7 @@ _HEAD_LINES = 100  # the header is among these
 _COMMENT = re.compile(r"#(\s|[^,;\t|]*$)")
 
 
-def read_table(path: Path, columns: Sequence[str] = ()) -> pd.DataFrame:
+def read_table(path: Path, columns: Sequence[str] = (), *, keeps_empty_rows: bool = False) -> pd.DataFrame:
     """Read a CSV, TSV or Parquet file.
 
     The cells of a text file stay text, since only a column's role tells whether "007" is a number or a label.
@@ -39,6 +39,8 @@ def read_table(path: Path, columns: Sequence[str] = ()) -> pd.DataFrame:
         path: The file.
         columns: Names that the header must hold, whatever their letter case and spacing. They help to find the header
             below title rows, and the result spells them as they are given here.
+        keeps_empty_rows: Whether a row of empty cells above the last row is a sample of gaps, as it must be when each
+            row is to get a prediction. A blank line is such a row only in a table of one column.
 
     Returns:
         The table without its title, empty rows, repeated headers and closing row of totals.
@@ -54,7 +56,8 @@ def read_table(path: Path, columns: Sequence[str] = ()) -> pd.DataFrame:
         raise UserError(f"{path} is not a table that can be read: save it as {', '.join(TABLE_SUFFIXES)}")
     try:
         _require_at_most(path, path.stat().st_size, MAX_BYTES, "bytes")
-        frame = _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_text(path, columns)
+        is_text = path.suffix.lower() != ".parquet"
+        frame = _read_text(path, columns, keeps_empty_rows) if is_text else _read_parquet(path)
     except (OSError, pa.ArrowException) as error:
         raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
     frame.attrs["file"] = path.name
@@ -62,6 +65,13 @@ def read_table(path: Path, columns: Sequence[str] = ()) -> pd.DataFrame:
     if frame.empty:
         raise UserError(f"{path} has a header but no rows")
     return frame
+
+
+def has_columns(path: Path, columns: Sequence[str]) -> bool:
+    """Whether a text file has a header with all these names, in any letter case and spacing."""
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        header = find_layout(list(islice(file, _HEAD_LINES)), columns).header
+    return set(map(name_key, columns)) <= set(map(name_key, header))
 
 
 def _require_at_most(path: Path, count: int, limit: int, what: str) -> None:
@@ -91,7 +101,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return frame.drop(columns=[name for name in frame if name.startswith("__index_level_")])
 
 
-def _read_text(path: Path, columns: Sequence[str]) -> pd.DataFrame:
+def _read_text(path: Path, columns: Sequence[str], keeps_empty_rows: bool) -> pd.DataFrame:
     content = path.read_bytes()
     _require_utf8(path, content)
     head = list(islice(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline=""), _HEAD_LINES))
@@ -105,9 +115,21 @@ def _read_text(path: Path, columns: Sequence[str]) -> pd.DataFrame:
         raise UserError(f"{path} has a header but no rows")
     frame = _split_cells(path, content, start, layout)
     header = [" ".join(name.split()) for name in layout.header] + [""] * (layout.width - len(layout.header))
-    frame = _name_columns(path, without_decoration(frame, header), header)
+    rows_of_gaps = _rows_of_gaps(frame, content) if keeps_empty_rows else []
+    frame = _name_columns(path, without_decoration(frame, header, rows_of_gaps), header)
     frame.attrs.update(separator=layout.separator, decimal_mark=shown_decimal_mark(frame))
     return frame.iloc[:-1] if ends_in_totals(frame) else frame
+
+
+def _rows_of_gaps(frame: pd.DataFrame, content: bytes) -> list[int]:
+    """The positions of the rows whose cells are all there and all empty, which a blank line's are not."""
+    empty = np.arange(len(frame))
+    for _, cells in frame.items():
+        empty = empty[(cells.iloc[empty] == "").to_numpy(bool)]
+    if len(empty) == 0 or frame.shape[1] == 1:
+        return empty.tolist()
+    lines = content.splitlines()
+    return [position for position in empty.tolist() if lines[frame.index[position] - 1].strip(b" ")]
 
 
 def _require_utf8(path: Path, content: bytes) -> None:

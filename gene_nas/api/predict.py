@@ -1,0 +1,120 @@
+"""Running a trained model on new samples, a few at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gene_nas.api.new_samples import NewSamples
+from gene_nas.devices import reproducible
+from gene_nas.errors import UserError
+from gene_nas.gradients.samples import apply, call, count
+from gene_nas.metrics.validation import probabilities
+from gene_nas.training.predictor import Predictor
+
+_MOST_SAMPLES, _MOST_VALUES = 256, 2**18  # of a batch
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """What a model predicts for some samples, in the order in which they were given.
+
+    Attributes:
+        predictions: Each sample's label as it was typed, or its number in the target's own units. A model that gives
+            several numbers has a list for each sample.
+        probabilities: An array with a row for each sample and a column for each of `class_names`; None for numbers.
+        class_names: The labels that the model knows; None for numbers.
+        samples: A data frame that says which sample each is: its `file`, its `line` in a text file or its `row` from
+            1, and a table's identifiers.
+        notices: Sentences on what was not as in training, such as unknown categories.
+    """
+
+    predictions: list[Any]
+    probabilities: np.ndarray | None
+    class_names: list[str] | None
+    samples: pd.DataFrame
+    notices: list[str]
+
+    def __len__(self) -> int:
+        return len(self.predictions)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the columns of `samples`, then `prediction`, then `probability_CLASS` for each class."""
+        if isinstance(self.predictions[0], list):
+            return self.samples.join(pd.DataFrame(self.predictions).add_prefix("prediction_"))
+        frame = self.samples.assign(prediction=self.predictions)
+        if self.probabilities is None:
+            return frame
+        return frame.join(pd.DataFrame(self.probabilities, columns=self.class_names).add_prefix("probability_"))
+
+
+def predict_samples(
+    model: Predictor, inputs: Sequence[NewSamples], device: torch.device, on_progress: Callable[[float], None]
+) -> Predictions:
+    """Run the model over all the inputs in turn. `on_progress` gets the share of the samples that is done."""
+    values = max(math.prod(model.input_shape), math.prod(model.interface.shape.input_shape))
+    size = min(max(_MOST_VALUES // values, 1), _MOST_SAMPLES)
+    total, done, outputs = sum(len(each.places) for each in inputs), 0, []
+    model.to(device)
+    with reproducible(device, torch.get_num_threads()), torch.no_grad():
+        for samples in inputs:
+            for start in range(0, len(samples.places), size):
+                outputs.append(_run(model, samples, slice(start, start + size), device))
+                done += len(outputs[-1])
+                on_progress(done / total)
+    rows, is_several = torch.cat(outputs), len(inputs) > 1
+    notices = [f"{each.source}: {text}" if is_several else text for each in inputs for text in each.notices]
+    if not model.class_names:
+        return Predictions(as_decimals(rows.squeeze(1).numpy()), None, None, _places(inputs), notices)
+    shares = probabilities(rows, model.interface)
+    names = [*model.class_names, *map(str, range(len(model.class_names), shares.shape[1]))]  # of spare outputs
+    labels = [names[number] for number in shares.argmax(1).tolist()]
+    return Predictions(labels, shares.numpy(), names[: shares.shape[1]], _places(inputs), notices)
+
+
+def as_decimals(array: np.ndarray) -> list[Any]:
+    """Return an array as lists of floats with no more digits than its type has.
+
+    >>> as_decimals(np.array([0.1], np.float32))
+    [0.1]
+    """
+    return array.astype(str).astype(float).tolist()
+
+
+def _run(model: Predictor, samples: NewSamples, part: slice, device: torch.device) -> Tensor:
+    """Return one row of finite outputs for each sample of the part, on the CPU."""
+    batch = apply(lambda tensor: tensor.to(device), samples.read(part))
+    try:
+        outputs = call(model, batch)
+    except Exception as error:  # the user's model can raise anything
+        raise UserError(f"the model fails on {samples.source}: {type(error).__name__}: {error}") from error
+    if sum(side > 1 for side in outputs.shape[1:]) > 1 or (count(batch) > 1 and outputs.shape[:1] != (count(batch),)):
+        raise UserError(
+            f"for {count(batch):,} samples the model gives the shape {tuple(outputs.shape)}, which is not one row for "
+            "each: call it through gene_nas.load_model"
+        )
+    rows = outputs.cpu().to(torch.promote_types(outputs.dtype, torch.float32)).reshape(count(batch), -1)
+    is_ruled_out = rows.isneginf() & rows.isfinite().any(1, keepdim=True) & bool(model.class_names)
+    if (is_faulty := ~(rows.isfinite() | is_ruled_out).all(1)).any():
+        place = samples.places.iloc[part.start + int(is_faulty.nonzero()[0]), :1]
+        raise UserError(
+            f"{samples.source}, {place.index[0]} {place.iloc[0]}: the model's output is not a number. "
+            "Fill in any NaN or infinite value there"
+        )
+    return rows
+
+
+def _places(inputs: Sequence[NewSamples]) -> pd.DataFrame:
+    """Join the inputs' places. Where there are several inputs, each sample's file is named."""
+    if len(inputs) == 1:
+        return inputs[0].places
+    frames = [
+        each.places if "file" in each.places else each.places.astype(object).assign(file=each.source) for each in inputs
+    ]
+    joined = pd.concat(frames, ignore_index=True)
+    return joined[["file", *joined.columns.drop("file")]].astype(object).where(joined.notna(), None)

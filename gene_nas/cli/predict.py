@@ -1,0 +1,63 @@
+"""`gene-nas predict`."""
+
+import sys
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from gene_nas.cli import options
+
+_SECONDS_BEFORE_PROGRESS = 10
+
+Trained = Annotated[Path, Argument(metavar="FOLDER", help="The folder that train wrote, or its model.safetensors.")]
+OwnSpace = Annotated[
+    str | None,
+    Option("--space", metavar="FILE.py:NAME", help="For a model of your own, the space that it was trained from."),
+]
+
+
+def predict(
+    folder: Trained,
+    inputs: Annotated[
+        list[str], Argument(metavar="INPUT...", help="Image files, folders of images, tables, or .npy and .npz files.")
+    ],
+    out: Annotated[Path | None, Option(metavar="FILE.csv", help="[default: standard output]")] = None,
+    space: OwnSpace = None,
+    device: options.Device = "auto",
+    json: options.Json = False,
+) -> None:
+    """Predict with a trained model, and write a CSV with a row for each image or each row of a table."""
+    from gene_nas.api.predict import as_decimals
+    from gene_nas.cli import display
+    from gene_nas.cli.progress import progress_bar
+    from gene_nas.report import predictions
+
+    with redirect_stdout(sys.stderr), progress_bar(1, seconds=10) as bar:  # the user's code may print
+        started = time.monotonic()
+
+        def show(share: float) -> None:
+            if time.monotonic() - started > _SECONDS_BEFORE_PROGRESS and share < 1:
+                bar.update(share, lambda left: f"Predicting: {int(100 * share)}%, {left}")
+
+        result = predictions.predict(folder, inputs, space=space, out=out, device=device, on_progress=show)
+    for notice in result.notices:
+        print(notice, file=sys.stderr)
+    if json:
+        shares = result.probabilities
+        display.print_json(
+            {
+                "predictions": result.predictions,
+                "class_names": result.class_names,
+                "probabilities": None if shares is None else as_decimals(shares),
+                "samples": result.samples.to_dict("list"),
+                "notices": result.notices,
+                "out": out and str(out),
+            }
+        )
+    elif out:
+        print(f"Wrote {display.counted(len(result), 'prediction')} to {out}", file=sys.stderr)
+    else:
+        sys.stdout.buffer.write(predictions.predictions_csv(result))
