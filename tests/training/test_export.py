@@ -29,7 +29,7 @@ def cell(side, network_side):
     )
     network = NasBench201().build(CELL, NetworkShape(classes=2, channels=2, cells_per_stage=1))
     interface = Interface(shape=TaskShape((3, network_side, network_side), 2), gives="logits", images=steps)
-    return make_predictor(network, interface), torch.rand(7, 3, side, side)
+    return make_predictor(network, interface).train(), torch.rand(7, 3, side, side)
 
 
 def table():
