@@ -6,10 +6,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import typer
 from PIL import Image
 
+import gene_nas
+import search_spaces
 from gene_nas.api.defaults import full_recipe
 from gene_nas.cli import app, main
 from gene_nas.tasks.download import cache_dir
@@ -17,14 +20,20 @@ from gene_nas.tasks.images.cifar import CIFARS
 from tests.data.files import write_cifar
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "results/README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+PAGES = [
+    "README.md",
+    "CHANGELOG.md",
+    "results/README.md",
+    *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md")),
+]
 COMMANDS = typer.main.get_command(app).commands
 
 # A later flag replaces an earlier one, so these shorten an example and leave the rest as it is written.
 RECIPE = "--steps 4 --channels 2 --cells-per-stage 1 --resolution 16 --batch-size 8 --probe-size 8"
+NO_IMAGES = r"--target|--dataset \S+\.py|--config"
 SHORTER = {  # by what the command holds
-    "^search(?!.*--target)": f"{RECIPE} --workers 1",
-    "^search.*--target": "--steps 4 --workers 1",
+    f"^search(?!.*({NO_IMAGES}))": f"{RECIPE} --workers 1",
+    f"^search.*({NO_IMAGES})": "--steps 4 --workers 1",
     "^search(?!.*--cells)": "--samples 2",
     "--time-budget": "--time-budget 0.02",
     "^score": RECIPE,
@@ -61,7 +70,12 @@ def files(tmp_path_factory):
     rows = "".join(f"{index},{50 + index % 41},{30 + index % 37}\n" for index in range(15_625))
     (home / "truth.csv").write_text(f"index,cifar10_test,cifar100_test\n{rows}")
     (home / "shortlist.csv").write_text("index\n6111\n9930\n")
-    (home / "models.py").write_text(next(code for _, code in blocks("docs/own.md") if code.startswith("# models.py")))
+    customers = pd.DataFrame({"age": random.normal(40, 10, 200), "plan": random.choice(["basic", "full"], 200)})
+    customers.assign(churned=np.where(customers["age"] > 40, "yes", "no")).to_csv(home / "customers.csv", index=False)
+    customers[:3].to_csv(home / "new.csv", index=False)
+    for _, code in (block for page in PAGES for block in blocks(page)):
+        if named := re.match(r"# (\w+\.(py|toml))\n", code):
+            (home / named[1]).write_text(code)
     return home
 
 
@@ -99,6 +113,10 @@ def test_every_flag_exists(page):
 def test_every_flag_is_in_the_manual():
     named = {*re.findall(r"--[\w-]+", "".join(map(text_of, PAGES)))}
     assert {flag for flag in flags_of(*COMMANDS) if flag.startswith("--")} <= named
+
+
+def test_every_public_name_is_in_the_api_page():
+    assert {*gene_nas.__all__, *search_spaces.__all__} <= {*re.findall(r"\w+", text_of("docs/api.md"))}
 
 
 @pytest.mark.parametrize("page", PAGES)
