@@ -94,7 +94,7 @@ class BatchObjective:
         return SampleGradients.planned(self._own_objective(inputs, targets), inputs, targets)
 
     def mean_loss_alone(self) -> float | None:
-        """`mean_loss` of the outputs that the samples have alone, or None if the loss needs more than those."""
+        """The mean loss of the outputs that the samples have alone, or None if the loss needs more than those."""
         if not self.form.differentiated or self.form.reads_model:
             return None
         try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from gene_nas.gradients.chunks import in_chunks, is_out_of_memory
 from gene_nas.gradients.passes import Objective, batch_pass, loop_pass
-from gene_nas.gradients.plan import GradientPlan, distrust, plan_for
+from gene_nas.gradients.plan import GradientPlan, forget_plans, plan_for
 from gene_nas.gradients.reductions import Reduction
 from gene_nas.gradients.samples import Samples, count, take
 from gene_nas.gradients.vmap.passes import vmap_pass
@@ -62,5 +62,5 @@ class SampleGradients:
                 raise
             reason = f"{type(error).__name__}: {error}"
         results = loop_pass(*chunk, objective.parameters)
-        distrust(objective, reason)
+        forget_plans(objective, reason)
         return results

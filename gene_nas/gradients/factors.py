@@ -15,8 +15,9 @@ _MACS_PER_ELEMENTWISE_PRODUCT = 30
 
 
 class Sides(NamedTuple):
-    """g_i = sum over positions p of left_ip right_ip', so <g_i, g_j> = sum_pq <left_ip, left_jq> <right_ip, right_jq>.
+    """Gradients as their two sides: g_i is the sum over positions p of left_ip right_ip'.
 
+    So <g_i, g_j> = sum_pq <left_ip, left_jq> <right_ip, right_jq>.
     For a table that is looked up, `left` holds the index of a unit vector.
     """
 

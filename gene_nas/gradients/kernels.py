@@ -32,10 +32,20 @@ def loss_tangent_kernel(
     loss_fn: LossFn | None = None,
     memory_gb: float = _MEMORY_GB,
 ) -> Tensor:
-    """K_ij = <grad loss(samples_i), grad loss(others_j)>, with the gradients of `gradient_moments`.
+    """Compute K_ij = <grad loss(samples_i), grad loss(others_j)>, with the gradients of `gradient_moments`.
 
-    Each set is a pair (inputs, targets), and `others` defaults to `samples`. Gradients beyond `memory_gb` are
-    computed again rather than held.
+    Args:
+        model: Any model. It is left as it was.
+        samples: A pair (inputs, targets), which is one batch of the loss.
+        others: Another such pair. The default is `samples`.
+        loss_fn: `loss_fn(outputs, targets)` for a batch. The default is cross-entropy.
+        memory_gb: Gradients beyond this are computed again rather than held.
+
+    Returns:
+        The kernel, with a row for each of `samples` and a column for each of `others`.
+
+    Raises:
+        UserError: If the samples do not fit the loss, or if a NaN among them reaches the kernel.
 
     >>> samples = torch.tensor([[1.0, 0.0], [2.0, 1.0]]), torch.zeros(2)
     >>> loss_tangent_kernel(nn.Linear(2, 1, bias=False), samples, loss_fn=lambda outputs, targets: outputs.sum())
@@ -57,9 +67,19 @@ def loss_tangent_kernel(
 def neural_tangent_kernel(
     model: nn.Module, inputs: Samples, others: Samples | None = None, *, memory_gb: float = _MEMORY_GB
 ) -> Tensor:
-    """Theta_ijcd = <grad f_c(inputs_i), grad f_d(others_j)>, over the model's flattened outputs c and d.
+    """Compute Theta_ijcd = <grad f_c(inputs_i), grad f_d(others_j)>, over the model's flattened outputs c and d.
 
-    A model with one output gives the matrix Theta_ij.
+    Args:
+        model: Any model that returns one tensor. It is left as it was.
+        inputs: Inputs as `gradient_moments` takes them.
+        others: Other inputs. The default is `inputs`.
+        memory_gb: Gradients beyond this are computed again rather than held.
+
+    Returns:
+        The kernel with shape (i, j, c, d), or (i, j) for a model with one output.
+
+    Raises:
+        UserError: If the model returns anything else, or if a NaN among the inputs reaches the kernel.
 
     >>> neural_tangent_kernel(nn.Linear(2, 3), torch.ones(5, 2), torch.ones(4, 2)).shape
     torch.Size([5, 4, 3, 3])

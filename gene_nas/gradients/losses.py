@@ -40,7 +40,7 @@ def batch_loss(outputs: Any, targets: Samples, loss_fn: LossFn | None) -> Tensor
     with _Pitfalls(tensors(outputs)):
         loss = loss_fn(outputs, targets)
     if not isinstance(loss, Tensor):
-        raise UserError(f"loss_fn must return a tensor, not a {type(loss).__name__}")
+        raise UserError(f"`loss_fn` must return a tensor, not a {type(loss).__name__}")
     return loss.mean() if loss.ndim else loss
 
 

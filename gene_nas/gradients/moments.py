@@ -19,7 +19,12 @@ from gene_nas.gradients.unformed import widened
 
 @dataclass(frozen=True)
 class GradientMoments:
-    """The moments of per-sample gradients g_i: |mean_i g_i|^2, and |g_i|^2 for each sample."""
+    """The moments of per-sample gradients g_i.
+
+    Attributes:
+        mean_grad_sq: |mean_i g_i|^2, the mean entry of the loss tangent kernel.
+        sample_grad_sq: |g_i|^2 for each sample, the kernel's diagonal.
+    """
 
     mean_grad_sq: float
     sample_grad_sq: Tensor
@@ -28,15 +33,23 @@ class GradientMoments:
 def gradient_moments(
     model: nn.Module, inputs: Samples, targets: Samples, loss_fn: LossFn | None = None
 ) -> GradientMoments:
-    """The moments of the per-sample gradients over all trainable parameters.
+    """Compute the moments of the per-sample gradients over all trainable parameters.
 
     Each sample passes through the model alone, in training mode, without dropout. g_i is its part in the gradient of
-    `loss_fn(outputs, targets)` on all the samples: the mean of the g_i is that gradient, or their sum if the loss sums
-    over the batch. The default loss is cross-entropy, of the outputs' `logits` or first element if they are not a
-    tensor. `inputs` is a tensor, a tuple of positional arguments or a dict of keyword arguments.
+    the loss on all the samples: the mean of the g_i is that gradient, or their sum if the loss sums over the batch.
 
-    The model's weights, buffers, mode and `.grad`, and the random state, are left as they were. Raises `UserError` if
-    the samples do not fit the loss, or if a NaN among them reaches the gradients.
+    Args:
+        model: Any model. Its weights, buffers, mode and `.grad`, and the random state, are left as they were.
+        inputs: A tensor, a tuple of positional arguments or a dict of keyword arguments, with the samples first.
+        targets: A tensor, or tensors in a tuple or dict, with the samples first.
+        loss_fn: `loss_fn(outputs, targets)` for a batch. The default is cross-entropy, of the outputs' `logits` or
+            first element if they are not a tensor.
+
+    Returns:
+        |mean_i g_i|^2, and |g_i|^2 for each sample.
+
+    Raises:
+        UserError: If the samples do not fit the loss, or if a NaN among them reaches the gradients.
 
     >>> model = nn.Linear(2, 1, bias=False)
     >>> inputs = torch.tensor([[1.0, 0.0], [0.0, 2.0], [2.0, 1.0]])
@@ -55,15 +68,17 @@ def gradient_moments(
 def gradient_paths(
     model: nn.Module, inputs: Samples, targets: Samples, loss_fn: LossFn | None = None
 ) -> dict[str, str]:
-    """How `gradient_moments` measures each trainable parameter. All paths are exact. From the fastest to the slowest:
+    """Say how `gradient_moments`, whose arguments and errors these are, measures each trainable parameter.
 
-    - `"rule"`, and `"registered"` for a rule of the user's;
-    - `"vmap"`: the operations that use it are vectorised over a copy of it for each sample;
-    - `"layer loop"`: its layer runs one sample at a time, and the rest of the model does not;
-    - `"model loop"`: the whole model runs one sample at a time.
+    All paths are exact. The logger `gene_nas.gradients` says at level INFO why a faster one was given up.
 
-    A parameter that the loss does not depend on is `"unused"`. The logger `gene_nas.gradients` says at level INFO why
-    a faster path was given up.
+    Returns:
+        Each parameter's name, with `"unused"` if the loss does not depend on it, or else its path. From the fastest:
+
+        - `"rule"`, and `"registered"` for a rule of the user's;
+        - `"vmap"`: the operations that use it are vectorised over a copy of it for each sample;
+        - `"layer loop"`: its layer runs one sample at a time, and the rest of the model does not;
+        - `"model loop"`: the whole model runs one sample at a time.
 
     >>> model = nn.Sequential(nn.Linear(2, 3, bias=False), nn.PReLU())
     >>> gradient_paths(model, torch.randn(8, 2), torch.randint(3, (8,)))
@@ -77,7 +92,7 @@ def gradient_paths(
 
 
 def moment_tensors(gradients: SampleGradients, weights: Mapping[str, float] | None = None) -> tuple[Tensor, Tensor]:
-    """|mean_i g_i|^2 and each |g_i|^2, left on the device so that nothing waits for it.
+    """The moments |mean_i g_i|^2 and each |g_i|^2, left on the device so that nothing waits for it.
 
     With `weights`, each parameter's part is multiplied by its weight, which is 1 if it has none.
     """

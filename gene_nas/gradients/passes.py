@@ -170,7 +170,7 @@ def _require_visible_graph(losses: Tensor) -> None:
     if any(node.name() == "CheckpointFunctionBackward" for node in graph_nodes([losses])):
         raise UserError(
             "the model uses reentrant activation checkpointing, which hides its layers' gradients: "
-            "call `checkpoint` with `use_reentrant=False`"
+            "give torch's checkpoint use_reentrant=False"
         )
 
 

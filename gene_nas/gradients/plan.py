@@ -98,7 +98,7 @@ def plan_for(objective: Objective, inputs: Samples, targets: Samples) -> Gradien
     return plan
 
 
-def distrust(objective: Objective, reason: str) -> None:
+def forget_plans(objective: Objective, reason: str) -> None:
     """Forget the plans of a model that left one. No check holds for its next pass, so it gets no whole batch again."""
     logger.info("%s left its checked path, so this chunk runs one sample at a time: %s", _name(objective), reason)
     _plans.pop(objective.model, None)

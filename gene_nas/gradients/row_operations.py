@@ -14,6 +14,8 @@ from gene_nas.gradients.samples import tensors
 
 
 class Call(NamedTuple):
+    """One call of an operation, as a test sees it."""
+
     args: tuple
     kwargs: dict
     output: Tensor

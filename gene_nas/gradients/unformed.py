@@ -40,7 +40,7 @@ class OuterProducts(NamedTuple):
         return self.to_parameter((left.flatten(0, 1).T @ right.flatten(0, 1))[None])[0]
 
     def sample_squares(self) -> Tensor:
-        """|g_i|^2 for each sample, as <left_i left_i', right_i right_i'>."""
+        """Each sample's |g_i|^2, computed as <left_i left_i', right_i right_i'>."""
         left, right = widened(self.left), widened(self.right)
         return ((left @ left.mT) * (right @ right.mT)).sum((1, 2)).clamp_min(0)
 

@@ -61,14 +61,34 @@ def generalisation_bound(
     delta: float = 0.05,
     progress: Progress = lambda share: None,
 ) -> Bound:
-    """The bounds U_1 and U_2 on the n `samples`, from a run of the model on each of the `training_sets`.
+    """Estimate the bounds U_1 and U_2 on the generalisation gap, from runs of the model on several training sets.
 
         U_1 = (B / n) sqrt(largest trace of K_T + sum over i != j of half the range of K_T(z_i, z_j))
         U_2 = the largest L1 distance between two runs' losses, over n
 
     B^2 is the largest mean of K_T on a run's own set, which is its fall in training loss. Under a stochastic flow U_1
-    is a sum over the intervals, each with its own kernel and its batch's B. Give `max_loss` if the loss lies in
-    [0, max_loss]. The model is left as it was.
+    is a sum over the intervals, each with its own kernel and its batch's B.
+
+    Args:
+        model: The start of every run. It is left as it was.
+        samples: The pair (inputs, targets) of the n samples on which the runs are compared.
+        training_sets: Two or more pairs of n samples each.
+        flow: The training of each run.
+        loss_fn: `loss_fn(outputs, targets)`, the mean or the sum of each sample's own loss. The default is
+            cross-entropy.
+        max_loss: Give it if each sample's loss lies in [0, max_loss]. It is checked, and scales the confidence term.
+        delta: The probability with which the bound may fail.
+        progress: It is called with the share of the work that is done.
+
+    Returns:
+        The bound at time 0 and at each of the flow's records.
+
+    Raises:
+        UserError: If the sets differ in size, or a loss is not finite or is outside [0, max_loss].
+
+    >>> samples, *sets = ((torch.randn(20, 4), torch.randint(3, (20,))) for _ in range(3))
+    >>> generalisation_bound(nn.Linear(4, 3), samples, sets, GradientFlow(1, records=2)).times.tolist()
+    [0.0, 0.5, 1.0]
     """
     require_flow(flow)
     fixed = checked_samples(model, samples, "samples")
@@ -77,7 +97,7 @@ def generalisation_bound(
         raise UserError("U_1 and U_2 compare runs, and need two training sets or more: for one, use single_run_bound")
     if any(len(each) != len(fixed) for each in sets):
         raise UserError(f"each training set must have as many samples as the set that is bounded, {len(fixed):,}")
-    ledger, path = _Ledger(flow, len(fixed), max_loss, delta), legs(flow, len(fixed))
+    series, path = _BoundSeries(flow, len(fixed), max_loss, delta), legs(flow, len(fixed))
     with borrowed(model, loss_fn, fixed, is_capped=max_loss is not None) as learner:
         runs = [Run(learner, each, flow) for each in sets]
         _require_within(learner.losses(fixed), max_loss)
@@ -93,13 +113,13 @@ def generalisation_bound(
                 falls.append(fall)
                 progress((done + len(falls) / len(runs)) / len(path))
             ranges = kernels.amax(0).sub_(kernels.amin(0)).fill_diagonal_(0)
-            ledger.enter(leg, falls, kernels.diagonal(0, 1, 2).sum(1).max().item() + ranges.sum().item() / 2)
+            series.add(leg, falls, kernels.diagonal(0, 1, 2).sum(1).max().item() + ranges.sum().item() / 2)
             if leg.recorded or max_loss is not None:
                 losses = torch.stack([run.losses(fixed) for run in runs])
                 _require_within(losses, max_loss)
             if leg.recorded:
                 u2.append(torch.cdist(losses, losses, p=1).max().item() / len(fixed))
-    return ledger.bound(record_times(path), u2, _SAMPLED.format(count=len(sets)))
+    return series.bound(record_times(path), u2, _SAMPLED.format(count=len(sets)))
 
 
 def single_run_bound(
@@ -113,9 +133,24 @@ def single_run_bound(
     delta: float = 0.05,
     progress: Progress = lambda share: None,
 ) -> Bound:
-    """The bound 2 U_1 from one run on `train`: (2 / n) sqrt(fall in training loss * trace of K_T).
+    """Estimate the bound 2 U_1 from one run, as (2 / n) sqrt(fall in training loss * trace of K_T). It forms no kernel.
 
-    No kernel is formed. With a `probe_size`, the trace is estimated from so many random samples.
+    Args:
+        model: The start of the run. It is left as it was.
+        train: The pair (inputs, targets) of the n training samples.
+        flow: The training.
+        probe_size: The number of random samples from which the trace is estimated. The default is all.
+        loss_fn: `loss_fn(outputs, targets)`, the mean or the sum of each sample's own loss. The default is
+            cross-entropy.
+        max_loss: Give it if each sample's loss lies in [0, max_loss]. It is checked, and scales the confidence term.
+        delta: The probability with which the bound may fail.
+        progress: It is called with the share of the work that is done.
+
+    Returns:
+        The bound at time 0 and at each of the flow's records.
+
+    Raises:
+        UserError: If a loss is not finite or is outside [0, max_loss].
 
     >>> train = torch.randn(200, 4), torch.randint(3, (200,))
     >>> single_run_bound(nn.Linear(4, 3), train, GradientFlow(5, records=4)).bound.shape
@@ -126,18 +161,18 @@ def single_run_bound(
     if probe_size is not None:
         require_count("probe_size", probe_size, 1, len(samples))
         probe = samples[draw_batches(len(samples), probe_size, 1, flow.seed + 1)[0]]
-    ledger, path = _Ledger(flow, len(samples), max_loss, delta), legs(flow, len(samples))
+    series, path = _BoundSeries(flow, len(samples), max_loss, delta), legs(flow, len(samples))
     with borrowed(model, loss_fn, probe, is_capped=max_loss is not None) as learner:
         run, trace = Run(learner, samples, flow), 0.0
         _require_within(learner.losses(probe), max_loss)
         for leg in path:
             mean_square, fall = run.advance_and_fall(leg, partial(learner.mean_square, probe))
             trace = len(samples) * mean_square.item() + (trace if leg.batch is None else 0)
-            ledger.enter(leg, [fall], trace)
+            series.add(leg, [fall], trace)
             if max_loss is not None:
                 _require_within(run.losses(probe), max_loss)
             progress(leg.end / flow.time)
-    return ledger.bound(record_times(path), None, _SINGLE)
+    return series.bound(record_times(path), None, _SINGLE)
 
 
 def _require_within(losses: Tensor, max_loss: float | None) -> None:
@@ -147,8 +182,8 @@ def _require_within(losses: Tensor, max_loss: float | None) -> None:
         raise UserError(f"max_loss is {max_loss}, but losses ran from {losses.min():g} to {losses.max():g}")
 
 
-class _Ledger:
-    """Builds U_1 leg by leg."""
+class _BoundSeries:
+    """Collects U_1 and B at each record of a flow, and makes a `Bound` of them."""
 
     def __init__(self, flow: GradientFlow, size: int, max_loss: float | None, delta: float) -> None:
         if not 0 < delta < 1:
@@ -160,7 +195,7 @@ class _Ledger:
         self._u1_and_b = np.zeros(2)
         self._records = [self._u1_and_b]
 
-    def enter(self, leg: Leg, falls: list[float], spread: float) -> None:
+    def add(self, leg: Leg, falls: list[float], spread: float) -> None:
         """Add a leg, given each run's fall in loss over it and the `spread` that U_1 has under its root."""
         if not math.isfinite(spread):
             raise UserError(_NOT_FINITE)
@@ -171,7 +206,11 @@ class _Ledger:
             self._records.append(self._u1_and_b)
 
     def bound(self, times: list[float], u2: list[float] | None, note: str) -> Bound:
-        (u1, b), series = torch.tensor(np.array(self._records)).T, partial(torch.tensor, dtype=torch.float64)
+        (u1, b), tensor = torch.tensor(np.array(self._records)).T, partial(torch.tensor, dtype=torch.float64)
         confidence = 3 * (self._max_loss or 1) * math.sqrt(math.log(2 / self._delta) / (2 * self._size))
-        notes = (note, *[_UNBOUNDED] * (self._max_loss is None), *[_DESCENT] * (self._flow.solver == "Euler"))
-        return Bound(series(times), u1, None if u2 is None else series(u2), b, confidence, self._delta, notes)
+        notes = [note]
+        if self._max_loss is None:
+            notes.append(_UNBOUNDED)
+        if self._flow.solver == "Euler":
+            notes.append(_DESCENT)
+        return Bound(tensor(times), u1, None if u2 is None else tensor(u2), b, confidence, self._delta, tuple(notes))

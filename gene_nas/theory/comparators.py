@@ -28,14 +28,24 @@ def ultra_wide_bound(ntk: Tensor, time: float, b: float, lipschitz: float = 1.0)
 
 
 def vc_bound(model: nn.Module, train_size: int) -> float:
-    """The VC bound, sqrt(L P ln(n) / n), for P parameters in L layers."""
+    """The VC bound, sqrt(L P ln(n) / n), for a model of P parameters in L layers and n = `train_size`.
+
+    >>> round(vc_bound(nn.Linear(9, 10), train_size=1000), 3)
+    0.831
+    """
     require_range("train_size", train_size, 1)
     entries = sum(parameter.numel() for parameter in model.parameters())
     return math.sqrt(len(_layers(model)) * entries * math.log(train_size) / train_size)
 
 
 def norm_bound(model: nn.Module, train_size: int) -> float:
-    """The norm-based bound: the product of the layers' Frobenius norms, as the model stores them, over sqrt(n)."""
+    """The norm-based bound: the product of the layers' Frobenius norms, as the model stores them, over sqrt(n).
+
+    >>> layer = nn.Linear(2, 2)
+    >>> layer.weight.data = torch.ones(2, 2)
+    >>> norm_bound(layer, train_size=100)
+    0.2
+    """
     require_range("train_size", train_size, 1)
     return math.prod(layer.double().norm().item() for layer in _layers(model)) / math.sqrt(train_size)
 
@@ -51,7 +61,13 @@ def arora_bound(inputs: Tensor, labels: Tensor) -> float:
 
 
 def cao_gu_bound(model: nn.Module, inputs: Tensor, labels: Tensor) -> float:
-    """Cao and Gu's bound L sqrt(2 y' Theta^-1 y / n), for a model of one output, L layers and tangent kernel Theta."""
+    """Cao and Gu's bound L sqrt(2 y' Theta^-1 y / n), for a model of one output, L layers and tangent kernel Theta.
+
+    The `labels` y must be -1 and 1, or `UserError` is raised. The bound is infinite if the kernel cannot fit them.
+
+    >>> round(cao_gu_bound(nn.Linear(2, 1, bias=False), torch.eye(2), torch.tensor([1, -1])), 3)
+    1.414
+    """
     _require_two_classes(inputs, labels)
     return len(_layers(model)) * _label_complexity(inputs, labels, partial(_single_output_kernel, model))
 

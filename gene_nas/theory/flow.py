@@ -37,11 +37,24 @@ class Leg(NamedTuple):
 
 @dataclass(frozen=True)
 class GradientFlow:
-    """Training for a `time`, which is the learning rate times the steps of gradient descent.
+    """A training by gradient flow, which is gradient descent with infinitely small steps.
 
-    With a `batch_size` the flow is stochastic: it follows a new batch, drawn by `seed`, in each `interval` of time.
-    The solver adapts its steps to a relative `tolerance`, unless `step` fixes them. "Euler" is plain gradient descent
-    at the learning rate `step`. Results are read at time 0 and at `records` later times.
+    Args:
+        time: Its length, which is the learning rate times the steps of gradient descent.
+        batch_size: With it the flow is stochastic, and follows a new batch of this size in each `interval`.
+        interval: The time for which a batch lasts.
+        seed: It sets the batches.
+        solver: "RK45", "RK23", or "Euler", which is plain gradient descent at the learning rate `step`.
+        tolerance: The relative tolerance to which the solver adapts its steps.
+        step: A fixed step, in place of adaptive ones.
+        records: At how many times results are read, besides time 0.
+
+    Raises:
+        UserError: If a value is out of range, or lacks another that it needs.
+
+    >>> sgd = GradientFlow(100 * 0.1, solver="Euler", step=0.1, batch_size=32, interval=0.1)
+    >>> len(legs(sgd, size=500))
+    100
     """
 
     time: float
@@ -61,7 +74,7 @@ class GradientFlow:
         require_range("tolerance", self.tolerance, 1e-13, 1)
         require_choice("solver", self.solver, tuple(_NODES))
         if (self.batch_size is None) != (self.interval is None):
-            raise UserError("a stochastic flow needs both batch_size and interval, the time for which a batch lasts")
+            raise UserError("a stochastic flow needs both `batch_size` and `interval`, the time that a batch lasts")
         if self.batch_size is not None and self.interval is not None:
             require_count("batch_size", self.batch_size, 1)
             require_positive("interval", self.interval)
@@ -69,7 +82,7 @@ class GradientFlow:
             require_positive("step", self.step)
             require_range("step", self.step, 0, self.interval or math.inf)
         elif self.solver == "Euler":
-            raise UserError("the Euler solver is gradient descent, and needs its learning rate as step")
+            raise UserError("the Euler solver is gradient descent, and needs its learning rate as `step`")
 
 
 def legs(flow: GradientFlow, size: int) -> list[Leg]:
@@ -83,6 +96,7 @@ def legs(flow: GradientFlow, size: int) -> list[Leg]:
 
 
 def record_times(path: list[Leg]) -> list[float]:
+    """The times at which results are read, the first of which is 0."""
     return [0.0, *(leg.end for leg in path if leg.recorded)]
 
 

@@ -31,13 +31,16 @@ class Learner(PerSample):
     """A model in training, whose trainable parameters are handled as one vector of weights."""
 
     def gradients(self, samples: SampleSet) -> SampleGradients:
+        """The samples' gradients at the present weights, not yet computed."""
         settle_singular_vectors(self.objective.model)
         return super().gradients(samples)
 
     def weights(self) -> Tensor:
+        """A copy of the weights as one vector."""
         return torch.cat([parameter.detach().flatten() for parameter in self.parameters.values()])
 
     def move_to(self, weights: Tensor | np.ndarray) -> None:
+        """Set the weights from one vector."""
         for parameter, values in zip(self.parameters.values(), self.split(torch.as_tensor(weights)), strict=True):
             parameter.detach().copy_(values)
 
@@ -46,6 +49,7 @@ class Learner(PerSample):
         return [part.view(p.shape) for part, p in zip(vector.split(self.sizes), self.parameters.values(), strict=True)]
 
     def finite_gradient(self, samples: SampleSet) -> Tensor:
+        """The mean gradient. Raises `UserError` if it is not finite."""
         return _finite(self.mean_gradient(samples))
 
     def backward(self, samples: SampleSet) -> None:
@@ -55,6 +59,7 @@ class Learner(PerSample):
             p.grad = torch.empty_like(p).copy_(_finite(totals[name] / len(samples))) if name in totals else None
 
     def state_dict(self) -> dict[str, Tensor]:
+        """A copy of the model's state."""
         settle_singular_vectors(self.objective.model)
         return {name: value.clone() for name, value in self.objective.model.state_dict().items()}
 
@@ -113,6 +118,7 @@ def _is_additive(learner: Learner, batch: BatchObjective, samples: SampleSet) ->
 
 
 def require_count(name: str, value: int, low: int, high: float = math.inf) -> None:
+    """Refuse a value that is not an integer from `low` to `high`."""
     if not isinstance(value, Integral):
         raise UserError(f"{name} must be an integer, not {value!r}")
     require_range(name, value, low, high)
@@ -123,7 +129,7 @@ def draw_batches(size: int, batch_size: int | None, count: int, seed: int) -> li
     if batch_size is None:
         return [torch.arange(size)] * count
     if batch_size > size:
-        raise UserError(f"batch_size is {batch_size:,}, but the training set has only {size:,} samples")
+        raise UserError(f"`batch_size` is {batch_size:,}, but the training set has only {size:,} samples")
     random = np.random.default_rng(seed)
     return [torch.from_numpy(random.choice(size, batch_size, replace=False)) for _ in range(count)]
 

@@ -10,10 +10,9 @@ from gene_nas.errors import UserError, require_range
 from gene_nas.gradients.kernels import TangentKernel
 from gene_nas.gradients.losses import LossFn
 from gene_nas.gradients.per_sample import Pair, SampleSet, checked_samples, require_finite_result
-from gene_nas.theory.attribution import attribute
 from gene_nas.theory.flow import GradientFlow, Run, legs, record_times
 from gene_nas.theory.learner import Learner, Progress, borrowed
-from gene_nas.theory.updates import OptimiserSteps, updates
+from gene_nas.theory.updates import OptimiserSteps, attribute, updates
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +59,22 @@ def loss_path_kernel(
     *,
     loss_fn: LossFn | None = None,
 ) -> Tensor:
-    """K_T(samples_i, others_j): the loss tangent kernel, integrated over the flow on `train`.
+    """Compute K_T(samples_i, others_j), the loss tangent kernel integrated over a gradient flow.
 
-    `samples` defaults to `train`, and `others` to `samples`. The model is left as it was.
+    Args:
+        model: The start of the flow. It is left as it was.
+        train: The pair (inputs, targets) whose loss the flow descends.
+        flow: The flow's time and solver.
+        samples: The pair of the kernel's rows. The default is `train`.
+        others: The pair of its columns. The default is `samples`.
+        loss_fn: `loss_fn(outputs, targets)`, the mean or the sum of each sample's own loss. The default is
+            cross-entropy.
+
+    Returns:
+        The kernel, in float64 on the CPU.
+
+    Raises:
+        UserError: If the loss is of another kind, or a gradient is not finite.
 
     >>> train = torch.tensor([[1.0], [2.0]]), torch.zeros(2)
     >>> kernel = loss_path_kernel(nn.Linear(1, 1), train, GradientFlow(10), loss_fn=lambda outputs, _: outputs.sum())
@@ -83,6 +95,7 @@ def loss_path_kernel(
 
 
 def require_flow(flow: GradientFlow) -> None:
+    """Refuse any training but a gradient flow."""
     if not isinstance(flow, GradientFlow):
         raise UserError(f"this is derived for a GradientFlow only, not for {type(flow).__name__}")
 
@@ -96,9 +109,24 @@ def kernel_machine(
     loss_fn: LossFn | None = None,
     progress: Progress = lambda share: None,
 ) -> KernelMachine:
-    """Train on `train`, and predict each test loss from its initial value and the integrated kernel alone.
+    """Train the model, and predict each test loss from its initial value and the integrated kernel alone.
 
-    Under gradient flow, loss(w_T, z) = loss(w_0, z) - mean_i K_T(z, z_i). The model is left as it was.
+    Under gradient flow, loss(w_T, z) = loss(w_0, z) - mean_i K_T(z, z_i).
+
+    Args:
+        model: The start of the training. It is left as it was.
+        train: The pair (inputs, targets) to train on.
+        test: The pair whose losses are predicted.
+        training: A gradient flow, or the steps of an optimiser.
+        loss_fn: `loss_fn(outputs, targets)`, the mean or the sum of each sample's own loss. The default is
+            cross-entropy.
+        progress: It is called with the share of the work that is done.
+
+    Returns:
+        The network's losses, the machine's predictions of them, and the kernel.
+
+    Raises:
+        UserError: If the loss or the optimiser is of another kind, or a gradient is not finite.
 
     >>> train, test = ((torch.randn(count, 4), torch.randint(3, (count,))) for count in (20, 5))
     >>> kernel_machine(nn.Linear(4, 3), train, test, GradientFlow(5)).error < 1e-4

@@ -18,8 +18,7 @@ from torch import Tensor
 
 from gene_nas.gradients.rules.attention import attention
 from gene_nas.gradients.rules.convolution import convolution
-from gene_nas.gradients.rules.embedding import embedding
-from gene_nas.gradients.rules.linear import addmm, linear
+from gene_nas.gradients.rules.linear import addmm, embedding, linear
 from gene_nas.gradients.rules.normalisation import batch_norm, group_norm, layer_norm, rms_norm
 from gene_nas.gradients.rules.recurrent import cell, gru_step, lstm_step, recurrent, relu_step, tanh_step
 

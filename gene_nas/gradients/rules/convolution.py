@@ -35,6 +35,7 @@ def convolution(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor | None:
+    """The rule of `convolve`, which is torch's convolution of one, two or three dimensions."""
     if input.ndim != weight.ndim or len(input) != tape.size or not (tape.owns(weight) or tape.owns(bias)):
         return None
     if tape.channels_last and input.ndim == 4:

@@ -1,13 +1,14 @@
-"""y = x W' + b, at any number of positions per sample."""
+"""Linear maps and look-ups in a table, whose gradients stay unformed: as outer products, or as the rows read."""
 
 import torch.nn.functional as F
 from torch import Tensor
 
 from gene_nas.gradients.tape import Tape
-from gene_nas.gradients.unformed import OuterProducts
+from gene_nas.gradients.unformed import OuterProducts, Rows
 
 
 def linear(tape: Tape, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+    """The rule of y = x W' + b, at any number of positions per sample."""
     if input.ndim < 2 or len(input) != tape.size or weight.ndim != 2:
         return None
     if bias is not None and bias.shape != weight.shape[:1]:
@@ -24,6 +25,31 @@ def addmm(tape: Tape, input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float 
     output = F.linear(mat1, tape.detached(mat2).T, tape.detached(input))
     output = tape.tap(output, mat1, mat2, lambda g, x: OuterProducts(positions(x), positions(g)))
     return tape.tap(output, mat1, input, lambda g, _: positions(g).sum(1))
+
+
+def embedding(
+    tape: Tape,
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor | None:
+    """The rule of a look-up in a table. A sample's gradient is the few rows that it read."""
+    if input.shape[:1] != (tape.size,) or scale_grad_by_freq or (weight.requires_grad and not tape.owns(weight)):
+        return None
+    height = len(weight)
+
+    def gradients(g: Tensor, indices: Tensor) -> Rows:
+        indices, values = indices.reshape(len(g), -1).long(), positions(g)
+        if padding_idx is not None:
+            values = values.masked_fill((indices == padding_idx % height)[..., None], 0)
+        return Rows(indices, values, height)
+
+    output = F.embedding(input, weight.detach(), padding_idx, max_norm, norm_type)
+    return tape.tap(output, input, weight, gradients)
 
 
 def positions(x: Tensor) -> Tensor:

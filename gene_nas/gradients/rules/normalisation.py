@@ -40,6 +40,7 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor | None:
+    """The rule of GroupNorm, which treats each sample by itself already."""
     if len(input) != tape.size:
         return None
     return _per_channel(tape, F.group_norm(input, num_groups, eps=eps), weight, bias)
@@ -53,6 +54,7 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor | None:
+    """The rule of LayerNorm, unless it normalises over the samples too."""
     if input.ndim <= len(normalized_shape) or len(input) != tape.size:
         return None
     return _per_feature(tape, F.layer_norm(input, normalized_shape, eps=eps), weight, bias, normalized_shape)
@@ -61,6 +63,7 @@ def layer_norm(
 def rms_norm(
     tape: Tape, input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor | None:
+    """The rule of RMSNorm, unless it normalises over the samples too."""
     if input.ndim <= len(normalized_shape) or len(input) != tape.size:
         return None
     return _per_feature(tape, F.rms_norm(input, list(normalized_shape), eps=eps), weight, None, normalized_shape)

@@ -48,6 +48,7 @@ def cell(
     b_ih: Tensor | None = None,
     b_hh: Tensor | None = None,
 ) -> Tensor | State:
+    """The rule of a recurrent cell, which takes one `step`."""
     state = (hx,) if isinstance(hx, Tensor) else tuple(hx)
     state = step(_linear(tape, input, w_ih, b_ih), _linear(tape, state[0], w_hh, b_hh), state)
     return state[0] if isinstance(hx, Tensor) else state
@@ -66,6 +67,7 @@ def recurrent(
     bidirectional: bool,
     batch_first: bool,
 ) -> State | None:
+    """The rule of a stack of recurrent layers, each of which takes a `step` for every position."""
     initial = (hx,) if isinstance(hx, Tensor) else tuple(hx)
     directions, each = 1 + bidirectional, 4 if has_biases else 2
     if not isinstance(has_biases, bool) or len(params) != num_layers * directions * each:  # packed, or projected

@@ -18,9 +18,27 @@ LAYER_RULES: dict[type, LayerRule] = {}
 def register_rule(layer_class: type[nn.Module], rule: LayerRule) -> None:
     """Say how layers of exactly this class get their per-sample gradients.
 
-    `rule(layer, inputs, output_gradient)` is given the positional arguments of one call and the gradient of its
-    output, with the samples in the first dimension. It returns, under each name in `layer.named_parameters()`, a tensor
-    of shape (samples, *parameter shape). A rule that disagrees with batches of one gives a warning, and is not used.
+    Args:
+        layer_class: A subclass of `nn.Module`.
+        rule: `rule(layer, inputs, output_gradient)` is given the positional arguments of one call and the gradient of
+            its output, with the samples in the first dimension. It returns, under each name in
+            `layer.named_parameters()`, a tensor of shape (samples, *parameter shape). A rule that disagrees with
+            batches of one gives a warning, and is not used.
+
+    Raises:
+        UserError: If the arguments are not a class of layer and a function.
+
+    >>> import torch
+    >>> from gene_nas import gradient_paths
+    >>> class Gain(nn.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.gain = nn.Parameter(torch.ones(3))
+    ...     def forward(self, x):
+    ...         return x * self.gain
+    >>> register_rule(Gain, lambda layer, inputs, output_gradient: {"gain": inputs[0] * output_gradient})
+    >>> gradient_paths(Gain(), torch.randn(8, 3), torch.randint(3, (8,)))
+    {'gain': 'registered'}
     """
     if not (isinstance(layer_class, type) and issubclass(layer_class, nn.Module) and callable(rule)):
         raise UserError(f"expected a subclass of nn.Module and a function, got {layer_class!r} and {rule!r}")
@@ -28,6 +46,7 @@ def register_rule(layer_class: type[nn.Module], rule: LayerRule) -> None:
 
 
 def by_registered_rule(tape: Tape, layer: nn.Module, forward: Callable, inputs: tuple) -> Tensor:
+    """Run a layer's `forward`, and put on the tape that its registered rule gives its parameters' gradients."""
     parameters = {name: parameter for name, parameter in layer.named_parameters() if tape.owns(parameter)}
     seen = tuple(each.detach().clone() if isinstance(each, Tensor) else each for each in inputs)
     with _frozen(list(parameters.values())):
@@ -41,10 +60,10 @@ def by_registered_rule(tape: Tape, layer: nn.Module, forward: Callable, inputs: 
 
 
 def _one_parameter(gradients: Callable, name: str, shape: tuple[int, ...], g: Tensor, _: Tensor) -> Tensor:
-    found = gradients(g).pop(name, None)
-    if not (isinstance(found, Tensor) and found.shape == (len(g), *shape)):
+    own = gradients(g).pop(name, None)
+    if not (isinstance(own, Tensor) and own.shape == (len(g), *shape)):
         raise UserError(f"the rule gave no tensor of shape {(len(g), *shape)} for {name!r}")
-    return found
+    return own
 
 
 @contextmanager

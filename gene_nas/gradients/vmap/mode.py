@@ -74,6 +74,8 @@ class UnderVmap(SamplesAlone):
         return original if args and output is args[0] else self._held(output)  # `weight.to(dtype)` keeps its rule
 
     def loop(self, function: Callable, args: tuple, kwargs: dict) -> Any:
+        """Call the function on one sample after another, within this pass."""
+
         def on_stacked(values: Any, varies: list[bool]) -> Any:
             outputs, parameters = looped(self.tape, lambda own: function(*own[0], **own[1]), values, varies)
             for parameter in parameters:
@@ -83,6 +85,8 @@ class UnderVmap(SamplesAlone):
         return self._held(self._unvmapped(on_stacked, (args, kwargs)))
 
     def looped_layer(self, layer: nn.Module, forward: Callable, /, *args: Any, **kwargs: Any) -> Any:
+        """Stand in for the `forward` of a layer that `vmap` cannot run."""
+
         def alone(*args: Any, **kwargs: Any) -> Any:
             with scratch_buffers(layer), SamplesAlone(1):
                 return forward(*args, **kwargs)
@@ -90,6 +94,8 @@ class UnderVmap(SamplesAlone):
         return forward(*args, **kwargs) if self._outside else self.loop(alone, args, kwargs)
 
     def registered_layer(self, layer: nn.Module, forward: Callable, /, *args: Any, **kwargs: Any) -> Any:
+        """Stand in for the `forward` of a layer that has a rule of the user's."""
+
         def on_stacked(values: tuple, varies: list[bool]) -> Tensor | None:
             if not (all(varies) and all(tensor.shape[1:2] == (1,) for tensor in tensors(values))):
                 return None
@@ -112,7 +118,9 @@ class UnderVmap(SamplesAlone):
                 return None
             for name in arguments.keys() & rule.stacked:
                 pairs = zip(tensors(arguments[name]), varying[name], strict=True)
-                arguments[name] = refilled(arguments[name], [t if own else self._general(t) for t, own in pairs])
+                arguments[name] = refilled(
+                    arguments[name], [t if own else self._for_each_sample(t) for t, own in pairs]
+                )
             return rule(self.tape, arguments)
 
         return self._unvmapped(on_stacked, dict(rule.signature.bind(*args, **kwargs).arguments))
@@ -121,10 +129,10 @@ class UnderVmap(SamplesAlone):
         if not self.tape.owns(tensor):
             return tensor
         if tensor not in self._copies:
-            self._copies[tensor] = self._unvmapped(lambda *_: self._general(tensor), ())
+            self._copies[tensor] = self._unvmapped(lambda *_: self._for_each_sample(tensor), ())
         return self._copies[tensor]
 
-    def _general(self, tensor: Tensor) -> Tensor:
+    def _for_each_sample(self, tensor: Tensor) -> Tensor:
         """The tensor once for each sample."""
         copies = self.tape.copies(tensor)
         if self.tape.owns(tensor):

@@ -49,7 +49,7 @@ class _Outside(torch.autograd.Function):
         return outputs, (0,) * len(outputs)
 
 
-class _Run(NamedTuple):
+class _SampleGraph(NamedTuple):
     """One sample's own graph."""
 
     inputs: list[Tensor]
@@ -67,7 +67,7 @@ def looped(tape: Tape, function: Callable[[Any], Any], values: Any, varies: list
         results.append(
             function(refilled(values, [next(copies) if v else t for t, v in zip(given, varies, strict=True)]))
         )
-        runs.append(_Run(inputs, tensors(results[-1])))
+        runs.append(_SampleGraph(inputs, tensors(results[-1])))
     first, *others = (apply(lambda tensor: tensor.shape, result) for result in results)
     if any(other != first for other in others):
         raise NotImplementedError("the samples' results differ in more than their tensors' values")
@@ -81,7 +81,7 @@ class _Stacked(torch.autograd.Function):
     """Joins the samples' own graphs to that of the stacked inputs and of the parameters' copies."""
 
     @staticmethod
-    def forward(ctx: Any, runs: list[_Run], parameters: list[Tensor], *_: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, runs: list[_SampleGraph], parameters: list[Tensor], *_: Tensor) -> tuple[Tensor, ...]:
         ctx.set_materialize_grads(False)
         ctx.runs, ctx.parameters = runs, parameters
         return tuple(torch.stack(each) for each in zip(*(run.outputs for run in runs), strict=True))

@@ -1,4 +1,4 @@
-"""Scores that watch a training run."""
+"""Gene, measured along a training."""
 
 from gene_nas.metrics.gene.tracker import GeneTracker
 

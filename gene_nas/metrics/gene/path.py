@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class Probe(NamedTuple):
-    """a = |mean_i g_i|^2 and b = mean_i |g_i|^2, just before optimiser step `step`."""
+    """The moments a = |mean_i g_i|^2 and b = mean_i |g_i|^2, just before optimiser step `step`."""
 
     step: int
     a: float
@@ -16,7 +16,7 @@ class Probe(NamedTuple):
 
 
 def path_length(probes: Sequence[Probe], rates: Sequence[float]) -> float:
-    """sqrt(n) U_sgd: the sum over t of rates[t-1] sqrt((a[t-1] + a[t])/2 (b[t-1] + b[t])/2).
+    """The path's length sqrt(n) U_sgd: the sum over t of rates[t-1] sqrt((a[t-1] + a[t])/2 (b[t-1] + b[t])/2).
 
     `rates` has the learning rate of every step from the first probe's on. Between two probes the moments are
     interpolated in the logarithm, since they fall by orders of magnitude early in training.
@@ -29,7 +29,7 @@ def path_length(probes: Sequence[Probe], rates: Sequence[float]) -> float:
 
 
 def _speeds(probes: Sequence[Probe], count: int) -> np.ndarray:
-    """sqrt(a b) halfway between each of `count` steps and the next."""
+    """The speed sqrt(a b), halfway between each of `count` steps and the next."""
     if count < 2:
         return np.zeros(0)
     steps, *moments = np.array(probes).T
@@ -39,6 +39,8 @@ def _speeds(probes: Sequence[Probe], count: int) -> np.ndarray:
 
 
 class Schedule(Protocol):
+    """Decides at which steps the probe is measured."""
+
     def next_step(self, path: "ProbedPath") -> int:
         """The step of the next probe. It is asked for after each probe."""
 
@@ -56,6 +58,7 @@ class ProbedPath:
         self._unread: list[tuple[int, Tensor]] = []
 
     def step(self, lr: float, measure: Callable[[], Tensor]) -> None:
+        """Count a step at the rate `lr`, and measure first if a probe is due."""
         step = len(self.rates)
         if step == self._due:
             self._unread.append((step, measure()))
@@ -84,7 +87,7 @@ class ProbedPath:
         self._probes, self._unread = [Probe(*probe) for probe in state["probes"]], []
 
     def length(self, measure: Callable[[], Tensor]) -> float:
-        """sqrt(n) U_sgd so far. If the last step was not probed, a probe that is not kept closes the interval."""
+        """The length so far, sqrt(n) U_sgd. If the last step was not probed, a probe that is not kept closes it."""
         probes, steps = self.probes(), len(self.rates)
         if probes and probes[-1].step < steps - 1:
             probes = [*probes, Probe(steps, *measure().tolist())]

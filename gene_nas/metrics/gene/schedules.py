@@ -48,12 +48,12 @@ class Adaptive:
             variance = np.mean(np.diff(np.log(speeds)) ** 2) / 2
             allowed = path_length(probes, path.rates) * self.tolerance**2 / variance
             stride = allowed / (path.rates[-1] * speeds.mean())
-        return step + max(
-            1, int(np.fmin(stride, _LONGEST_STRIDE * step))
-        )  # NaN, where nothing moves, takes the longest
+        stride = np.fmin(stride, _LONGEST_STRIDE * step)  # NaN, where nothing moves, takes the longest
+        return step + max(1, int(stride))
 
 
 def make_schedule(name: str, growth: float, tolerance: float) -> Schedule:
+    """Build the schedule of this name. Raises `UserError` for an unknown one, or a setting out of range."""
     require_choice("schedule", name, SCHEDULES)
     require_range("growth", growth, 1)
     require_positive("tolerance", tolerance)

@@ -24,22 +24,27 @@ from gene_nas.trial import GeneScore
 class GeneTracker:
     """Gene = L_S + 2 U_sgd for a model in training. Lower is better.
 
-    The probe is a fixed sample of unaugmented training data, and `train_size` the size of the whole training set.
-    Inputs, targets and `loss_fn` are those of `gradient_moments`. Measuring changes neither the model nor
+    Call `step()` just before each optimiser step, and `score()` at any time. Measuring changes neither the model nor
     the random state.
 
-    With `optimizer`, the gradients are measured in its own metric, at each parameter group's own rate. It must be
-    torch's SGD, Adam, AdamW or RMSprop, or `UnknownOptimizerError` is raised. Without it, the training is taken to be
-    SGD. If `loss_fn` sums over the batch, the steps grow with the batch, so give `batch_size`.
+    Args:
+        model: Any model.
+        probe_inputs: A fixed sample of unaugmented training data, as `gradient_moments` takes it.
+        probe_targets: Its targets.
+        train_size: The size of the whole training set.
+        loss_fn: The loss that is trained on, as `loss_fn(outputs, targets)` of a batch. The default is cross-entropy.
+        optimizer: Gradients are measured in its metric, at each parameter group's own rate. Without it, the training
+            is taken to be SGD.
+        batch_size: The samples in a step. It is needed if `loss_fn` sums over the batch, which lengthens the steps.
+        schedule: At which steps the gradients are measured. `"every"` is the definition of U_sgd. `"geometric"` takes
+            steps that grow by the factor `growth`, and `"adaptive"` as few as keep the relative error of U_sgd near
+            `tolerance`.
+        gradient_samples: Only so many of the probe's first samples give gradients, and the moments of the whole probe
+            are estimated from them. L_S always uses the whole probe.
 
-    `schedule` says at which steps the gradients are measured:
-
-    - `"every"`: all of them, which is the definition of U_sgd;
-    - `"geometric"`: steps that grow by the factor `growth`;
-    - `"adaptive"`: as sparsely as keeps the relative error of U_sgd near `tolerance`.
-
-    With `gradient_samples`, only that many of the probe's first samples give gradients, and the moments of the
-    whole probe are estimated from them. L_S always uses the whole probe.
+    Raises:
+        UnknownOptimizerError: If `optimizer` is not torch's SGD, Adam, AdamW or RMSprop.
+        UserError: If another argument is mistaken.
 
     >>> model = nn.Linear(4, 3)
     >>> optimiser = torch.optim.AdamW(model.parameters(), lr=0.01)
