@@ -76,6 +76,8 @@ def _try(model: nn.Module, once: tuple, twice: tuple, loss_fn: LossFn) -> tuple[
     given = tensors(outputs)
     pairs = zip(given, tensors(doubled), strict=True) if len(given) == len(tensors(doubled)) else ()
     layouts = {k: layout for k, pair in enumerate(pairs) if (layout := _layout(*pair))}
+    if given and not layouts and all(each.ndim > 1 and len(each) == 1 for each in (*given, *tensors(doubled))):
+        raise ValueError("the model returns one row for a batch of any size")
     cut = {k: given[k].detach() for k in layouts}
 
     def loss_of(nest: Any, replacements: dict[int, Tensor], targets: Samples) -> Tensor:

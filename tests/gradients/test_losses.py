@@ -228,6 +228,17 @@ def test_a_loss_is_called_once_for_a_measurement():
     assert sizes == [SAMPLES]
 
 
+def test_a_model_that_takes_only_one_sample():
+    model, inputs, targets = Block(lambda m, x: m.a(x).mean(0)[None], a=network()), series(), values()
+
+    def loss_fn(outputs, targets):
+        return (outputs - targets).square().mean()
+
+    assert_moments_match(gradient_moments(model, inputs, targets, loss_fn), kernel(model, inputs, targets, loss_fn))
+    alone = torch.stack([loss_fn(model(x[None]), y) for x, y in zip(inputs, targets, strict=True)])
+    assert GeneTracker(model, inputs, targets, 100, loss_fn).score().train_loss == pytest.approx(alone.mean().item())
+
+
 def test_a_loss_that_takes_only_one_sample():
     def loss_fn(outputs, targets):
         return -outputs[0].log_softmax(0)[targets.item()]
