@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,6 +53,7 @@ def is_path(value: Any) -> bool:
 
 def listed_inputs(inputs: Any) -> list[Any]:
     """Return the separate inputs: each of a list of paths, or else the one path or object."""
+    inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
     if isinstance(inputs, list | tuple) and all(map(is_path, inputs)):
         if not inputs:
             raise UserError("there is nothing to predict: give at least one input")
@@ -99,14 +100,17 @@ def _numbered(count: int) -> pd.DataFrame:
 
 
 def _table(frame: pd.DataFrame, table: Preparation, source: str) -> NewSamples:
-    rows = torch.from_numpy(table.encode(frame))
+    if len(frame) == 0:
+        raise UserError(f"{source} has no rows")
+    matrix = table.encode(frame)
+    notices = [*_skipped_lines(frame), *table.describe_gaps(frame, matrix)]
     places = pd.DataFrame({"line": frame.index}) if frame.index.name == "line" else _numbered(len(frame))
     keys = [name_key(label) for label in frame.columns]
     for name in table.identifiers:
         if keys.count(name_key(name)) == 1:
             is_taken = name in ("file", "line", "row", "prediction") or name.startswith("probability_")
             places[f"input_{name}" if is_taken else name] = as_text(frame[find_columns(frame, [name])[0]]).array
-    return NewSamples(source, places, rows.__getitem__, [*_skipped_lines(frame), *table.describe_unknown(frame)])
+    return NewSamples(source, places, torch.from_numpy(matrix).__getitem__, notices)
 
 
 def _skipped_lines(frame: pd.DataFrame) -> list[str]:

@@ -3,6 +3,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -70,15 +71,31 @@ def test_every_row_gets_a_prediction_in_its_place(classifier):
     result = predict(classifier, "new.csv")
     assert result.samples["line"].tolist() == [3, 5, 7, 8]
     assert (result.predictions[0], result.predictions[3]) == ("007", "=high")
-    skipped, unknown = result.notices
+    skipped, unknown, *empty = result.notices
     assert "such as line 6," in skipped
     assert unknown.startswith("In 1 of 4 rows, 'plan' holds") and unknown.endswith("'gold'")
+    assert "In 3 of 4 rows, 'age' has no value, which it always had in training" in empty
+    assert "In 4 of 4 rows, 'spend' has no value" in empty
+
+
+def test_a_row_of_totals_and_the_empty_row_above_it_get_no_prediction(classifier):
+    Path("new.csv").write_text("note,plan,age,zip,spend,joined,stamp\na,free,30,,5,,\n,,,,,,\nTotal,,,,5,,\n")
+    assert predict(classifier, "new.csv").predictions == ["007"]
+    Path("new.csv").write_text(Path("new.csv").read_text().replace(",,,,,,\n", ""))
+    assert predict(classifier, "new.csv").predictions == ["007"]
+
+
+def test_a_blank_line_is_a_gap_in_a_table_of_one_column():
+    model = trained(LINEAR, "mlp", customers(50)[["spend", "label"]], target="label", epochs=1, out="t")
+    Path("new.csv").write_text("spend\n1,5\n\n2,5\n\n")
+    expected = predict(model, pd.DataFrame({"spend": [1.5, None, 2.5]})).probabilities
+    np.testing.assert_array_equal(predict(model, "new.csv").probabilities, expected)
 
 
 def test_several_tables_follow_each_other(classifier):
     NEW[:2].to_csv("b.csv", index=False)
     NEW[2:].drop(columns="customer_id").to_parquet("a.parquet")
-    assert predict(classifier, ["b.csv", Path("a.parquet")], out="out.csv").predictions == LABELS
+    assert predict(classifier, map(Path, ["b.csv", "a.parquet"]), out="out.csv").predictions == LABELS
     assert [row[:4] for row in rows_of("out.csv")[:4:3]] == [
         ["file", "line", "customer_id", "row"],
         ["a.parquet", "", "", "1"],
@@ -92,6 +109,7 @@ def test_several_tables_follow_each_other(classifier):
         (["new.csv", "wrong.csv"], "old.csv", "wrong.csv, line 2: 'old' in the column 'age' is not a number"),
         ("absent.csv", "old.csv", "'absent.csv' does not exist"),
         (".", "old.csv", "is a folder, and the model takes a table with the columns 'plan'"),
+        (NEW[:0], "old.csv", "has no rows"),
         ([], "old.csv", "nothing to predict"),
         (np.zeros((3, 6)), "old.csv", "no names of columns"),
         ("new.csv", "./new.csv", "is an input"),

@@ -82,7 +82,7 @@ def without_decoration(frame: pd.DataFrame, header: list[str], rows_of_gaps: Seq
 
 def ends_in_totals(frame: pd.DataFrame) -> bool:
     """Whether the last row begins with a word like "Total" and holds the sum of a column."""
-    if len(frame) < 3:
+    if len(frame) < 2:
         return False
     filled = [(name, cell) for name, cell in frame.iloc[-1].items() if cell]
     if not _TOTAL.fullmatch(filled[0][1]):

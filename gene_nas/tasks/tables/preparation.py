@@ -179,18 +179,24 @@ class Preparation:
             matrix[:, position] = _shifted(values, column.offset, column.divisor)
         return matrix
 
-    def describe_unknown(self, frame: pd.DataFrame) -> list[str]:
-        """A sentence for each column in which ``encode`` takes categories for gaps, since the model knows none such."""
+    def describe_gaps(self, frame: pd.DataFrame, matrix: np.ndarray) -> list[str]:
+        """Sentences on the gaps in the frame's encoded `matrix` that training did not prepare the model for.
+
+        They name unknown categories, columns that are wholly empty, and gaps in columns that had none.
+        """
         sentences = []
-        for column, label in zip(self.used, find_columns(frame, self.columns), strict=True):
-            if column.kind == "category":
-                text = as_text(frame[label])
-                unknown = text[(category_positions(text, column.categories) < 0) & ~is_among(text, GAPS | {"na"})]
-                if len(unknown):
-                    sentences.append(
-                        f"In {len(unknown):,} of {len(frame):,} rows, {column.name!r} holds a category that the model "
-                        f"does not know, which counts as a gap: {listing(unknown.value_counts().index.tolist())}"
-                    )
+        for column, label, values in zip(self.used, find_columns(frame, self.columns), matrix.T, strict=True):
+            gaps = as_text(frame[label][np.isnan(values)])
+            unknown = gaps[~is_among(gaps, GAPS | {"na"})] if column.kind == "category" else gaps[:0]
+            if len(unknown):
+                sentences.append(
+                    f"In {len(unknown):,} of {len(frame):,} rows, {column.name!r} holds a category that the model "
+                    f"does not know, which counts as a gap: {listing(unknown.value_counts().index.tolist())}"
+                )
+            empty = len(gaps) - len(unknown)
+            if empty and (empty == len(frame) > 1 or not column.has_gaps):
+                remark = "" if column.has_gaps else ", which it always had in training"
+                sentences.append(f"In {empty:,} of {len(frame):,} rows, {column.name!r} has no value{remark}")
         return sentences
 
     def describe(self) -> list[str]:

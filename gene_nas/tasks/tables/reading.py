@@ -118,7 +118,12 @@ def _read_text(path: Path, columns: Sequence[str], keeps_empty_rows: bool) -> pd
     rows_of_gaps = _rows_of_gaps(frame, content) if keeps_empty_rows else []
     frame = _name_columns(path, without_decoration(frame, header, rows_of_gaps), header)
     frame.attrs.update(separator=layout.separator, decimal_mark=shown_decimal_mark(frame))
-    return frame.iloc[:-1] if ends_in_totals(frame) else frame
+    if not ends_in_totals(frame):
+        return frame
+    end = len(frame) - 1
+    while (frame.iloc[end - 1] == "").all():  # rows of gaps, which only set the totals apart
+        end -= 1
+    return frame.iloc[:end]
 
 
 def _rows_of_gaps(frame: pd.DataFrame, content: bytes) -> list[int]:
