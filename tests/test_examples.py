@@ -18,6 +18,8 @@ EXPECTED = {  # patterns that the output must hold
     "text_classifier.py": [r'\A.*"window": 2}.* (9\d|100)%', r'"window": 1}.* [45]\d%\n\Z'],
     "own_proxy_score.py": [r'\A(trained .*"width": (32|128),.*\n){3}(screened .*\n){9}', r"best: (8[5-9]|9\d)%"],
     "own_sampler.py": [r"generation 0: log_lr  -4\.0", r"generation 2: log_lr -1\.25", "best: generation [12]"],
+    "with_lightning.py": [r"stopped early, after \d+ epochs; the best is in .*\.ckpt"],
+    "with_huggingface.py": [r"stopped early, after \d+ epochs; the best is in runs/bert/checkpoint-\d+"],
     "with_optuna.py": ["best: {'width'"],
     "with_ray_tune.py": ["width 2: stopped at step 20", "width 128: stopped at step 80", "best: {'width': 128}"],
     "with_nni.py": ["best: width_128"],
