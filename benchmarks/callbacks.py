@@ -1,10 +1,11 @@
-"""What `GeneCallback` adds to a fine-tuning, and how near its sparse defaults come to U_sgd at every step.
+"""What `GeneCallback` adds to a fine-tuning, and how near its sparse defaults come to a dense U_sgd.
 
     python -m benchmarks.callbacks overhead banking77.npz
+    python -m benchmarks.callbacks text-accuracy banking77.npz
     python -m benchmarks.callbacks accuracy
 
-The first needs the `huggingface` extra and downloads its model. Its file holds texts as rows of word ids in `x_train`,
-where 0 pads, their classes in `y_train`, and the words in `vocabulary`. The second needs the `lightning` extra.
+The first two need the `huggingface` extra and download their model. Their file holds texts as rows of word ids in
+`x_train`, where 0 pads, their classes in `y_train`, and the words in `vocabulary`. The last needs `lightning`.
 """
 
 import argparse
@@ -79,7 +80,7 @@ def text_accuracy(file: Path) -> None:
     """Print U_sgd of a short fine-tuning under the defaults, over its value from more samples at more steps."""
     from gene_nas.integrations.huggingface import GeneCallback
 
-    settings = [{}, {"gradient_samples": 16, "growth": 2}, {"gradient_samples": 32, "growth": 2}, _DENSE]
+    settings = [{}, {"gradient_samples": 32}, {"gradient_samples": 32, "growth": 1.5}, _DENSE]
     callbacks = [GeneCallback(prefix=f"{number}_", probe_size=128, **each) for number, each in enumerate(settings)]
     with tempfile.TemporaryDirectory() as folder:
         fine_tuning(file, 1024, 1, callbacks, folder).train()
@@ -130,7 +131,7 @@ def main() -> None:
     parts.add_parser("text-accuracy").add_argument("file", type=Path)
     timing = parts.add_parser("overhead")
     timing.add_argument("file", type=Path)
-    timing.add_argument("--samples", type=int, default=3200)
+    timing.add_argument("--samples", type=int, default=2048)
     timing.add_argument("--epochs", type=int, default=3)
     given = parser.parse_args()
     torch.set_num_threads(1)
@@ -139,7 +140,7 @@ def main() -> None:
     elif given.part == "text-accuracy":
         text_accuracy(given.file)
     else:
-        accuracy([{}, {"gradient_samples": 32}])
+        accuracy([{}, {"gradient_samples": 16, "growth": 2}])
 
 
 if __name__ == "__main__":

@@ -16,7 +16,9 @@ from gene_nas.metrics.gene.tracker import GeneTracker
 from gene_nas.trial import GeneScore
 
 _LARGE_MODEL = 1_000_000  # parameters
-_FEW_SAMPLES = 32
+_LARGE_MODEL_SAMPLES, _LARGE_MODEL_GROWTH = 16, 2.0
+_GROWTH = 1.5
+_UNKNOWN_BATCH_SIZE = 32
 
 
 class _ScaledTracker(GeneTracker):
@@ -42,9 +44,10 @@ class GeneMonitor:
     Args:
         every_n_steps: Log after every so many optimiser steps, as well as at the end of each epoch.
         probe_size: How many training samples give L_S.
-        gradient_samples: How many of those give gradients. By default all do, or 32 if the model has a million
+        gradient_samples: How many of those give gradients. By default all do, or 16 if the model has a million
             parameters or more.
-        growth: The factor between the steps at which gradients are measured. With 1, all steps are.
+        growth: The factor between the steps at which gradients are measured. With 1, all steps are. The default
+            is 1.5, or 2 if the model has a million parameters or more.
         loss: `loss(model, batch)` returns the mean loss of a batch, in place of the framework's training loss.
         probe_data: A data set to draw the probe from in place of the loader's, such as one without augmentation.
         train_size: The number of training samples over all processes, in place of the loader's.
@@ -60,7 +63,7 @@ class GeneMonitor:
         every_n_steps: int | None = None,
         probe_size: int = 256,
         gradient_samples: int | None = None,
-        growth: float = 1.5,
+        growth: float | None = None,
         loss: BatchLoss | None = None,
         probe_data: Any = None,
         train_size: int | None = None,
@@ -69,8 +72,7 @@ class GeneMonitor:
         require_range("probe_size", probe_size, 2)
         if gradient_samples is not None:
             require_range("gradient_samples", gradient_samples, 2)
-        require_range("growth", growth, 1)
-        for name, value in (("every_n_steps", every_n_steps), ("train_size", train_size)):
+        for name, value in (("every_n_steps", every_n_steps), ("growth", growth), ("train_size", train_size)):
             if value is not None:
                 require_range(name, value, 1)
         self.every_n_steps, self.prefix = every_n_steps, prefix
@@ -115,9 +117,9 @@ class GeneMonitor:
                 "U_sgd is a sum over all steps: train from the start, or resume without the callback"
             )
         samples, train_size = self._probe_samples(loader)
-        batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or _FEW_SAMPLES
+        batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or _UNKNOWN_BATCH_SIZE
         is_large = sum(parameter.numel() for parameter in model.parameters()) >= _LARGE_MODEL
-        gradient_samples = self.gradient_samples or (_FEW_SAMPLES if is_large else self.probe_size)
+        gradient_samples = self.gradient_samples or (_LARGE_MODEL_SAMPLES if is_large else self.probe_size)
 
         def collate(some: list[Any]) -> Any:
             return prepare(loader.collate_fn(some))
@@ -132,7 +134,7 @@ class GeneMonitor:
             lambda loss, _: loss,
             optimizer=optimizer,
             schedule="geometric",
-            growth=self.growth,
+            growth=self.growth or (_LARGE_MODEL_GROWTH if is_large else _GROWTH),
             gradient_samples=gradient_samples,
         )
         if self._tracker_state is not None:

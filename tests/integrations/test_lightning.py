@@ -239,3 +239,15 @@ class Summing(Classifier):
 def test_what_cannot_be_measured_is_named(module, loader, cause):
     with pytest.raises(UserError, match=cause):
         final(module(), loader)
+
+
+def test_a_large_model_is_measured_on_fewer_samples_at_fewer_steps():
+    def measured(**options):
+        module, data = Classifier(), TensorDataset(torch.randn(40, 4), torch.arange(40) % 3)
+        module.unused = nn.Parameter(torch.zeros(1_000_000), requires_grad=False)
+        fit(module, [callback := GeneCallback(**options)], DataLoader(data, 4), max_epochs=1)
+        return callback.state_dict()["tracker"]["probes"]
+
+    probes = measured()
+    assert [step for step, *_ in probes] == [0, 1, 2, 4, 8]
+    assert probes == measured(gradient_samples=16) != measured(gradient_samples=40)
