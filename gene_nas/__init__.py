@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gene_nas.api.score import gene_score
     from gene_nas.api.search import run_search, score_candidate
     from gene_nas.api.train import TrainingResult, train_model
-    from gene_nas.errors import DivergedError
+    from gene_nas.errors import DivergedError, UnknownOptimizerError
     from gene_nas.evaluation.benchmark.run import run_benchmark
     from gene_nas.evaluation.regret import evaluate_runs
     from gene_nas.gradients import GradientMoments, gradient_moments, gradient_paths, register_rule
@@ -46,6 +46,7 @@ __all__ = [
     "Training",
     "TrainingResult",
     "Trial",
+    "UnknownOptimizerError",
     "evaluate_runs",
     "export_model",
     "gene_score",
@@ -70,7 +71,7 @@ _MODULES = {
     "api.score": ("gene_score",),
     "api.search": ("run_search", "score_candidate"),
     "api.train": ("TrainingResult", "train_model"),
-    "errors": ("DivergedError",),
+    "errors": ("DivergedError", "UnknownOptimizerError"),
     "evaluation.regret": ("evaluate_runs",),
     "evaluation.benchmark.run": ("run_benchmark",),
     "gradients": ("GradientMoments", "gradient_moments", "gradient_paths", "register_rule"),

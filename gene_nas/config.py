@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from gene_nas.errors import UserError, require_choice, require_positive, require_range, require_seed
-from gene_nas.scores import QUALITIES, SCORES, TRAINING_FREE, Score
+from gene_nas.scores import QUALITIES, SCORES, TRAINING_FREE, Score, validation_name
 from search_spaces import NetworkShape
 
 DECAYS = ("constant", "linear", "cosine")
@@ -160,6 +160,8 @@ class Strategy:
         if self.max_latency_ms is not None:
             require_positive("max_latency_ms", self.max_latency_ms)
         for name, limit in self.limits.items():
+            if any(name == validation_name(quality) and sign > 0 for quality, sign in QUALITIES.items()):
+                raise UserError(f"a limit is the most that is allowed, and more {name} is better: use it as `metric`")
             if not math.isfinite(limit):
                 raise UserError(f"the limit on {name} must be a finite number, not {limit}")
 

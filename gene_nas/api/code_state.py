@@ -22,13 +22,15 @@ def state_digest(value: Any) -> str:
     """Return a digest of a function or an object, with the user's helpers, constants and data that it refers to.
 
     Comments and places in a file do not count. Installed libraries count by name, and files that the code reads do not.
+    It begins with Python's version, since another version compiles the same code otherwise.
 
     >>> def scaled(weight):
     ...     return lambda model, inputs, targets: weight * model(inputs).std()
     >>> state_digest(scaled(1)) == state_digest(scaled(1)) != state_digest(scaled(2))
     True
     """
-    return hashlib.sha256(repr(_Walk().state(value)).encode()).hexdigest()
+    digest = hashlib.sha256(repr(_Walk().state(value)).encode()).hexdigest()
+    return f"{sys.version_info.major}.{sys.version_info.minor}:{digest}"
 
 
 class _Walk:

@@ -29,11 +29,13 @@ def full_recipe(space: SpaceSource, task: Task, dataset: str, size: int) -> Reci
     """Return how a winner is trained in full on `size` samples, unless the user says otherwise."""
     if not isinstance(task, ImageTask):
         return presets.row_recipe(size)
+    flip = dataset in DATASETS or task.may_mirror
     if space.is_choices:
-        return presets.image_recipe(size)
+        return presets.image_recipe(size).override(flip=flip)
     resolution = presets.preset_recipe("paper", dataset if dataset in DATASETS else "cifar10").resolution
     epochs = getattr(space.definition, "full_epochs", presets.BENCHMARK_EPOCHS)
-    return presets.benchmark_recipe(resolution if space.scalable else None, epochs, None if dataset in CIFARS else size)
+    own_images = None if dataset in CIFARS else size
+    return presets.benchmark_recipe(resolution if space.scalable else None, epochs, own_images).override(flip=flip)
 
 
 def inherited(
@@ -57,7 +59,7 @@ def default_recipes(
     if dataset in DATASETS:
         recipe = presets.preset_recipe(preset, dataset)
     else:
-        recipe = presets.fitted_recipe(preset, size, task.outputs)
+        recipe = presets.fitted_recipe(preset, size, task.outputs).override(flip=final.flip)
     if not (space.scalable and has_images):
         recipe = replace(recipe, resolution=None, init="pytorch", augment=recipe.augment and has_images)
     if not is_own or preset != DEFAULT_PRESET:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from types import FunctionType, ModuleType
 from typing import Any
 
-from gene_nas.api.user_code import blamed, code_digest, load_object, names_code, require_findable, source_of
+from gene_nas.api.code_state import state_digest
+from gene_nas.api.user_code import blamed, load_object, names_code, require_findable, source_of
 from gene_nas.config import NO_SCREEN, SAMPLERS
 from gene_nas.errors import UserError, require_choice
 from gene_nas.metrics.metric import FunctionMetric, Metric
@@ -27,7 +28,6 @@ class OwnMetrics:
 
     metrics: dict[str, Metric] = field(default_factory=dict)
     scores: dict[str, Score] = field(default_factory=dict)
-    digest: Callable[[Any], str] = field(default_factory=lambda: code_digest)  # by which code is known again
 
     def add(self, given: ScoreLike, role: str, after_training: bool) -> str:
         """Return the name under which a search knows `given`. A built-in name is itself.
@@ -54,7 +54,7 @@ class OwnMetrics:
                 f"`{role}` is a {type(given).__name__}: give a name, a function(model, inputs, targets) or a Metric"
             )
         name = wish if re.fullmatch(r"\w[\w .-]*", wish) else f"own_{role}"
-        score = Score({}, trained=metric.needs_training or metric.watches, source=source, digest=self.digest(given))
+        score = Score({}, trained=metric.needs_training or metric.watches, source=source, digest=state_digest(given))
         while name in _RESERVED or (name in self.scores and replace(self.scores[name], weights={}) != score):
             name = f"{name}_{role}"
         metric.name = name

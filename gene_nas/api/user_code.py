@@ -1,15 +1,13 @@
 """Loading what the user names as `file.py:name` or `package.module:name`, and knowing a function's code again."""
 
-import hashlib
 import importlib
 import importlib.util
 import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from gene_nas.errors import UserError
@@ -72,31 +70,6 @@ def require_findable(source: str, argument: str) -> str:
     if path.endswith(".py") and not Path(path).expanduser().exists():
         raise UserError(f"the run's {argument} {path} is not found from here: say where it is in `{argument}`")
     return source
-
-
-def code_digest(value: Any) -> str:
-    """Return a digest of a function's or an object's code and plain settings. It begins with Python's version."""
-    return (
-        f"{sys.version_info.major}.{sys.version_info.minor}:{hashlib.sha256(repr(_code(value)).encode()).hexdigest()}"
-    )
-
-
-def _code(value: Any, depth: int = 0) -> Any:
-    """Comments, names of locals and the place in the file do not count. Nor does anything that a call may change."""
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, [_code(each, depth) for each in value.co_consts]
-    if isinstance(value, int | float | str):
-        return value
-    if isinstance(value, tuple):
-        return [_code(each, depth) for each in value]
-    if isinstance(value, partial):
-        return _code((value.func, value.args, tuple(value.keywords.items())), depth)
-    if hasattr(value, "__code__"):
-        return _code((value.__code__, value.__defaults__), depth)
-    if depth or not hasattr(value, "__dict__"):
-        return None
-    members = vars(type(value)) | vars(value)
-    return [(name, _code(each, 1)) for name, each in sorted(members.items()) if name[0] != "_" or name == "__call__"]
 
 
 def _run_file(path: Path, kind: str) -> ModuleType:

@@ -22,7 +22,7 @@ def search(
     data_dir: options.DataDir = None,
     preset: options.Preset = None,
     samples: Annotated[
-        int | None, Option(help="How many candidates to draw. [default: 100 cells, 16 or 32 models, or all named ones]")
+        int | None, Option(help="How many candidates to draw. [default: 100 cells, all named models, or by the data]")
     ] = None,
     cells: Annotated[
         Path | None,

@@ -1,10 +1,10 @@
 """From the folders of searches and trainings to the report's files."""
 
 import os
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
+from gene_nas.api.output_file import write_output
 from gene_nas.errors import UserError
 from gene_nas.evaluation.own_truth import TruthLike
 from gene_nas.evaluation.regret import RunLike, distinct_folders, search_pool, training_pool
@@ -13,7 +13,7 @@ from gene_nas.report.page import render
 from gene_nas.report.tables import ranking_csv
 from gene_nas.report.training import TrainingView
 from gene_nas.report.view import RunView
-from gene_nas.storage.files import LOCK, PARTIAL, write_whole
+from gene_nas.storage.files import LOCK
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.storage.training_folder import TrainingFolder
 from search_spaces import BENCHMARKS
@@ -71,7 +71,7 @@ def write_report(
     if page:
         contents[page] = render(searches, trainings, starting)
     for target, text in contents.items():
-        _write(target, text.encode(errors="backslashreplace"))
+        write_output(target, text.encode(errors="backslashreplace"))
     return out
 
 
@@ -99,19 +99,6 @@ def _targets(out: Path, csv: Path | None, truth: object) -> tuple[Path | None, P
     if page and csv and page.resolve() == csv.resolve():
         raise UserError(f"{page} cannot hold both the page and the CSV file")
     return page, csv
-
-
-def _write(target: Path, content: bytes) -> None:
-    """Replace a file whole. Its folder is the user's, and may have other writers, so the temporary name is unique."""
-    if target.exists() and not target.is_file():  # a pipe or a device, which must not be replaced
-        target.write_bytes(content)
-        return
-    real = target.resolve()
-    real.parent.mkdir(parents=True, exist_ok=True)
-    mode = real.stat().st_mode if real.exists() else None
-    write_whole(real, content, partial_name=f".{uuid.uuid4().hex}{PARTIAL}")
-    if mode and mode != real.stat().st_mode:
-        real.chmod(mode)
 
 
 def _is_starting(path: Path) -> bool:

@@ -14,24 +14,25 @@ if TYPE_CHECKING:
 def convnet(trial: Choices, task: TaskShape) -> Built:
     """Build a network of three stages, each at half the resolution of the last, with its AdamW optimiser.
 
-    The choices are the depth of a stage, the first stage's width and its growth, the first kernel, the block, the way
-    of downsampling, and the learning rate. The networks have from about 2,000 to about 600,000 parameters.
+    The choices are the depth, the first stage's width and its growth, the first kernel, the block, the way of
+    downsampling, and the learning rate. The networks have from about 1,500 to about 400,000 parameters.
     """
     import torch
 
     from search_spaces.convnet.network import ConvNet
 
-    width, growth = trial.suggest_int("width", 8, 32, step=8), trial.suggest_categorical("growth", [1.0, 1.5, 2.0])
+    width, growth = trial.suggest_int("width", 8, 48, step=8), trial.suggest_categorical("growth", [1.0, 1.5, 2.0])
+    depth = trial.suggest_int("depth", 3, 6)
     model = ConvNet(
         task,
-        widths=[8 * round(width * growth**stage / 8) for stage in range(3)],
-        depth=trial.suggest_int("depth", 1, 3),
+        widths=[8 * round(width * factor / 8) for factor in (1, growth, growth)],
+        depth=depth,
         kernel=trial.suggest_categorical("kernel", [3, 5]),
-        block=trial.suggest_categorical("block", ["plain", "residual", "separable"]),
+        block=trial.suggest_categorical("block", ["plain", "residual", "separable"]) if depth > 3 else "plain",
         downsampling=trial.suggest_categorical("downsampling", ["max", "stride"]),
     )
-    lr = trial.suggest_float("lr", 2e-3, 2e-2, log=True)
-    return model, torch.optim.AdamW(model.parameters(), lr, weight_decay=0.1, fused=True)
+    lr = trial.suggest_float("lr", 5e-3, 2e-2, log=True)
+    return model, torch.optim.AdamW(model.parameters(), lr, weight_decay=0.3, fused=True)
 
 
 convnet.longest_side = 64  # type: ignore[attr-defined]  # larger photos are held at this size

@@ -27,7 +27,10 @@ class Block(nn.Module):
 
 
 class ConvNet(nn.Module):
-    """Stages that each change the width, halve the resolution and add `depth` - 1 blocks; then a linear head."""
+    """Stages that each change the width and halve the resolution, then each channel's maximum, and a linear head.
+
+    `depth` counts the stages and the blocks. These go to the last two stages in turn, where they cost least.
+    """
 
     def __init__(
         self, task: TaskShape, widths: Sequence[int], depth: int, kernel: int, block: str, downsampling: str
@@ -36,26 +39,38 @@ class ConvNet(nn.Module):
         if len(task.input_shape) != 3:
             raise ValueError(f"convnet takes samples of (channels, height, width), not of {task.input_shape}")
         inputs, side = task.input_shape[0], min(task.input_shape[1:])
+        middle_blocks, odd = divmod(depth - len(widths), 2)
         self.layers = nn.Sequential()
-        for stage, width in enumerate(widths):
+        for stage, (width, blocks) in enumerate(zip(widths, (0, middle_blocks, middle_blocks + odd), strict=True)):
             stride = 1 if stage else max(1, side // _WORKING_SIDE)
             halves = side // stride > 4
             if halves and downsampling == "stride":
                 stride *= 2
-            self.layers.extend(_unit(inputs, width, 3 if stage else max(kernel, stride | 1), stride))
+            convolution, normalisation = _unit(inputs, width, 3 if stage else max(kernel, stride | 1), stride)
+            self.layers.append(convolution)
             inputs, side = width, side // stride
             if halves and downsampling == "max":
                 self.layers.append(nn.MaxPool2d(2))
                 side //= 2
-            self.layers.extend([nn.ReLU(), *(Block(width, block) for _ in range(depth - 1))])
+            self.layers.extend([normalisation, nn.ReLU(), *(Block(width, block) for _ in range(blocks))])
         self.head = nn.Linear(inputs, task.outputs)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.layers(images.contiguous(memory_format=torch.channels_last)).mean((2, 3)))
+        return self.head(self.layers(images.contiguous(memory_format=torch.channels_last)).amax((2, 3)))
 
 
 def plain_cnn(task: TaskShape) -> tuple[nn.Module, torch.optim.Optimizer]:
     """Build the baseline for images: three convolutions of 32, 64 and 64 channels, each with BatchNorm and pooling."""
-    model = ConvNet(task, [32, 64, 64], depth=1, kernel=3, block="plain", downsampling="max")
+    model, inputs, side = nn.Sequential(), task.input_shape[0], min(task.input_shape[1:])
+    for width in (32, 64, 64):
+        stride = max(1, side // _WORKING_SIDE)
+        model.extend(_unit(inputs, width, max(3, stride | 1), stride))
+        inputs, side = width, side // stride
+        if side > 4:
+            model.append(nn.MaxPool2d(2))
+            side //= 2
+        model.append(nn.ReLU())
+    model.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, task.outputs)])
+    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return model, torch.optim.AdamW(model.parameters(), 5e-3, weight_decay=0.1, fused=True)

@@ -244,6 +244,32 @@ def test_a_function_selects_by_the_trained_model_and_a_resume_notices_another(se
         search(build, rows, score=lambda m, x, y: -size(m, x, y), out="named")
 
 
+def test_a_resume_notices_a_change_in_what_a_score_reads(search, rows):
+    def signed(sign):
+        return lambda model, inputs, targets: sign * size(model, inputs, targets)
+
+    assert search(build, rows, samples=2, score=signed(1)) == search(build, rows, score=signed(1))
+    with pytest.raises(ValueError, match="has changed since"):
+        search(build, rows, score=signed(-1))
+
+
+@pytest.mark.parametrize(("marked", "flip"), [("left or right", False), ("top or bottom", True)])
+def test_images_are_mirrored_only_if_that_keeps_their_class(search, marked, flip):
+    images, labels = np.random.RandomState(0).randint(0, 100, (100, 8, 8), np.uint8), np.arange(100) % 2
+    images[labels == 0, :4] += 100
+    images[labels == 1, 4:] += 100
+    data = images.transpose(0, 2, 1) if marked == "left or right" else images, labels
+    result = search({"linear": lambda classes: nn.Sequential(nn.Flatten(), nn.Linear(64, classes))}, data, lr=0.01)
+    trained = train_model(result, epochs=3, out="trained")
+    assert (result.best.measures["validation_accuracy"], trained.result["accuracy"]) == (1, 100)
+    assert trained.settings["flip"] is flip
+
+
+def test_a_limit_on_what_should_be_high_is_refused(search, rows):
+    with pytest.raises(ValueError, match="more validation_accuracy is better"):
+        search(build, rows, limits={"validation_accuracy": 0.5})
+
+
 def test_a_resume_notices_another_loss_or_optimiser(search, rows):
     def task(lr=0.05, smoothing=0.0):
         return Task(

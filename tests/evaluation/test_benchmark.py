@@ -9,7 +9,6 @@ import pytest
 from scipy.stats import spearmanr
 
 from gene_nas import Metric, Score, run_benchmark
-from gene_nas.api.code_state import state_digest
 from gene_nas.api.own_metrics import OwnMetrics
 from gene_nas.cli.benchmark import _COMPARISONS
 from gene_nas.config import Strategy
@@ -141,7 +140,7 @@ class Steps(Metric):
 
 
 def test_a_metric_that_watches_sees_every_step(cache):
-    own = OwnMetrics(digest=state_digest)
+    own = OwnMetrics()
     score, trials = own.scores[own.add(Steps(), "score", True)], cache(runner=None, own=own)
     trials.trials([77], SCORES["gene"], TINY, 0)  # whose checkpoint is of no use to it
     assert [trials.trials([77], score, TINY, 0, stop)[77].value("Steps") for stop in (2, 3)] == [2, 3]
@@ -151,7 +150,7 @@ def test_a_function_sees_the_trained_model_only_as_the_score(cache):
     def is_evaluated(model, inputs, targets):
         return float(not model.training)
 
-    own = OwnMetrics(digest=state_digest)
+    own = OwnMetrics()
     names = [own.add(is_evaluated, role, role == "score") for role in ("against", "score")]
     trials = [cache(runner=None, own=own).trials([77], own.scores[name], TINY, 0)[77] for name in names]
     assert [(trial.steps, trial.value(name)) for trial, name in zip(trials, names, strict=True)] == [(None, 0), (3, 1)]

@@ -6,7 +6,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gene_nas.api.code_state import state_digest
 from gene_nas.api.own_metrics import OwnMetrics, ScoreLike
 from gene_nas.api.spaces import PathLike
 from gene_nas.config import Recipe, Strategy
@@ -108,7 +107,7 @@ def run_benchmark(
     require_seed("seed", seed)
     for name in recipe:
         require_choice("field of the recipe", name, tuple(field.name for field in fields(Recipe)))
-    own = OwnMetrics(digest=state_digest)
+    own = OwnMetrics()
     chosen = {
         role: own.add(given, role, after_training=role == "score")
         for role, given in (("screen", screen), ("score", score))

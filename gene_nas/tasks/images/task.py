@@ -1,6 +1,7 @@
 """Classifying images: they are resized, normalised and augmented on the worker's device."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from gene_nas.config import Recipe
 from gene_nas.tasks.images.batches import DeviceImages, ImageBatches
 from gene_nas.tasks.images.image_set import WHITE, ImageSet
+from gene_nas.tasks.images.mirroring import mirroring_keeps_class
 from gene_nas.tasks.interface import ImageFormat, Interface
 from gene_nas.tasks.sources import Pair
 from gene_nas.tasks.task import Model, Task, as_model, reference_tensor, try_model
@@ -50,6 +52,11 @@ class ImageTask(Task):
     @property
     def class_names(self) -> list[str]:
         return list(self.train.class_names)
+
+    @cached_property
+    def may_mirror(self) -> bool:
+        """Whether mirroring is a fair augmentation of these images."""
+        return mirroring_keeps_class(self.train)
 
     def _refit(self, fitted: Self | None) -> None:
         if not self._keeps_statistics:
@@ -93,6 +100,8 @@ class ImageTask(Task):
             [f"Held at {width} x {height} pixels in {'grey' if channels == 1 else 'colour'}"],
             self.train.skipped,
         )
+        if not self.may_mirror:
+            lines.append("Mirrored, these images look unlike their class, so by default none is mirrored in training")
         if skipped:
             more = f" and {len(skipped) - 1:,} more" if len(skipped) > 1 else ""
             lines.append(f"Skipped, as no image of a class: {skipped[0]}{more}")
