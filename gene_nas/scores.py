@@ -17,14 +17,17 @@ def validation_name(quality: str) -> str:
 
 
 GENE_PARTS = ("gene", "train_loss", "u_sgd")
+GENE_VARIANTS = ("influence_loss", "momentum_gene")
 SIZES = ("parameters", "macs", "latency_ms")
 VALIDATED = ("validation_loss", *map(validation_name, QUALITIES))
-TRAINED = (*GENE_PARTS, "tse", "lga", *VALIDATED)
-LOSSES = ("gene", "train_loss", "tse", "validation_loss")  # two models that tie in one of these are equally good
+TRAINED = (*GENE_PARTS, *GENE_VARIANTS, "tse", "lga", *VALIDATED)
+LOSSES = ("gene", *GENE_VARIANTS, "train_loss", "tse", "validation_loss")  # models that tie in one are equally good
 LABELS = {
     "gene": "Gene",
     "train_loss": "L_S",
     "u_sgd": "U_sgd",
+    "influence_loss": "influence loss",
+    "momentum_gene": "momentum Gene",
     "macs": "multiply-adds",
     "latency_ms": "latency, ms",
     **{name: name.replace("_", " ") for name in VALIDATED},
@@ -88,6 +91,8 @@ _AZ_NAS = {"expressivity": 1, "progressivity": 1, "trainability": 1, "macs": 1}
 SCORES = {
     "gene": Score({"gene": -1}),
     "train-loss": Score({"train_loss": -1}),
+    "influence-loss": Score({"influence_loss": -1}),
+    "momentum-gene": Score({"momentum_gene": -1}),
     "flow-loss": Score({"logsynflow": 1, "gradient_norm": -0.25, "train_loss": -15}, "logarithms"),
     "tse": Score({"tse": -1}),
     "lga": Score({"lga": 1}),
@@ -104,4 +109,5 @@ SCORES = {
     "gene-plus-validation": Score({"gene": -1, "validation_loss": -1}),
     **{name: Score({validation_name(name): sign}, tie_break="validation_loss") for name, sign in QUALITIES.items()},
 }
+INSTEAD_OF_VALIDATION = ("gene", "influence-loss", "momentum-gene")  # a search by these holds no samples out for it
 TRAINING_FREE = tuple(name for name, score in SCORES.items() if not score.needs_training)

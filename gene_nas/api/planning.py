@@ -20,7 +20,7 @@ from gene_nas.config import NO_SCREEN, Recipe, Settings, Strategy
 from gene_nas.errors import UserError, require_choice, require_positive, require_seed, require_share
 from gene_nas.executors.placement import Placement
 from gene_nas.presets import DEFAULT_PRESET
-from gene_nas.scores import QUALITIES, SCORES, VALIDATED
+from gene_nas.scores import INSTEAD_OF_VALIDATION, QUALITIES, SCORES, VALIDATED
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.cell_list import listed_candidates
 from gene_nas.search.engine import search
@@ -204,7 +204,8 @@ def _validation_share(task: Task, chosen: Options, is_own: bool, preset: str) ->
         or (score and score.needs_validation)
         or not set(chosen.get("limits", ())).isdisjoint(VALIDATED)
     )
-    is_shown = is_own and preset != "paper" and (score is None or (score.needs_training and chosen["score"] != "gene"))
+    is_replaced = chosen.get("score") in INSTEAD_OF_VALIDATION
+    is_shown = is_own and preset != "paper" and (score is None or (score.needs_training and not is_replaced))
     return min(presets.VALIDATION, presets.MOST_VALIDATION_SAMPLES / len(task.train)) if is_read or is_shown else 0.0
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gene_nas.errors import UserError
 from gene_nas.gradients.samples import take
 from gene_nas.metrics import baselines
+from gene_nas.metrics.gene.influence import InfluenceMetric
 from gene_nas.metrics.latency import measure_latency
 from gene_nas.metrics.metric import Candidate, Metric
 from gene_nas.scores import GENE_PARTS, VALIDATED
@@ -35,9 +36,10 @@ def _latency(candidate: Candidate) -> dict[str, float]:
     return {"latency_ms": measure_latency(model, take(task.shipped_example(reference_tensor(model)), slice(1)))}
 
 
-METRICS = (
+METRICS: tuple[BuiltInMetric | InfluenceMetric, ...] = (
     BuiltInMetric("az-nas", baselines.az_nas, ("expressivity", "progressivity", "trainability"), resizes=True),
     BuiltInMetric("gradient-norm", baselines.gradient_norm, ("gradient_norm",)),
+    InfluenceMetric(),
     BuiltInMetric("latency", _latency, ("latency_ms",)),
     BuiltInMetric("lga", baselines.lga, ("lga",), needs_training=True),
     BuiltInMetric("naswot", baselines.naswot, ("naswot",)),

@@ -107,9 +107,9 @@ class Worker:
         model, optimizer = candidate.initial(job.recipe)
         batches = self.task.batches(job.recipe, job.seed, reference_tensor(model))
         arguments = model, optimizer, candidate.loss_fn, batches, job.recipe, job.seed
-        gene: GeneMetric | None
+        gene = next((watcher for watcher in watchers if isinstance(watcher, GeneMetric)), None)  # its probes serve both
         try:
-            trainer = Trainer(*arguments, [gene := GeneMetric(), *watchers])
+            trainer = Trainer(*arguments, watchers if gene else [gene := GeneMetric(), *watchers])
         except UnknownOptimizerError:  # Gene is not defined for it, and only a search that reads Gene has to stop
             if any(part in job.required for part in GENE_PARTS):
                 raise

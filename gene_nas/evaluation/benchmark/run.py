@@ -38,6 +38,7 @@ COMPARISONS = {
     "paper-pools": Comparison(paper_pools),
     "paper-training": Comparison(paper_training),
 }
+_ON_REQUEST = ("influence-loss", "momentum-gene")  # they are for small data, and would train every cell a second time
 
 
 def run_benchmark(
@@ -78,7 +79,7 @@ def run_benchmark(
             `function(model, inputs, targets)` of the trained model, where higher is better.
         screen: What picks its finalists, in the same forms. A function gets an untrained model.
         against: The scores to compare with, in the forms of `screen`. `all` stands for the built-in ones that need
-            no validation samples.
+            no validation samples, except `influence-loss` and `momentum-gene`.
         on_progress: A function that is given the title of the current measurement, and the share that is done.
         recipe: Fields of the recipe to change, as `run_search` takes them: `steps=100`, `lr=0.1`.
 
@@ -168,7 +169,7 @@ def _baselines(against: ScoreLike | Sequence[ScoreLike], own: OwnMetrics) -> lis
     names: list[str] = []
     for given in against if isinstance(against, Iterable) and not isinstance(against, str) else [against]:
         if given == "all":
-            names += [name for name, score in SCORES.items() if not score.needs_validation]
+            names += [name for name, score in SCORES.items() if not (score.needs_validation or name in _ON_REQUEST)]
         else:
             names.append(own.add(given, "against", after_training=False))
             require_choice("score", names[-1], (*SCORES, *own.scores))

@@ -22,6 +22,7 @@ class GeneMetric(Metric):
     """Tracks Gene as the recipe says. With `by_epoch`, it is read after each epoch, unless they are many and short."""
 
     name, higher_is_better = "gene", False
+    tracker_type: type[GeneTracker] = GeneTracker
 
     def __init__(self, by_epoch: bool = True) -> None:
         self._by_epoch = by_epoch
@@ -34,7 +35,7 @@ class GeneMetric(Metric):
         is_short = training.total_steps // self._steps_per_epoch <= _MOST_SHORT_EPOCHS
         self._by_epoch &= is_short or self._steps_per_epoch >= _LONG_EPOCH_STEPS
         self.probe = training.batches.probe(recipe.probe_size)
-        self._tracker = GeneTracker(
+        self._tracker = self.tracker_type(
             training.model,
             *self.probe,
             size,
