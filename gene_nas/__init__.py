@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from gene_nas.errors import DivergedError, UnknownOptimizerError
     from gene_nas.evaluation.benchmark.run import run_benchmark
     from gene_nas.evaluation.regret import evaluate_runs
+    from gene_nas.evaluation.small_data.run import run_small_data_benchmark
     from gene_nas.gradients import GradientMoments, gradient_moments, gradient_paths, register_rule
     from gene_nas.metrics.gene import GeneTracker
+    from gene_nas.metrics.gene.influence import InfluenceTracker
     from gene_nas.metrics.metric import Candidate, Metric, Training
     from gene_nas.report.predictions import predict
     from gene_nas.report.write import write_report
@@ -36,6 +38,7 @@ __all__ = [
     "GeneScore",
     "GeneTracker",
     "GradientMoments",
+    "InfluenceTracker",
     "Metric",
     "Predictions",
     "Sampler",
@@ -58,6 +61,7 @@ __all__ = [
     "run_benchmark",
     "run_bound_experiment",
     "run_search",
+    "run_small_data_benchmark",
     "score_candidate",
     "train_model",
     "write_report",
@@ -74,8 +78,10 @@ _MODULES = {
     "errors": ("DivergedError", "UnknownOptimizerError"),
     "evaluation.regret": ("evaluate_runs",),
     "evaluation.benchmark.run": ("run_benchmark",),
+    "evaluation.small_data.run": ("run_small_data_benchmark",),
     "gradients": ("GradientMoments", "gradient_moments", "gradient_paths", "register_rule"),
     "metrics.gene": ("GeneTracker",),
+    "metrics.gene.influence": ("InfluenceTracker",),
     "metrics.metric": ("Candidate", "Metric", "Training"),
     "report.predictions": ("predict",),
     "report.write": ("write_report",),

@@ -5,18 +5,26 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from gene_nas.cli import options
+from gene_nas.errors import UserError
 
 _COMPARISONS = ("regret", "random-cells", "training-free", "ablation", "paper-pools", "paper-training")
 _HALVES = ("odd", "even")
+_SMALL_DATA = "small-data"
+_ONLY_SMALL_DATA = ("tasks", "splits")
+_SHARED = ("comparisons", "data_dir", "out", "json", "config")
 
 
 @options.with_recipe_flags
 def benchmark(
+    context: Context,
     comparisons: Annotated[
-        list[str] | None, Argument(metavar="[NAME]...", help=f"Any of {', '.join(_COMPARISONS)}. [default: regret]")
+        list[str] | None,
+        Argument(
+            metavar="[NAME]...", help=f"Any of {', '.join(_COMPARISONS)}; or {_SMALL_DATA} alone. [default: regret]"
+        ),
     ] = None,
     dataset: Annotated[str, Option(metavar="cifar10|cifar100", callback=options.dataset_name)] = "cifar10",
     data_dir: options.DataDir = None,
@@ -26,8 +34,13 @@ def benchmark(
         Option(metavar="DATASET", callback=options.dataset_name, help="Whose accuracies to use. [default: --dataset]"),
     ] = None,
     out: Annotated[
-        Path, Option(metavar="DIR", callback=options.expanded, help="For the stored scores, the tables and the plot.")
-    ] = Path("runs/benchmark"),
+        Path | None,
+        Option(
+            metavar="DIR",
+            callback=options.expanded,
+            help="For the stored scores, the tables and the plot. [default: runs/benchmark, or runs/small-data]",
+        ),
+    ] = None,
     preset: options.Preset = "fast",
     score: options.Score = None,
     screen: options.Screen = None,
@@ -47,33 +60,66 @@ def benchmark(
     threads: options.Threads = 1,
     workers_per_gpu: options.WorkersPerGpu = 1,
     ray_address: options.RayAddress = None,
+    tasks: Annotated[
+        str | None, Option(metavar="NAME,...", callback=options.lower, help="The tasks of small-data. [default: all]")
+    ] = None,
+    splits: Annotated[int, Option(help="How often small-data draws the samples of a small table.")] = 5,
     json: options.Json = False,
     **overrides: Any,
 ) -> None:
     """Compare a search with other scores, by the true accuracy of what they select.
 
+    small-data compares Gene with a held-out set on small data sets instead. It takes --data-dir, --out, --tasks,
+    --splits and --json.
+
     Only what --out does not yet hold is measured, so the same command resumes or reloads.
     """
     flags = dict(locals())
-    flags |= flags.pop("overrides") | {
-        "comparisons": [name.lower() for name in comparisons or ["regret"]],
-        "against": _scores(against),
-    }
-    del flags["json"]
+    names = [name.lower() for name in comparisons or ["regret"]]
+    _require_fitting_flags(context, names)
+    out = out or Path("runs", _SMALL_DATA if _SMALL_DATA in names else "benchmark")
+    flags |= flags.pop("overrides") | {"comparisons": names, "against": _scores(against), "out": out}
+    for name in ("context", "json", *_ONLY_SMALL_DATA):
+        del flags[name]
+    details: dict[str, Any] = {}
     try:
         from gene_nas.cli import display, progress
         from gene_nas.evaluation.benchmark import report
         from gene_nas.evaluation.benchmark.run import run_benchmark
+        from gene_nas.evaluation.small_data.run import run_small_data_benchmark
 
         with redirect_stdout(sys.stderr), progress.titled_progress() as show:  # Ray prints on standard output
-            tables = run_benchmark(**flags, on_progress=show)
+            if _SMALL_DATA in names:
+                chosen = None if tasks is None else tasks.replace(",", " ").split()
+                tables, figure, skipped = run_small_data_benchmark(
+                    chosen, data_dir=data_dir, out=out, splits=splits, on_progress=show, on_skip=print
+                )
+                details = {"figure": str(figure), "skipped": skipped}
+            else:
+                tables = run_benchmark(**flags, on_progress=show)
     except KeyboardInterrupt:
-        print(f"Interrupted. The finished cells are in {out}, and the same command resumes.", file=sys.stderr)
+        finished = "searches" if _SMALL_DATA in names else "cells"
+        print(f"Interrupted. The finished {finished} are in {out}, and the same command resumes.", file=sys.stderr)
         raise Exit(options.INTERRUPTED) from None
     if json:
-        display.print_json({"out": str(out), "tables": [report.as_json(table) for table in tables]})
+        display.print_json({"out": str(out), "tables": [report.as_json(table) for table in tables], **details})
     else:
-        print(*map(report.as_markdown, tables), f"The tables are in {out}", sep="\n")
+        digits = 3 if _SMALL_DATA in names else 2
+        print(*(report.as_markdown(table, digits) for table in tables), f"The tables are in {out}", sep="\n")
+
+
+def _require_fitting_flags(context: Context, names: list[str]) -> None:
+    """Refuse a flag on the command line that these comparisons would ignore."""
+    is_small_data = _SMALL_DATA in names
+    if is_small_data and len(set(names)) > 1:
+        raise UserError(f"{_SMALL_DATA} has a folder of its own: run it without the other comparisons")
+    for flag in context.command.params:
+        source = context.get_parameter_source(flag.name or "")
+        if source and source.name == "COMMANDLINE" and flag.name not in _SHARED:
+            if is_small_data and flag.name not in _ONLY_SMALL_DATA:
+                raise UserError(f"{_SMALL_DATA} has a fixed protocol, and does not take {flag.opts[0]}")
+            if not is_small_data and flag.name in _ONLY_SMALL_DATA:
+                raise UserError(f"{flag.opts[0]} is only for `gene-nas benchmark {_SMALL_DATA}`")
 
 
 def _scores(text: str) -> list[str | None]:

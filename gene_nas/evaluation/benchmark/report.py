@@ -14,10 +14,10 @@ def as_json(table: Table) -> dict[str, Any]:
     return table._asdict() | {"rows": [{name: _defined(value) for name, value in row.items()} for row in table.rows]}
 
 
-def as_markdown(table: Table) -> str:
+def as_markdown(table: Table, digits: int = 2) -> str:
     """Return the table as a section of Markdown, with its title and note."""
     header = list(dict.fromkeys(name for row in table.rows for name in row))
-    lines = [header, ["---"] * len(header), *([_text(row.get(name)) for name in header] for row in table.rows)]
+    lines = [header, ["---"] * len(header), *([_text(row.get(name), digits) for name in header] for row in table.rows)]
     return f"## {table.title}\n\n{table.note}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
@@ -52,7 +52,7 @@ def _defined(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def _text(value: Any) -> str:
+def _text(value: Any, digits: int) -> str:
     if _defined(value) is None:
         return ""
-    return f"{value:z.2f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else value
+    return f"{value:z.{digits}f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else value

@@ -39,6 +39,7 @@ class Dataset:
     label_noise: float = 0.0
 
     def is_available(self, data_dir: Path | None) -> bool:
+        """Return whether scikit-learn bundles it, or the data directory has its folder."""
         return callable(self.source) or (data_dir is not None and (data_dir / self.source).is_dir())
 
     def load(self, data_dir: Path | None) -> Arrays:
@@ -47,7 +48,9 @@ class Dataset:
             inputs, targets = self.source()
         else:
             assert data_dir is not None
-            inputs, targets = _read_cifar(data_dir) if self.kind == "image" else _read_npz(data_dir / self.source)
+            inputs, targets = (
+                _read_cifar(data_dir) if self.kind == "image" else _read_npz(data_dir / self.source, self.kind)
+            )
         if self.kind == "audio":
             inputs = _halved(inputs, axis=2)
         if self.kind in ("table", "text"):  # a repeated row would be in the test set and in the training set
@@ -85,14 +88,25 @@ def _halved(values: np.ndarray, axis: int) -> np.ndarray:
     return np.add.reduceat(values, starts, axis, dtype=np.float32) / 2
 
 
-def _read_npz(folder: Path) -> Arrays:
+def _read_npz(folder: Path, kind: Kind) -> Arrays:
     path = folder / "data.npz"
     try:
         with np.load(path) as file:
             inputs, targets = (np.concatenate([file[f"{name}_train"], file[f"{name}_test"]]) for name in "xy")
     except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
         raise UserError(f"{path} must hold the arrays x_train, y_train, x_test and y_test: {error}") from error
-    return inputs, targets.astype(np.int64)
+    axes = 3 if kind == "audio" else 2
+    if inputs.ndim != axes or inputs.dtype.kind not in "iuf" or not np.isfinite(inputs).all():
+        raise UserError(f"the inputs in {path} must be finite numbers, with {axes} axes")
+    if kind == "text" and not _are_ids(inputs):
+        raise UserError(f"the inputs in {path} must be word ids, which are whole numbers from 0")
+    if targets.shape != inputs.shape[:1] or not _are_ids(targets):
+        raise UserError(f"the targets in {path} must be one class for each sample, as a whole number from 0")
+    return inputs.astype(np.int64) if kind == "text" else inputs, targets.astype(np.int64)
+
+
+def _are_ids(values: np.ndarray) -> bool:
+    return values.dtype.kind in "iu" and bool((values >= 0).all())
 
 
 def _read_cifar(data_dir: Path) -> Arrays:
