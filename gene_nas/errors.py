@@ -10,7 +10,11 @@ class UserError(ValueError):
     """
 
 
-class UnknownOptimizerError(UserError):
+class UnmeasurableError(UserError):
+    """This model or loss can be trained, but has no per-sample gradients from which to measure Gene."""
+
+
+class UnknownOptimizerError(UnmeasurableError):
     """Gene cannot be measured under this optimiser, because the metric in which it moves is not known."""
 
 

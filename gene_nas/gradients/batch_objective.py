@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gene_nas.errors import UserError
+from gene_nas.errors import UnmeasurableError
 from gene_nas.gradients.divisors import NotingDivisors
 from gene_nas.gradients.driver import SampleGradients
 from gene_nas.gradients.isolation import WithoutBatchStatistics, restoring_generators
@@ -134,7 +134,7 @@ class BatchObjective:
                     objective, inputs, apply(torch.clone, targets), VALUES, objective.parameters
                 ).values()
         if is_repeatable and abs(alone.mean() - loss) > _TOLERANCE * alone.abs().mean():
-            raise UserError(
+            raise UnmeasurableError(
                 f"the loss is {loss:.4g} on a batch and {alone.mean():.4g} on its samples alone, and the outputs "
                 "cannot be cut into samples to divide its gradient among them: let the model return outputs of one "
                 "shape for every sample, and compute the loss from those in `loss_fn`"

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
-from gene_nas.errors import UserError
+from gene_nas.errors import UnmeasurableError
 from gene_nas.gradients.weights import hooks_as_masks, restoring_weights
 
 _DROPOUTS = {
@@ -187,7 +187,7 @@ class SamplesAlone(WithoutDropout):
         if func is F.batch_norm and args[0].numel() == self.size * args[0].shape[1]:
             arguments = inspect.signature(func).bind(*args, **kwargs).arguments
             if arguments["running_mean"] is None:
-                raise UserError(
+                raise UnmeasurableError(
                     "a BatchNorm layer sees one value per channel and keeps no running statistics, "
                     "so a single sample has no gradient: build it with track_running_stats=True"
                 )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gene_nas.errors import UserError
+from gene_nas.errors import UnmeasurableError
 from gene_nas.gradients.divisors import Divisors, UsingDivisors
 from gene_nas.gradients.isolation import SamplesAlone, gradients_alone, scratch_buffers
 from gene_nas.gradients.losses import SampleLoss
@@ -168,7 +168,7 @@ def loop_pass(
 def _require_visible_graph(losses: Tensor) -> None:
     """Refuse a reentrant checkpoint, whose parameters autograd does not see, and would take to be unused."""
     if any(node.name() == "CheckpointFunctionBackward" for node in graph_nodes([losses])):
-        raise UserError(
+        raise UnmeasurableError(
             "the model uses reentrant activation checkpointing, which hides its layers' gradients: "
             "give torch's checkpoint use_reentrant=False"
         )

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gene_nas.errors import UserError
+from gene_nas.errors import UnmeasurableError, UserError
 
 Samples = Any
 
@@ -84,7 +84,7 @@ def samples_for(model: nn.Module, inputs: Samples, targets: Samples) -> tuple[Sa
         raise UserError("the model has no trainable parameters")
     for name, parameter in model.named_parameters():
         if parameter.requires_grad and parameter.is_complex():
-            raise UserError(
+            raise UnmeasurableError(
                 f"the parameter {name} is complex, and only real ones can be measured: "
                 "store it as torch.view_as_real gives it, and call torch.view_as_complex in the forward pass"
             )

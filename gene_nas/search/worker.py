@@ -11,7 +11,7 @@ import torch
 
 from gene_nas.config import Recipe
 from gene_nas.devices import describe, reproducible, resolve_device
-from gene_nas.errors import DivergedError, UnknownOptimizerError, UserError
+from gene_nas.errors import DivergedError, UnmeasurableError, UserError
 from gene_nas.metrics.gene.metric import GeneMetric
 from gene_nas.metrics.metric import Candidate, Metric
 from gene_nas.metrics.size import count_size
@@ -95,7 +95,13 @@ class Worker:
     def _measure(self, job: Job, candidate: Candidate, trial: Trial) -> Trial:
         metrics: list[Metric] = copy.deepcopy(list(job.metrics))
         if job.stop != 0:
-            trial = self._train(job, candidate, [metric for metric in metrics if metric.watches], trial)
+            try:
+                trial = self._train(job, candidate, metrics, trial, tracks_gene=True)
+            except UnmeasurableError:  # only a search that reads Gene has to stop
+                if any(part in job.required for part in GENE_PARTS):
+                    raise
+                metrics = copy.deepcopy(list(job.metrics))
+                trial = self._train(job, candidate, metrics, trial, tracks_gene=False)
         measures = dict(trial.measures)
         for metric in metrics:
             with seeded(job.seed, self.device):
@@ -103,17 +109,15 @@ class Worker:
             measures |= value if isinstance(value, Mapping) else {metric.name: value}
         return replace(trial, measures={name: _finite(name, value) for name, value in measures.items()})
 
-    def _train(self, job: Job, candidate: Candidate, watchers: Sequence[Metric], trial: Trial) -> Trial:
+    def _train(
+        self, job: Job, candidate: Candidate, metrics: Sequence[Metric], trial: Trial, tracks_gene: bool
+    ) -> Trial:
+        watchers = [metric for metric in metrics if metric.watches]
         model, optimizer = candidate.initial(job.recipe)
         batches = self.task.batches(job.recipe, job.seed, reference_tensor(model))
-        arguments = model, optimizer, candidate.loss_fn, batches, job.recipe, job.seed
         gene = next((watcher for watcher in watchers if isinstance(watcher, GeneMetric)), None)  # its probes serve both
-        try:
-            trainer = Trainer(*arguments, watchers if gene else [gene := GeneMetric(), *watchers])
-        except UnknownOptimizerError:  # Gene is not defined for it, and only a search that reads Gene has to stop
-            if any(part in job.required for part in GENE_PARTS):
-                raise
-            gene, trainer = None, Trainer(*arguments, watchers)
+        added = [gene := GeneMetric()] if tracks_gene and not gene else []
+        trainer = Trainer(model, optimizer, candidate.loss_fn, batches, job.recipe, job.seed, [*added, *watchers])
         continues = all(watcher.state_dict() is not None for watcher in watchers)
         if job.checkpoint and continues:
             trainer.load_state_dict(checkpoints.from_bytes(job.checkpoint))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+import torch.utils.checkpoint
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -263,6 +264,18 @@ def test_images_are_mirrored_only_if_that_keeps_their_class(search, marked, flip
     trained = train_model(result, epochs=3, out="trained")
     assert (result.best.measures["validation_accuracy"], trained.result["accuracy"]) == (1, 100)
     assert trained.settings["flip"] is flip
+
+
+def test_a_model_without_gene_is_still_raced_by_validation(search, rows):
+    class Checkpointed(nn.Linear):
+        def forward(self, x):
+            return torch.utils.checkpoint.checkpoint(super().forward, x.requires_grad_(), use_reentrant=True)
+
+    models = {"checkpointed": lambda classes: Checkpointed(4, classes), "plain": lambda classes: nn.Linear(4, classes)}
+    trials = {trial.arch: trial for trial in search(models, rows, halvings=1)}
+    assert trials["checkpointed"].score == pytest.approx(trials["plain"].score)
+    assert (trials["checkpointed"].gene, trials["plain"].gene > 0) == (None, True)
+    assert "reentrant" in search(models, rows, score="gene", out="by-gene").failures[0].reason
 
 
 def test_a_limit_on_what_should_be_high_is_refused(search, rows):
