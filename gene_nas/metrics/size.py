@@ -19,7 +19,8 @@ from gene_nas.metrics.operation_costs import is_free, multiply_adds, unpacked
 from search_spaces.copying import copied
 
 _REPEATS = {"expand", "repeat"}
-_SUMS = {"sum", "mean"}
+_SUMS = {"sum", "mean", "nansum", "linalg_vector_norm", "logsumexp"}
+_FACTORS = {"mm": slice(2), "bmm": slice(2), "addmm": slice(1, 3), "convolution": slice(2)}  # among the operands
 
 
 class ModelSize(NamedTuple):
@@ -51,7 +52,8 @@ def count_size(model: nn.Module, inputs: Samples) -> ModelSize:
     counter = _Counter(model)
     with restoring_generators(tensors(inputs)[0].device), torch.inference_mode(False), torch.no_grad(), counter:
         call(model, inputs)
-    parameters = sum(weight.numel() for weight in _stored_weights(model)) + sum(counter.packed_sizes.values())
+    weights = {id(weight): weight for weight in _stored_weights(model)} | counter.applied_weights
+    parameters = sum(weight.numel() for weight in weights.values()) + sum(counter.packed_sizes.values())
     return ModelSize(parameters, counter.macs // samples, tuple(sorted(counter.uncounted)))
 
 
@@ -76,7 +78,9 @@ class _Counter(TorchDispatchMode):
         held = (*_stored_weights(model), *model.buffers(), *attributes)
         self._weights = {id(tensor): tensor for tensor in held if isinstance(tensor, Tensor)}
         self._repeated: dict[int, Tensor] = {}  # weights that were copied for each sample
-        self._outer_products: dict[int, Tensor] = {}  # of a weight and an input: summed, they are a linear map
+        self.applied_weights: dict[int, Tensor] = {}  # with those that the model does not list as parameters
+        self._buffers = {_address(buffer): buffer for buffer in model.buffers() if _address(buffer)}
+        self._terms: dict[int, tuple[Tensor, set[int]]] = {}  # with the dimensions whose sum makes them a product
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -87,6 +91,9 @@ class _Counter(TorchDispatchMode):
         leaves = tree_leaves((args, kwargs))
         operands = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         packed = [leaf for leaf in leaves if isinstance(leaf, ScriptObject)]
+        parameters = {id(operand): operand for operand in operands if isinstance(operand, nn.Parameter)}
+        self.applied_weights |= parameters
+        self._weights |= parameters
         for each in packed:
             with suppress(AttributeError):  # an object that does not show its contents
                 self.packed_sizes[hash(each)] = sum(tensor.numel() for tensor in unpacked(each))
@@ -107,13 +114,36 @@ class _Counter(TorchDispatchMode):
         macs = multiply_adds(func, args, output)
         if macs is not None:
             self.macs += macs
+            factors = (self._buffers.get(_address(each)) for each in operands[_FACTORS.get(name, slice(0))])
+            self.applied_weights |= {id(buffer): buffer for buffer in factors if buffer is not None}
         elif (has_packed_weights or any(weighted)) and not is_free(func):
             self.uncounted.add(f"{func.namespace}::{name}")
-        elif name == "mul" and any(weighted) and output.numel() > max(operand.numel() for operand in operands):
-            self._outer_products[id(output)] = output
-        elif name in _SUMS and id(operands[0]) in self._outer_products:
-            self.macs += operands[0].numel()
         elif operands and all(weighted):
             self._repeated |= {id(tensor): tensor for tensor in tensors(output)}
+        elif name in _SUMS and id(operands[0]) in self._terms:
+            terms, dims = self._terms[id(operands[0])]
+            given = args[2:3] if name == "linalg_vector_norm" else args[1:2]
+            summed = {dim % max(terms.ndim, 1) for dim in (given and given[0]) or range(terms.ndim)}
+            self.macs += terms.numel() if summed & dims else 0
+        elif operands and isinstance(output, Tensor) and output.is_floating_point() and not output.is_nested:
+            self._follow_terms(func, operands, weighted, output)
         if func._schema.is_mutable and operands and not all(weighted):
             self._weights.pop(id(operands[0]), None)  # `copy_of_weight += input` is no longer a weight
+
+    def _follow_terms(self, func: Any, operands: list[Tensor], weighted: list[bool], output: Tensor) -> None:
+        """Note the terms of a product or a distance that is written element-wise, as in `(x[:, None] * w).sum(-1)`."""
+        name, every_dim = func.overloadpacket.__name__, set(range(output.ndim))
+        pairs_all = name in ("mul", "sub", "div") or (name == "add" and any(weighted))
+        earlier = [self._terms[id(each)] for each in operands if id(each) in self._terms]
+        goes_on = any(terms.numel() == output.numel() and len(dims) == terms.ndim for terms, dims in earlier)
+        if goes_on or (pairs_all and output.numel() > max(operand.numel() for operand in operands)):
+            self._terms[id(output)] = output, every_dim
+        elif name == "mul" and any(weighted):  # summed where the weight does not vary, it is only a scale
+            weight = operands[weighted.index(True)]
+            varying = {output.ndim - weight.ndim + dim for dim, size in enumerate(weight.shape) if size > 1}
+            self._terms[id(output)] = output, varying - {0}
+
+
+def _address(tensor: Tensor) -> int:
+    """Return where a dense tensor's values lie, which its views share. The result is 0 for any other tensor."""
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0

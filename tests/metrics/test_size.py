@@ -41,6 +41,16 @@ CASES = {
     "weight first": (lambda: weighted(lambda x, w: w @ x, 3, 7), (7, 5), 3 * 7 * 5),
     "vector": (lambda: weighted(torch.matmul, 5), (7, 5), 35),
     "broadcast": (lambda: weighted(lambda x, w: (x[:, :, None] * w).sum(1), 5, 3), (5,), 15),
+    "unfolded": (lambda: weighted(lambda x, w: (x.unfold(2, 3, 1) * w).sum(-1), 4, 1, 3), (4, 10), 4 * 8 * 3),
+    "vecdot": (lambda: weighted(torch.linalg.vecdot, 5), (7, 5), 35),
+    "reshaped terms": (lambda: weighted(lambda x, w: (x[:, None] * w).flatten(2).sum(-1), 3, 4, 5), (4, 5), 60),
+    "bent terms": (lambda: weighted(lambda x, w: (x[:, None] * w + 1).tanh().sum(-1), 3, 5), (5,), 15),
+    "radial basis": (lambda: weighted(lambda x, w: (x[:, None] - w).square().sum(-1), 3, 5), (5,), 15),
+    "norms": (lambda: weighted(lambda x, w: (x[:, None] - w).norm(dim=-1), 3, 5), (5,), 15),
+    "cosines": (lambda: weighted(lambda x, w: F.cosine_similarity(x[:, None], w[None], -1), 3, 5), (5,), 15),
+    "attention by hand": (lambda: Lambda(lambda m, x: (x[:, None] * x[:, :, None]).sum(-1)), (7, 5), 7 * 7 * 5),
+    "pooled scale": (lambda: weighted(lambda x, w: (x * w).mean(1), 5), (7, 5), 0),
+    "pooled gate": (lambda: Lambda(lambda m, x: (x * x.mean(2, keepdim=True)).mean(2)), (7, 5), 0),
     "distances": (lambda: weighted(torch.cdist, 3, 5), (5,), 15),
     "learned queries": (lambda: weighted(lambda x, w: w.expand(len(x), 4, 4) @ w + x, 4, 4), (4, 4), 64),
     "spectral norm": (lambda: parametrizations.spectral_norm(nn.Linear(5, 3)), (5,), 15),
@@ -101,6 +111,13 @@ def test_statically_quantised_convolutions(kind, shape):
 def test_a_shared_weight_is_one_parameter_and_two_products():
     layer = nn.Linear(4, 4)
     assert count_size(nn.Sequential(layer, layer), torch.randn(2, 4)) == (20, 32, ())
+
+
+def test_weights_that_are_frozen_by_hiding_them_are_parameters():
+    buffered = Lambda(lambda m, x: F.linear(m.norm(x), m.w), norm=nn.BatchNorm1d(5, affine=False))
+    buffered.register_buffer("w", torch.randn(3, 5))
+    listed = Lambda(lambda m, x: m.hidden[0](x), hidden=[nn.Linear(5, 3, bias=False)])
+    assert count_size(buffered, torch.randn(2, 5)) == count_size(listed, torch.randn(2, 5)) == (15, 15, ())
 
 
 def test_an_unknown_operation_on_weights_is_named():
