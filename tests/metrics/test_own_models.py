@@ -26,7 +26,7 @@ IMAGE = torch.zeros(1, 3, 4, 4)
 def specimen(model, inputs, targets=None, loss_fn=None):
     return SimpleNamespace(
         network=lambda **_: model,
-        images=lambda *_: (inputs, targets),
+        samples=lambda *_: (inputs, targets),
         shape=SimpleNamespace(resolution=4),
         loss_fn=loss_fn,
     )
@@ -54,6 +54,7 @@ LINEAR = {
     "transposed weight": (lambda: product(lambda m, x: (m.w.T @ x.T).T), (4,)),
     "addmm": (lambda: product(lambda m, x: torch.addmm(m.b, x, m.w)), (4,)),
     "einsum": (lambda: product(lambda m, x: torch.einsum("bi,io->bo", x, m.w)), (4,)),
+    "element-wise": (lambda: product(lambda m, x: (x[:, :, None] * m.w).sum(1)), (4,)),
     "shared": (lambda: product(lambda m, x: F.linear(F.linear(x, m.w.T), weight=m.w)), (4,)),
 }
 
@@ -88,6 +89,11 @@ def rms_by_hand(m, x):
         {"tail": lambda: nn.Softmax(1)},
         {"tail": nn.Sigmoid},
         {"tail": lambda: Lambda(lambda m, x: SimpleNamespace(logits=x.softmax(1).log()))},
+        {"tail": lambda: Lambda(lambda m, x: x - x.logsumexp(1, keepdim=True))},
+        {"tail": lambda: Lambda(lambda m, x: F.gumbel_softmax(x).log2())},
+        {"tail": lambda: nn.Softmin(1)},
+        {"norm": lambda width: Lambda(lambda m, x: (x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True))},
+        {"wrap": lambda layer: Lambda(lambda m, x: torch.no_grad()(m.layer)(x), layer=layer)},
         {"norm": lambda width: nn.GroupNorm(2, width)},
         {"norm": lambda width: nn.LayerNorm(4)},
         {"norm": lambda width: nn.InstanceNorm2d(width, affine=True)},
@@ -194,6 +200,21 @@ def test_naswot_finds_the_samples_in_any_layout(layout, count):
     model = Lambda(lambda m, x: layout(x).relu().sum() + m.gates.sigmoid().sum(), gates=torch.randn(count))
     inputs = torch.randn(count, 6, 6)
     assert agreements(model, inputs).tolist() == textbook_agreements(inputs > 0)
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [
+        lambda x: torch.maximum(x, torch.zeros_like(x)),
+        lambda x: torch.where(x > 0, x, 0.1 * x),
+        lambda x: x.clip(0, 6),
+        lambda x: x * (1 + torch.erf(x / 2**0.5)) / 2,
+    ],
+)
+def test_naswot_counts_an_activation_that_is_written_by_hand(activation):
+    layer, inputs = nn.Linear(4, 9), torch.randn(6, 4)
+    by_hand = Lambda(lambda m, x: activation(m.layer(x)), layer=layer)
+    assert torch.equal(agreements(by_hand, inputs), agreements(nn.Sequential(layer, nn.ReLU()), inputs))
 
 
 def test_naswot_is_the_same_with_duplicate_samples():

@@ -30,8 +30,10 @@ _PASSING = {
     *("batch_norm", "instance_norm", "group_norm", "layer_norm", "rms_norm", "local_response_norm", "normalize"),
     *("clamp", "clamp_min", "clamp_max", "clip", "exp", "log", "log1p", "erf", "sin", "cos", "neg"),
     *("pow", "square", "sqrt", "rsqrt", "reciprocal", "rdiv", "float", "half", "bfloat16"),
+    *("softmin", "gumbel_softmax", "expit", "logit", "log2", "log10", "exp2", "expm1", "negative"),
+    *("atan", "arctan", "asinh", "arcsinh"),
 }
-_GATES = {"sigmoid", "hardsigmoid", "softmax", "rsqrt", "reciprocal", "rdiv"}  # the last three normalise by hand
+_GATES = {"sigmoid", "expit", "hardsigmoid", "softmax", "rsqrt", "reciprocal", "rdiv"}  # the last three normalise
 _DIVISIONS = {"div", "divide", "truediv", "true_divide"}
 _SUBTRACTIONS = {"sub", "subtract", "rsub"}
 _MULTIPLICATIONS = {*operations.PRODUCTS - operations.WITH_BIAS, "mul", "multiply"}
@@ -54,6 +56,9 @@ class Linearised(TorchFunctionMode):
         name, in_place = name_of(func)
         if name == "get":  # of an attribute, such as `shape` or `T`
             return self._followed(func(*args), args)
+        if not torch.is_grad_enabled() and "grad" not in name:  # a part under `no_grad` carries flow as any other
+            with torch.enable_grad():
+                return self.__torch_function__(func, types, args, kwargs)
         args, kwargs = input_first(args, kwargs)
         if name in operations.LAYERS:
             return self._layer(func, name, args, kwargs)
@@ -113,9 +118,9 @@ class Linearised(TorchFunctionMode):
     def _on_signals(self, func: Callable, name: str, in_place: bool, call: tuple, signals: list[Tensor]) -> Any:
         if name == "glu":
             return call[0][0].chunk(2, call[1].get("dim", call[0][-1] if len(call[0]) > 1 else -1))[0].clone()
-        if name in _DIVISIONS and _is_signal(call[0][0]) and _is_signal(call[0][1]):  # a normalisation by hand
+        if _normalises(name, call[0]):
             return call[0][0] if in_place else call[0][0].clone()
-        prepare = self._weight if name in operations.PRODUCTS else _positive
+        prepare = self._weight if name in operations.PRODUCTS or _is_outer_product(name, call[0]) else _positive
         opened, scale = None, 1.0
         if len(signals) == 2 and name in _MULTIPLICATIONS:
             opened = next((signal for signal in signals if id(signal) in self._gates), None)
@@ -189,6 +194,21 @@ class Linearised(TorchFunctionMode):
 
 def _is_signal(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad
+
+
+def _normalises(name: str, args: tuple) -> bool:
+    """Say whether a signal is divided by another, or has a statistic such as its mean or `logsumexp` taken off."""
+    if len(args) < 2 or not (_is_signal(args[0]) and _is_signal(args[1])):
+        return False
+    return name in _DIVISIONS or (name in ("sub", "subtract") and args[1].numel() < args[0].numel())
+
+
+def _is_outer_product(name: str, args: tuple) -> bool:
+    """Say whether a multiplication pairs each entry with many, as a linear map that is written element-wise does."""
+    if name not in ("mul", "multiply") or len(factors := _operands(args, {})) != 2:
+        return False
+    signal = next(filter(_is_signal, factors))
+    return torch.broadcast_shapes(*(factor.shape for factor in factors)).numel() > signal.numel()
 
 
 def _operands(args: tuple, kwargs: dict) -> list[Tensor]:

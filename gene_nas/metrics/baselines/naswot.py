@@ -126,7 +126,7 @@ class _Activations(WithoutDropout):
     def call(self, func: Callable, args: tuple, kwargs: dict) -> Any:
         name, _ = operations.name_of(func)
         args, kwargs = operations.input_first(args, kwargs)
-        if name in operations.ACTIVATIONS or (name in ("clamp", "clamp_min") and _lower_bound(args, kwargs) == 0):
+        if name in operations.ACTIVATIONS or _is_activation_by_hand(name, args, kwargs):
             self.visit(args[0])
         output = func(*args, **kwargs)
         if name in operations.RECURRENT:
@@ -135,6 +135,11 @@ class _Activations(WithoutDropout):
         return output
 
 
-def _lower_bound(args: tuple, kwargs: dict) -> float | None:
+def _is_activation_by_hand(name: str, args: tuple, kwargs: dict) -> bool:
+    """Say whether real numbers are cut off at zero or compared with it, or enter the `erf` of a GELU."""
+    if name not in ("clamp", "clamp_min", "clip", "maximum", "max", "gt", "ge") or not args[0].is_floating_point():
+        return name == "erf"
     bound = kwargs.get("min", args[1] if len(args) > 1 else None)
-    return None if isinstance(bound, Tensor) else bound
+    if isinstance(bound, Tensor):
+        return not bound.any()
+    return name != "max" and bound == 0  # a number after `max` is a dimension
