@@ -40,7 +40,9 @@ def test_splits_may_lie_inside_the_classes(tmp_path):
     assert (data.class_names, data.labels.tolist(), test.labels.tolist()) == (("cat", "dog"), *[[0, 0, 1, 1]] * 2)
 
 
-@pytest.mark.parametrize("outer", ["bus car train", "lernen pruefen", "fold1 fold2 fold3 fold4", "a test"])
+@pytest.mark.parametrize(
+    "outer", ["bus car train", "bus car test train", "lernen pruefen", "fold1 fold2 fold3 fold4", "a test"]
+)
 def test_folders_that_could_be_splits_or_classes_are_refused_and_the_advice_works(tmp_path, outer):
     with pytest.raises(UserError, match=r"could be classes, or splits with the classes day, night.* folder .*training"):
         load_own(write(tmp_path / "set", outer, "day night"))
@@ -52,6 +54,7 @@ def test_a_class_named_like_a_split_is_a_class(tmp_path):
     write(tmp_path / "b", "bus", "red blue"), write(tmp_path / "b", "freight_train", "long short")
     assert load_own(tmp_path / "b").class_names == ("bus", "freight_train")
     assert load_own(write(tmp_path / "c/train", "n01 n02", "images").parent).class_names == ("n01", "n02")
+    assert load_own(write(tmp_path / "d", "cat/cat dog/dog", ".")).class_names == ("cat", "dog")
 
 
 def test_no_class_is_lost_beside_a_class_named_train(tmp_path):
@@ -69,3 +72,22 @@ def test_a_folder_beside_the_splits_is_noted_and_an_unlabelled_test_set_is_none(
     write(tmp_path, "train extra"), write(tmp_path, "test", "unknown")
     data = load_own(tmp_path)
     assert (data.skipped, load_split(tmp_path, data, "test")) == ((str(tmp_path / "extra"),), None)
+
+
+@pytest.mark.parametrize(
+    ("flat", "nested"),
+    [
+        ("test", "learn"),
+        ("cat dog", "test"),
+        ("cat dog", "backup"),
+        ("cat dog val", ""),
+        ("cats_train dogs_train cats_test dogs_test", ""),
+        ("trainA trainB testA testB", ""),
+    ],
+)
+def test_a_split_beside_the_classes_is_not_learned_as_one(tmp_path, flat, nested):
+    for root in (tmp_path / "set", tmp_path / "new/training"):
+        write(root, flat, "."), write(root, nested)
+    with pytest.raises(UserError, match=r"split.* move .* into a new folder .*training"):
+        load_own(tmp_path / "set")
+    assert load_own(tmp_path / "new").class_names == tuple(sorted(f"{flat} {nested}".split()))

@@ -14,6 +14,7 @@ SPLIT_WORDS = {
     "validation": ("validation", "valid", "val", "dev"),
     "test": ("testing", "test", "evaluation", "eval", "holdout"),
 }
+_HELD_OUT_WORDS = (*SPLIT_WORDS["validation"], *SPLIT_WORDS["test"])
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
 
 
@@ -41,7 +42,7 @@ def find_splits(root: Path) -> list[Split]:
     others = [folder for folder in folders if folder not in training + held_out]
 
     if len(training) == 1 and _holds_classes(training[0]):
-        if others and not held_out:
+        if (others and not held_out) or sum(_has_classes_of(each, training[0]) for each in others) > 1:
             raise _ambiguous(root, folders, training[0])
         splits = [_split("train", training[0], beside=others)]
         return splits + [_split(str(kinds[each]), each) for each in held_out if _holds_classes(each)]
@@ -57,8 +58,18 @@ def find_splits(root: Path) -> list[Split]:
     if splits := _splits_within_classes(inner):
         return splits
     repeats = Counter(each.name.lower() for below in inner.values() for each in below)
-    if sum(count > 1 for count in repeats.values()) > 1:
-        raise _ambiguous(root, folders, next(folder for folder in folders if inner[folder]))
+    names = Counter(folder.name.lower() for folder in folders if not (folder / folder.name).is_dir())  # not cat/cat
+    shares_classes = sum(count > 1 for count in (repeats + names).values()) > 1
+    nested = [folder for folder in folders if _holds_classes(folder)]
+    has_test_folder = any(folder.name.lower() in _HELD_OUT_WORDS for folder in folders)
+    if (shares_classes and repeats) or (has_test_folder and nested):
+        raise _ambiguous(root, folders, next(folder for folder in (*nested, *folders) if inner[folder]))
+    if has_test_folder or (held_out and all(kinds.values()) and "train" in kinds.values()):
+        raise UserError(
+            f"{held_out[0]} is named like a split, and would be learned as a class. If it is a split, arrange the "
+            f"images as in {root / 'train' / 'cat' / '1.png'} and {root / 'test' / 'cat' / '2.png'}. "
+            f"If it is a class, move all the classes into a new folder {root / 'training'}"
+        )
     return [_classes_in(root, "train", root.name)]
 
 
@@ -97,6 +108,12 @@ def _image_folders(folder: Path) -> list[Path]:
 def _holds_classes(folder: Path) -> bool:
     """Say whether a folder has more folders of images than images of its own."""
     return len(_image_folders(folder)) > sum(map(is_image, _entries(folder)))
+
+
+def _has_classes_of(folder: Path, training: Path) -> bool:
+    """Say whether a folder whose name speaks of no split has the same subfolders as the training split."""
+    own, theirs = ({each.name for each in _image_folders(parent)} for parent in (folder, training))
+    return _kind(folder.name) is None and own == theirs
 
 
 def _kind(name: str) -> str | None:
