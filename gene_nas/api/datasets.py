@@ -16,10 +16,11 @@ from gene_nas.api.user_code import blamed, load_object, names_code
 from gene_nas.errors import UserError
 from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.presets import DATASETS, dataset_name
-from gene_nas.tasks.images.arrays import read_npz
+from gene_nas.tasks.images.arrays import read_npz, require_labelled
 from gene_nas.tasks.images.cifar import CIFARS, load_cifar
 from gene_nas.tasks.images.datasets import load_dataset, load_own, load_split
 from gene_nas.tasks.images.task import ImageTask
+from gene_nas.tasks.sources import made_dense
 from gene_nas.tasks.tables.reading import TABLE_SUFFIXES, read_table
 from gene_nas.tasks.tables.task import TableTask
 from gene_nas.tasks.task import Task
@@ -96,7 +97,8 @@ def _from_object(value: Any, name: str | None, space: SpaceSource | None) -> Dat
         return DataSource(name or "task", "table", value)
     is_pair = isinstance(value, tuple | list) and len(value) == 2
     if is_pair and not isinstance(value[0], tuple | dict):
-        arrays = {"train": (value[0], value[1])}
+        value = made_dense(value[0]), value[1]
+        arrays = {"train": value}
         kind: Any = "images" if _are_images(arrays, space) else "arrays"
         return DataSource(name or "arrays", kind, tuple(value) if kind == "images" else arrays)
     try:
@@ -166,7 +168,10 @@ def _array_task(arrays: Arrays, space: SpaceSource, kind: Any) -> Task:
     inputs, targets = arrays["train"]
     if space.name == "mlp" and np.ndim(inputs) == 2 and np.size(targets) == len(inputs):
         frames = {name: _frame(*pair) for name, pair in arrays.items()}
-        return TableTask(frames.pop("train"), "target", kind, **frames)
+        task = TableTask(frames.pop("train"), "target", kind, **frames)
+        if task.has_classes:
+            require_labelled(np.ravel(targets)[pd.notna(np.ravel(targets))], "the dataset")
+        return task
     targets, names = np.asarray(targets), None
     if targets.dtype.kind in "OSU":
         names = np.unique(np.concatenate([np.ravel(each) for _, each in arrays.values()]).astype(str))

@@ -1,10 +1,11 @@
 """A user's tensors, Dataset, DataLoader or stream, as samples that can be read in any order."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ Pair = tuple[Any, Any]
 _TARGET_KEYS = ("labels", "label")
 _SCANNED_AT_ONCE = 1024
 _MOST_STREAM_SAMPLES, _MOST_STREAM_BYTES = 200_000, 2**31
-_STREAM_DRIFT = 0.25  # standard deviations between the targets at the two ends of a stream that is in no order
+_READ_PER_KEPT, _READ_PER_KEPT_WITH_LENGTH = 5, 50
+_STREAM_DRIFT = 5  # standard errors between the targets at the two ends of a stream that is in no order
 
 
 @dataclass(frozen=True)
@@ -118,16 +120,21 @@ def open_source(data: Any) -> Source:
     return Source(np.arange(len(data)), _Collated(data))
 
 
+def made_dense(data: Any) -> Any:
+    """Return a sparse matrix of torch or SciPy with all its entries, and anything else as it is."""
+    if isinstance(data, Tensor):
+        return data.detach().to_dense()
+    return data.toarray() if hasattr(data, "tocsr") else data
+
+
 def _as_tensors(data: Any) -> Any:
     """Turn arrays, data frames and lists of numbers into tensors. The nest around them stays."""
     if isinstance(data, Mapping):
         return {name: _as_tensors(part) for name, part in data.items()}
     if isinstance(data, tuple) or (isinstance(data, list) and any(np.ndim(p) for p in data[:1] if hasattr(p, "shape"))):
         return tuple(map(_as_tensors, data))
-    if hasattr(data, "tocsr"):  # one of SciPy's sparse matrices
-        data = data.toarray()
-    if isinstance(data, Tensor):
-        return data.detach().to_dense()
+    if isinstance(data := made_dense(data), Tensor):
+        return data
     if not (isinstance(data, list) or hasattr(data, "__array__")):
         return data
     try:
@@ -164,21 +171,36 @@ def _from_loader(loader: DataLoader) -> Source:
 
 
 def _read_stream(stream: Iterable[Any], collate_fn: Callable[[list[Any]], Any]) -> list[Any]:
-    """Read a stream to its end. The start of a longer one stands for it only if its targets are in no order."""
+    """Read a stream to its end, and keep all its samples in their order, or a random choice of as many as fit.
+
+    A stream may be endless, so it is read only so far. If it goes on from there, it must be in no order.
+    """
     remaining: Iterator[Any] = iter(stream)
     samples = list(islice(remaining, 1))
     size = sum(tensor.nbytes for tensor in tensors(collate_fn(samples))) if samples else 0
     most = min(_MOST_STREAM_SAMPLES, _MOST_STREAM_BYTES // max(size, 1))
-    samples += islice(remaining, most)
-    if len(samples) > most:
-        ends = (tensors(_split(collate_fn(end))[1])[0].double() for end in (samples[:1000], samples[-1000:]))
-        first, last = (targets.reshape(len(targets), -1)[:, 0] for targets in ends)
-        if not abs(first.mean() - last.mean()) < _STREAM_DRIFT * min(first.std(), last.std()):
-            raise UserError(
-                f"the stream has more than {most:,} samples, and those are sorted by their targets, so they do not "
-                "stand for the rest: shuffle it, or give a Dataset that can be indexed"
-            )
+    samples += islice(remaining, most - 1)
+    furthest = most * (_READ_PER_KEPT_WITH_LENGTH if isinstance(stream, Sized) else _READ_PER_KEPT)
+    kept, random = list(enumerate(samples)), Random(0)
+    samples.clear()
+    for place, sample in zip(range(most, furthest), remaining, strict=False):
+        if (slot := random.randrange(place + 1)) < most:
+            kept[slot] = place, sample
+    samples = [sample for _, sample in sorted(kept, key=lambda each: each[0])]
+    if next(remaining, None) is not None and _is_sorted(samples, collate_fn):
+        raise UserError(
+            f"the stream has more than {furthest:,} samples, and those are sorted by their targets, so they "
+            "do not stand for the rest: shuffle it, or give a Dataset that can be indexed"
+        )
     return samples
+
+
+def _is_sorted(samples: list[Any], collate_fn: Callable[[list[Any]], Any]) -> bool:
+    """Say whether the targets never vary, or any of them differs between the two ends by more than chance."""
+    size = max(min(1000, len(samples) // 2), 1)
+    targets = tensors(_split(collate_fn(samples[:size] + samples[-size:]))[1])[0].double().reshape(2, size, -1)
+    drift, spread = (targets[0].mean(0) - targets[1].mean(0)).abs(), targets.flatten(0, 1).std(0)
+    return not spread.any() or bool((drift > _STREAM_DRIFT * spread * (2 / size) ** 0.5).any())
 
 
 def _split(batch: Any) -> Pair:

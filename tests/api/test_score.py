@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
 
-from gene_nas import DivergedError, GeneTracker, gene_score
+from gene_nas import DivergedError, GeneTracker, Task, gene_score
 
 
 @pytest.fixture
@@ -212,6 +212,20 @@ def test_an_endless_stream_is_refused_only_if_it_is_sorted(model, data, monkeypa
     assert gene_score(model, Endless(True), steps=2).gene > 0
     with pytest.raises(ValueError, match="sorted by their targets"):
         gene_score(model, Endless(False), steps=2)
+
+
+@pytest.mark.parametrize(("size", "has_length"), [(400, False), (4000, True)])
+def test_a_stream_that_does_not_fit_is_sampled_from_end_to_end(size, has_length, monkeypatch):
+    class Sharded(IterableDataset):
+        """Its first half has the classes 0 and 1 in turn, and its second half 2 and 3."""
+
+        def __iter__(self):
+            return ((torch.zeros(1), number % 2 + 2 * (number >= size / 2)) for number in range(size))
+
+    if has_length:
+        Sharded.__len__ = lambda self: size
+    monkeypatch.setattr("gene_nas.tasks.sources._MOST_STREAM_SAMPLES", 100)
+    assert Task(Sharded()).class_counts() == pytest.approx([25] * 4, abs=10)
 
 
 def test_a_loader_s_workers_change_nothing(model, data):

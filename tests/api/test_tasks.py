@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 import torch.nn.functional as F
 import torch.utils.checkpoint
@@ -383,3 +384,16 @@ def test_the_length_is_fitted_to_a_time_budget_and_kept_by_a_resume(search, rows
 def test_a_mistake_is_named(search, data, options, cause):
     with pytest.raises(ValueError, match=cause):
         search(build, data, samples=1, **options)
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 4)])
+@pytest.mark.parametrize("labels", [[-1, 0, 1], ["-1", "0", "1"], ["", "cat", "dog"], [b"nan", b"cat", b"dog"]])
+def test_a_mark_for_unlabelled_arrays_is_no_class(search, shape, labels):
+    with pytest.raises(ValueError, match="usually means unlabelled"):
+        search(None, (np.random.rand(60, *shape), np.array(labels * 20)))
+
+
+@pytest.mark.parametrize("sparse", [torch.Tensor.to_sparse, scipy.sparse.csr_matrix])
+def test_sparse_rows_are_searched_as_dense_ones(search, rows, sparse):
+    dense, given = (search(None, (x, rows[1]), samples=1, out=str(n)) for n, x in enumerate([rows[0], sparse(rows[0])]))
+    assert given.best.score == dense.best.score

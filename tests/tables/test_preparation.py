@@ -196,3 +196,12 @@ def test_a_wide_table_has_a_short_description_and_a_bounded_width():
 def test_a_table_with_no_useful_column_is_refused():
     with pytest.raises(UserError, match=r"no column is left.*copies of the target \(1\): x"):
         fit(pd.DataFrame({"x": CLASSES, "y": CLASSES}))
+
+
+@pytest.mark.parametrize("classes", [[0, 1, 2], [1, 2], range(26)])
+def test_minus_one_beside_numbered_classes_is_refused(classes):
+    frame = pd.DataFrame({"y": [-1, *classes] * 9})
+    with pytest.raises(UserError, match=r"has -1 beside the classes .* unlabelled"):
+        read_target(frame, "y")
+    assert read_target(frame, "y", "numbers").values[0] == -1
+    assert read_target(frame.clip(upper=1), "y").class_names[0] == "-1"

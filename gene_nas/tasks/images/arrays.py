@@ -41,7 +41,7 @@ def from_arrays(images: np.ndarray, labels: np.ndarray, longest: int | None, eig
     """Make a training set of images and labels. Raises `UserError`, naming `source`, if they are not that."""
     images, labels = _checked(images, labels, source)
     if not eight_bit:
-        _require_labelled(labels, source)
+        require_labelled(labels, source)
     low, high, whole = float(images.min()), float(images.max()), _is_whole(images)
     pixel_range = (0, WHITE) if images.dtype == np.uint8 else conventional_range(low, high, whole)
     as_bytes = eight_bit or (whole and low >= 0 and high <= WHITE)
@@ -63,7 +63,7 @@ def load_npz_split(path: Path, data: ImageSet, kind: str, eight_bit: bool) -> tu
     if labels.dtype.kind in "if" and "-1" not in data.class_names:
         if (labels == -1).all():
             return None
-        _require_labelled(labels, source)
+        require_labelled(labels, source)
     if (labels.dtype.kind in "SU") != (training_labels.dtype.kind in "SU"):
         raise UserError(f"{source} cannot be used: its labels are {labels.dtype}, the others {training_labels.dtype}")
     _require_alike(images, _channels_last(training_images, str(path)), source)
@@ -160,12 +160,19 @@ def _class_labels(labels: np.ndarray, source: str) -> np.ndarray:
     return labels
 
 
-def _require_labelled(labels: np.ndarray, source: str) -> None:
+def require_labelled(labels: np.ndarray, source: str) -> None:
     """Refuse negative labels, which usually mark unlabelled images. -1 and +1 alone are the usual two classes."""
+    if labels.dtype.kind in "SU":
+        names = {each.decode(errors="replace") if isinstance(each, bytes) else each for each in labels.tolist()}
+        if (gaps := names & {"", "nan", "-1"}) and not names <= {"-1", "1", "+1"}:
+            raise UserError(
+                f"some labels of {source} are {min(gaps)!r}, which usually means unlabelled: "
+                "remove those samples, or give the class another name"
+            )
     if labels.dtype.kind in "if" and (negative := labels < 0).any() and set(np.unique(labels)) != {-1, 1}:
         raise UserError(
             f"{negative.sum():,} of the labels of {source} are negative, such as {labels[negative][0]:g}, which "
-            "usually means unlabelled: remove those images, or number the classes from 0 if it is a class"
+            "usually means unlabelled: remove those samples, or number the classes from 0 if it is a class"
         )
 
 

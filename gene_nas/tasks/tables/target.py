@@ -105,7 +105,8 @@ def _looks_measured(cells: pd.Series) -> bool:
     if (levels % 1).any() or counts.mean() < 2:
         return True
     # Numbered classes run from 0 or 1 without a hole, and lack the thin tail of a count or an age.
-    is_numbered = levels[0] in (0, 1) and levels[-1] - levels[0] == len(levels) - 1
+    numbered, counts = levels[levels != -1], counts[levels != -1]  # -1 may mark the rows without a class
+    is_numbered = numbered[0] in (0, 1) and numbered[-1] - numbered[0] == len(numbered) - 1
     is_even = counts.min() >= max(5, np.median(counts) / 5)
     return not (len(levels) <= 10 or (is_numbered and is_even and len(levels) <= 100))
 
@@ -128,5 +129,18 @@ def _find_classes(text: pd.Series) -> tuple[str, ...]:
     if len(names) == 1:
         raise UserError(f"the column {text.name!r} is always {names[0]!r}, so there is nothing to predict")
     if are_numbers and text is others:
-        return tuple(sorted(names, key=lambda label: float(label.replace(",", "."))))
+        values = {label: float(label.replace(",", ".")) for label in names}
+        _require_labelled(sorted(values.values()), str(text.name))
+        return tuple(sorted(names, key=values.__getitem__))
     return tuple(sorted(names, key=lambda label: (label.casefold(), label)))
+
+
+def _require_labelled(levels: list[float], column: str) -> None:
+    """Refuse -1 beside classes that are numbered from 0 or 1. The scales -1, 1 and -1, 0, 1 are classes."""
+    lowest, *others = levels
+    if lowest == -1 and others[-1] >= 2 and others[0] in (0, 1) and (np.diff(others) == 1).all():
+        raise UserError(
+            f"the column {column!r} has -1 beside the classes {others[0]:g} to {others[-1]:g}, which usually means "
+            "unlabelled: empty those cells, or give the class another name. If the column holds quantities, choose "
+            "a metric for numbers such as rmse"
+        )
