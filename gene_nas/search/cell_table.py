@@ -15,6 +15,7 @@ _SEPARATORS = ",;\t|"
 _ARCH_COLUMNS = ("arch", "architecture", "arch_str", "arch_string", "arch_index", "arch_id", "cell_index")
 _CELL_COLUMNS = (*_ARCH_COLUMNS, "index")
 _NAME_COLUMNS = ("model", "network", "genotype", "name")  # which say the cell if they hold one
+_NUMBERING_COLUMN = re.compile(r"(arch|architecture|cell|model|net|network)_?(id|idx|index|no|num|number)?")
 FORMULA_GUARD = re.compile(r"""(?:^|(?<=[;\t\r\n]))'(?=[ \t\r\n"]*[=+\-@])""")  # as the report's CSV has it
 _NUMBER = re.compile(r"[+-]?\d[\d.,\s]*")
 
@@ -129,12 +130,14 @@ class RowCells:
         return index
 
     def _mentioned(self, row: dict[str, str]) -> dict[str, int]:
-        """Return the cells whose strings stand in the row's other columns."""
+        """Return the cells that stand in the row's other columns: as strings, or as numbers under a telling name."""
         mentioned = {}
         for column, text in row.items():
             if text and column not in _ARCH_COLUMNS and not _NUMBER.fullmatch(text):
                 with suppress(ValueError, LookupError):
                     mentioned[column] = named_index(text, self._space)
+            elif text.isdecimal() and column not in _NAME_COLUMNS and _NUMBERING_COLUMN.fullmatch(column):
+                mentioned[column] = int(text)
         return mentioned
 
 

@@ -35,6 +35,8 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("index,cifar10_test\n3,91,5", "line 2: it has more values"),
         ("index,cifar10_test\n3,nan", "line 2: the accuracy 'nan'"),
         ("index,cifar10_test\n3,91\n3,92", "line 3: cell 3 already"),
+        ("index,arch_idx,cifar10_test\n0,77,91", "column arch_idx holds another cell than its index 0"),
+        ("index,Model ID,cifar10_test\n0,77,91", "column model_id holds another cell"),
         ("index,cifar10_test\n20000,91", "out of range"),
         ("index;cifar10_test\n1.000;91", "not a plain whole number"),
         ('index,cifar10_test,note\n3,91,"open\n7,80,', "line 2: a quote is never closed"),
