@@ -17,7 +17,7 @@ from gene_nas.search.drawing import Drawer
 from gene_nas.search.pool import WorkerPool
 from gene_nas.search.problem import Problem
 from gene_nas.search.result import RunState
-from gene_nas.search.resuming import require_same_code, resumed_record
+from gene_nas.search.resuming import renew_outdated, require_same_code, resumed_record
 from gene_nas.search.runner import StageRunner, Watcher
 from gene_nas.search.samplers import Sampler, named_sampler, portion
 from gene_nas.search.stages import plan_stages, run_stages
@@ -56,6 +56,7 @@ def search(
         if folder.is_started:
             require_same_code(problem, state, pool)
             folder.journal.drop_torn_line()
+            renew_outdated(problem, state, pool, folder)
         elif fits_length:
             state.record = replace(record, settings=fit_to_budget(problem, settings, pool.executor, deadline))
         try:

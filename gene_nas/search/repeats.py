@@ -20,7 +20,7 @@ def averaged(earlier: Trial, new: Trial) -> Trial:
     names = [*GENE_PARTS, *new.measures]
     first, last = ({name: trial.value(name) for name in names} for trial in (earlier, new))
     repeats = (*(earlier.repeats or [first]), last)
-    means = {name: _mean([each.get(name) for each in repeats]) for name in names}
+    means = {name: mean([each.get(name) for each in repeats]) for name in names}
     weights = len(repeats) - 1, 1
     epochs = tuple(
         GeneScore(*np.average([astuple(old), astuple(latest)], axis=0, weights=weights).tolist())
@@ -28,9 +28,9 @@ def averaged(earlier: Trial, new: Trial) -> Trial:
     )
     gene, train_loss, u_sgd = (means.pop(name) for name in GENE_PARTS)
     measures = earlier.measures | means
-    mean = replace(new, gene=gene, train_loss=train_loss, u_sgd=u_sgd, measures=measures, epochs=epochs)
+    joined = replace(new, gene=gene, train_loss=train_loss, u_sgd=u_sgd, measures=measures, epochs=epochs)
     learns = earlier.beats_constant or new.beats_constant
-    return replace(mean, curve=earlier.curve, assessment=earlier.assessment, repeats=repeats, beats_constant=learns)
+    return replace(joined, curve=earlier.curve, assessment=earlier.assessment, repeats=repeats, beats_constant=learns)
 
 
 def with_noise(ranking: list[Trial], score: Score) -> list[Trial]:
@@ -57,6 +57,7 @@ def with_noise(ranking: list[Trial], score: Score) -> list[Trial]:
     return [judged.get(trial.index) or replace(trial, within_noise=True) for trial in ranking]
 
 
-def _mean(values: Sequence[float | None]) -> float | None:
+def mean(values: Sequence[float | None]) -> float | None:
+    """Return the mean of a measurement over seeds, or None if any is not finite."""
     known = [value for value in values if value is not None]
     return statistics.fmean(known) if len(known) == len(values) else None

@@ -1,12 +1,15 @@
 """Checking that a search continues the run in its folder: the same settings, data and code."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from gene_nas.config import Settings
 from gene_nas.errors import UserError
 from gene_nas.presets import DATASETS
 from gene_nas.search.pool import WorkerPool
-from gene_nas.search.problem import Problem
+from gene_nas.search.problem import Problem, within
+from gene_nas.search.repeats import mean
 from gene_nas.search.result import RunState
 from gene_nas.storage.run_folder import RunFolder, RunRecord
 from gene_nas.training.fingerprint import difference
@@ -90,6 +93,49 @@ def require_same_code(problem: Problem, state: RunState, pool: WorkerPool) -> No
             raise _other_code(f"{trial.arch!r} no longer runs ({trial.reason})")
         if change := difference(trial.fingerprint, before[trial.arch]):
             raise _other_code(f"{trial.arch!r} {change}")
+
+
+def renew_outdated(problem: Problem, state: RunState, pool: WorkerPool, folder: RunFolder) -> None:
+    """Take the outdated measurements that the search reads again, and journal the lines that this changes."""
+    strategy = state.strategy
+    scores = [strategy.score, *([strategy.screen] if strategy.screens else [])]
+    read = {*strategy.all_limits, *(name for score in scores for name in strategy.score_named(score).weights)}
+    if not (names := [name for name in state.record.outdated if name in read]):
+        return
+    latest = {(line.index, line.stage): line for line in state.lines}
+    lines = [line for line in latest.values() if line.status not in ("failed", "over_limit")]
+    by_seed: list[dict[int, Trial]] = []
+    for repeat in range(max((len(line.repeats) or 1 for line in lines), default=0)):
+        wanted = {line.index: line for line in lines if repeat < (len(line.repeats) or 1)}
+        jobs = (problem.job(state.settings, line, names, 0) for line in wanted.values())
+        trials = pool.executor.run(replace(job, seed=job.seed + repeat, takes_size=True) for job in jobs)
+        by_seed.append({trial.index: trial for trial in trials})
+    for line in lines:
+        trials_now = [each[line.index] for each in by_seed[: len(line.repeats) or 1]]
+        if renewed := _renewed(line, trials_now, names, strategy.all_limits):
+            pool.note_launch()
+            folder.journal.append(renewed)
+            state.add(renewed)
+    state.record = replace(state.record, outdated=[])  # written with the next change of the record
+
+
+def _renewed(line: Trial, by_seed: list[Trial], names: list[str], limits: Mapping[str, float]) -> Trial | None:
+    """Return the line with these measurements of each seed's new trial, or None if it has them already."""
+    if failed := next((trial for trial in by_seed if trial.status == "failed"), None):
+        return replace(line, status="failed", failure=failed.failure, reason=failed.reason, seconds=0.0)
+    values = [{name: trial.measures[name] for name in names if name in line.measures} for trial in by_seed]
+    renewed = replace(
+        line,
+        parameters=by_seed[0].parameters,
+        macs=by_seed[0].macs,
+        measures=line.measures | {name: mean([each[name] for each in values]) for name in values[0]},
+        repeats=tuple(old | new for old, new in zip(line.repeats, values, strict=False)),
+        seconds=0.0,
+    )
+    if not within({name: most for name, most in limits.items() if name in names}, renewed):
+        return replace(renewed, status="over_limit")
+    is_same = all(math.isclose(line.value(name) or 0, renewed.value(name) or 0, rel_tol=1e-6) for name in names)
+    return None if is_same else renewed
 
 
 def _other_code(change: str) -> UserError:

@@ -7,6 +7,8 @@ from typing import Any
 Fields = dict[str, Any]
 
 _FAILURES = {"diverged": "diverged", "its worker died": "worker_died", "it ran past": "timeout"}
+# What version 1 measured wrongly on a user's models, if they had other layers than a benchmark's.
+_REDEFINED = ["synflow", "logsynflow", "naswot", "linear_regions", "parameters", "macs"]
 
 
 def run_1_to_2(record: Fields) -> Fields:
@@ -18,6 +20,7 @@ def run_1_to_2(record: Fields) -> Fields:
         "settings": settings,
         "space_size": signature["size"],
         "fingerprints": {arch: each for arch, each in signature["networks"].items() if each},
+        "outdated": _REDEFINED if signature["size"] else [],
         "device": workers[0]["hardware"]["device"].partition(":")[0] if workers else None,
         "cut_generations": list(range(settings.get("strategy", {}).get("generations", 1))),  # any may have been
     }

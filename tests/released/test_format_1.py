@@ -69,6 +69,31 @@ def test_the_release_s_command_resumes_and_a_changed_model_is_noticed():
         run_search(out="own", workers=1)
 
 
+@pytest.mark.parametrize("strategy", [{"score": "flow-loss"}, {"max_macs": 200}])
+def test_what_the_release_measured_wrongly_is_taken_again_before_it_is_ranked(strategy):
+    """The stored run gets another strategy, and its cut copy gets values as wrong as the release's could be."""
+    Path("own-cut/.at-work").unlink()
+    record = json.loads(Path("own-cut/run.json").read_text())
+    record["settings"]["strategy"] |= strategy
+    Path("own-cut/run.json").write_text(json.dumps(record))
+    shutil.copytree("own-cut", "fresh", ignore=shutil.ignore_patterns("*.jsonl"))
+    fresh, lines = {trial.arch: trial for trial in run_search(out="fresh", workers=1).trials}, journal("own-cut")
+    for line in (line for line in lines if line["status"] == "ok"):
+        line["macs"] = 1
+        for values in (line["measures"], *line["repeats"]):
+            values |= {"logsynflow": 1e9, "gradient_norm": 1.0}
+    Path("own-cut/trials.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+    trained = []
+    result = run_search(out="own-cut", workers=1, on_trial=lambda t: t.reason or trained.append((t.arch, t.stage)))
+    assert set(trained) <= {("conv", 1)}
+    name = "macs" if "max_macs" in strategy else "logsynflow"
+    for trials in (result.trials, RunState.read(Path("own-cut")).everyone()):
+        assert {t.arch: (t.status, t.value(name)) for t in trials} == {
+            arch: (t.status, t.value(name)) for arch, t in fresh.items()
+        }
+
+
 def test_a_cut_training_ends_with_the_release_s_weights_and_a_finished_one_is_kept():
     def train(out):
         return train_model("conv", "problem.py", "shades.npz", epochs=3, threads=1, out=out).result
