@@ -1,3 +1,4 @@
+import cProfile
 import json
 import time
 from collections import Counter
@@ -229,3 +230,19 @@ def test_each_candidate_is_counted_once(run):
     counts = outcome.counts()
     assert counts["disconnected"] and counts["over_limit"]
     assert sum(counts.values()) == outcome.pool_size == len(random_pool(len(SPACE), 200, 0))
+
+
+@pytest.mark.parametrize("screens", [False, True])
+def test_failing_candidates_cost_work_in_proportion_to_their_number(run, screens):
+    class HalfFailing(Staged):
+        def run(self, job):
+            return job.failed("diverged", "diverged") if job.stop != 0 and job.index % 2 else super().run(job)
+
+    def calls(samples):
+        strategy = FUNNEL | {"finalists": samples // 10} if screens else {}
+        with cProfile.Profile() as profile:
+            run(strategy, str(samples), HalfFailing, samples)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(40)  # what is loaded once
+    assert calls(800) < 5 * calls(200)

@@ -63,3 +63,9 @@ def test_a_partial_table_says_how_many_cells_it_covers(judge):
 def test_what_cannot_be_judged_is_named(judge, options, cause):
     with pytest.raises(UserError, match=cause):
         judge([0], **options)
+
+
+def test_a_run_counts_once_under_any_of_its_paths(judge, tmp_path):
+    once = judge([0])
+    (tmp_path / "link").symlink_to(run := tmp_path / "0-None")
+    assert evaluate_runs([run, f"{run}/../{run.name}", tmp_path / "link"], tmp_path / "truth.csv") == once

@@ -1,4 +1,5 @@
 import csv
+import errno
 import html
 import json
 import re
@@ -9,10 +10,12 @@ from pathlib import Path
 import pytest
 
 from gene_nas.cli import main
+from gene_nas.cli.search_output import print_search
 from gene_nas.report import charts
 from gene_nas.report.view import RunView
 from gene_nas.scores import SCORES
 from gene_nas.search.cell_list import listed_cells
+from gene_nas.search.result import RunState
 from gene_nas.storage.files import hold
 from gene_nas.trial import GeneScore
 from tests.engine.fakes import SPACE
@@ -237,3 +240,33 @@ def test_the_wrong_truth_is_named(name, truth, cause):
     Path("truth.csv").write_text(truth)
     assert cause in command(f"{name} run --truth truth.csv")
     assert not Path("report.html").exists()
+
+
+def test_the_page_and_the_terminal_open_with_the_same_alarm_and_count_alike(capsys):
+    lines = [trial(1, 3.0, beats_constant=False), trial(2, 1.0, connected=False), trial(3, status="over_limit")]
+    write_run(Path("run"), [*lines, trial(4, status="failed", connected=False, reason="no room")])
+    print_search(RunState.read(Path("run")), "image")
+    shown, words = capsys.readouterr().out, page("run")
+    alarm = "No cell does better than a constant prediction"
+    assert shown.startswith(alarm) and words.index(alarm) < words.index("Selected")
+    for part in ("Of 4 cells: 1 scored in full, 1 disconnected, 1 over a limit, 1 failed.", "no room"):
+        assert part in shown and part in words
+
+
+def test_a_long_front_is_not_printed_whole(capsys):
+    write_run(Path("run"), [trial(index, 1000.0 - index / 2, parameters=index) for index in range(1, 500)])
+    run = RunState.read(Path("run"))
+    print_search(run, "image")
+    assert (len(run.summary()["front"]["parameters"]), len(capsys.readouterr().out.splitlines()) < 70) == (499, True)
+
+
+@pytest.mark.parametrize("name", ["page.html", "ranking.csv"])
+def test_a_full_disk_leaves_the_earlier_file(name, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_run(Path("run"), LINES)
+    Path(name).write_text("earlier")
+    monkeypatch.setattr("os.fsync", full)
+    assert "No space left on device" in command(f"report run --out {name}")
+    assert (Path(name).read_text(), {path.name for path in Path().iterdir()}) == ("earlier", {name, "run", "truth.csv"})
