@@ -1,5 +1,8 @@
 """Drawing a generation: the sampler's proposals, less the repeats and those over a limit."""
 
+import logging
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -17,6 +20,9 @@ from search_spaces import ArchitectureError
 
 _MOST_REPEATS_IN_A_ROW = 200  # after which a space that cannot be counted is taken to be used up
 _MOST_REFUSED_IN_A_ROW = 1000
+_MOST_TIMED_IN_A_ROW, _TIMED_PER_WARNING = 100, 20  # and refused: a latency takes about a second to measure
+
+_logger = logging.getLogger(__name__)
 
 
 class Drawer:
@@ -37,21 +43,38 @@ class Drawer:
                 self._journaled[line.arch] = line
         self._checked: dict[str, Trial] = {}
         self._next_index = 1 + max(state.trials, default=-1)
-        self.drawn = 0
+        self.drawn, self.was_cut = 0, False
 
-    def generation(self, proposals: Iterator[Proposal], size: int, number: int) -> list[Trial]:
-        """Return up to `size` new candidates that are within the limits, and journal those that are not."""
+    def generation(
+        self, proposals: Iterator[Proposal], size: int, number: int, deadline: float = math.inf
+    ) -> list[Trial]:
+        """Return up to `size` new candidates that are within the limits, and journal those that are not.
+
+        Once one is admitted, no refused candidate is replaced after `deadline`, and `was_cut` says so.
+        """
         redraws, admitted, refused = self._state.settings.redraws, list[Trial](), 0
-        fresh = self._fresh(proposals if redraws else islice(proposals, size), self._state.settings.redraws)
-        while refused < _MOST_REFUSED_IN_A_ROW and (archs := list(islice(fresh, size - len(admitted)))):
+        latencies: list[float] = []  # of those that were refused since the last admission
+        fresh = self._fresh(proposals if redraws else islice(proposals, size), redraws)
+        while refused < _MOST_REFUSED_IN_A_ROW and len(latencies) < _MOST_TIMED_IN_A_ROW:
+            if not (archs := list(islice(fresh, size - len(admitted)))):
+                break
+            if admitted and time.monotonic() > deadline and archs[0] not in self._journaled:
+                self.was_cut = True
+                break
             self.drawn += len(archs)
             for trial in self._check(archs):
                 trial = replace(trial, index=self._index(trial.arch), generation=number)
-                if trial.status != "ok":
-                    self._record(trial)
-                else:
+                if trial.status == "ok":
                     admitted.append(trial)
-                refused = 0 if trial.status == "ok" else refused + 1
+                    refused, latencies = 0, []
+                    continue
+                self._record(trial)
+                refused += 1
+                if (latency := trial.value("latency_ms")) is not None:
+                    latencies.append(latency)
+                    if len(latencies) % _TIMED_PER_WARNING == 0:
+                        message = "%d timed candidates in a row are over a limit. The fastest takes %.3g ms."
+                        _logger.warning(message, len(latencies), min(latencies))
         return admitted
 
     def _fresh(self, proposals: Iterator[Proposal], may_be_endless: bool) -> Iterator[str]:

@@ -26,6 +26,7 @@ from gene_nas.storage.run_folder import RunFolder
 from gene_nas.trial import Job, Trial
 
 _QUIET_LATENCY = "quiet_latency_ms"
+_DRAWING_SHARE = 0.5  # of the time that is left, for replacing candidates that are over a limit
 
 _logger = logging.getLogger(__name__)
 
@@ -95,8 +96,10 @@ class _Search:
             if now > deadline and state.ranking() and all(line.generation < generation for line in state.lines):
                 break
             runner.begin(generation, now + (deadline - now) / left)
+            # Only the last drawing may be cut short, since a resume must replay those that others were bred from.
+            stop_drawing = now + _DRAWING_SHARE * (deadline - now) if left == 1 else math.inf
             proposals = iter(sampler.propose(drawer.search))
-            candidates = drawer.generation(proposals, portion(size, generation, generations), generation)
+            candidates = drawer.generation(proposals, portion(size, generation, generations), generation, stop_drawing)
             state.planned = drawer.drawn + sum(
                 portion(size, g, generations) for g in range(generation + 1, generations)
             )
@@ -104,7 +107,7 @@ class _Search:
             ranking = run_stages(self._stages, candidates, finalists, runner.measure)
             while left == 1 and self._loses_winner_to_latency():
                 ranking = run_stages(self._stages, candidates, finalists, runner.measure)
-            state.finished = left == 1 and not runner.was_cut
+            state.finished = left == 1 and not (runner.was_cut or drawer.was_cut)
             if left > 1:
                 self._tell(drawer, ranking, generation)
 

@@ -330,6 +330,21 @@ def test_a_winner_that_is_slow_on_a_quiet_machine_gives_way(search, rows, monkey
     assert search(models, rows).trials == result.trials
 
 
+def test_a_latency_that_no_model_has_is_given_up_on_soon(search, rows, monkeypatch, caplog):
+    monkeypatch.setattr("gene_nas.search.catalogue.measure_latency", lambda *_: 3.0)
+    with pytest.raises(ValueError, match="100 are over a limit, with at least 3 latency_ms"):
+        search(build, rows, samples=10, max_latency_ms=2)
+    assert "20 timed candidates in a row are over a limit. The fastest takes 3 ms." in caplog.text
+
+
+def test_a_time_budget_ends_the_replacing_of_refused_draws(search, rows):
+    options = {"samples": 6, "score": "params", "max_params": 150}
+    whole, cut = search(build, rows, out="whole", **options), search(build, rows, time_budget=1e-9, **options)
+    assert cut.summary["pool_size"] == 6 < whole.summary["pool_size"]
+    assert not cut.summary["finished"]
+    assert {trial.arch for trial in search(build, rows).trials} == {trial.arch for trial in whole.trials}
+
+
 def test_a_sampler_of_the_user_s_sees_each_generation(search, rows):
     class Widening(Sampler):
         generations = 3
