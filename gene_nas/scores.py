@@ -30,7 +30,7 @@ LABELS = {
     "momentum_gene": "momentum Gene",
     "macs": "multiply-adds",
     "latency_ms": "latency, ms",
-    **{name: name.replace("_", " ") for name in VALIDATED},
+    "validation_loss": "validation loss",
 }
 
 

@@ -65,7 +65,8 @@ def _print_regrets(figures: dict[str, Any], text: Callable[[float], str]) -> Non
 
 
 def _print_correlations(runs: list[dict[str, Any]]) -> None:
-    from gene_nas.cli.display import label, print_table
+    from gene_nas.cli.display import print_table
+    from gene_nas.report.wording import label
 
     print("\nSpearman / Kendall correlation with accuracy, over the candidates scored in full; 1 is a perfect ranking")
     scores = list(dict.fromkeys(score for run in runs for score in run["correlations"]))

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from gene_nas.cli.display import counted, label, number, print_evidence, print_table
+from gene_nas.cli.display import counted, print_classes, print_evidence, print_table
 from gene_nas.presets import DATASETS
-from gene_nas.report.evidence import quality_text
-from gene_nas.scores import GENE_PARTS, QUALITIES, SIZES, Score, validation_name
+from gene_nas.report.evidence import selection_caveat
+from gene_nas.report.wording import choice_text, label, number
+from gene_nas.scores import GENE_PARTS, SIZES, Score, validation_name
 from gene_nas.search.ranking import front
 from gene_nas.search.result import FATES, RunState, choice_column
 from gene_nas.tasks.images.cifar import CIFARS
@@ -16,7 +17,6 @@ from gene_nas.tasks.task import Task
 from gene_nas.trial import Trial
 
 _BEST_ROWS, _MOST_ROWS, _MOST_FAILURES, _MOST_CLASSES = 10, 50, 5, 100
-_QUALITY_OF = {validation_name(name): name for name in QUALITIES}
 
 
 def print_data(task: Task, dataset: str, data_dir: Path | None, unseen: int = 0) -> None:
@@ -40,14 +40,8 @@ def print_data(task: Task, dataset: str, data_dir: Path | None, unseen: int = 0)
     print(*lines, *([] if dataset in DATASETS else task.describe()), sep="\n", file=sys.stderr)
 
 
-def measurement_text(name: str, value: float | None) -> str:
-    if value is None:
-        return ""
-    return quality_text(_QUALITY_OF[name], value) if name in _QUALITY_OF else number(value)
-
-
 def score_text(trial: Trial, score: Score) -> str:
-    return measurement_text(score.measurement or "", trial.score) or "not finite"
+    return number(trial.score, score.measurement) or "not finite"
 
 
 def print_search(run: RunState, sample_noun: str) -> None:
@@ -57,8 +51,10 @@ def print_search(run: RunState, sample_noun: str) -> None:
     for notice in run.notices():
         print(notice)
     if best.assessment:
-        print_evidence(best.assessment, run.record.baselines, "validation", sample_noun, run.record.class_names)
-        print("The winner was chosen on these samples, which flatters it. `gene-nas train` tests it on unseen ones.\n")
+        print_evidence(best.assessment, run.record.baselines, "validation", sample_noun)
+        print(selection_caveat(sample_noun, run.settings.holdout))
+        print_classes(best.assessment, run.record.class_names, sample_noun, run.settings.recipe.class_weights)
+        print()
     _print_ranking(run)
     fates = ", ".join(f"{count:,} {FATES[name]}" for name, count in run.counts().items() if count)
     untried = run.pool_size - len(run.trials)
@@ -99,23 +95,25 @@ def _print_ranking(run: RunState) -> None:
         marks = [
             "*" if trial.index in fronts.get(name, ()) else " " if name in SIZES else "" for trial in shown.values()
         ]
-        texts = [measurement_text(name, trial.value(name)) for trial in shown.values()]
+        texts = [number(trial.value(name), name) for trial in shown.values()]
         if any(texts) and (name != score.measurement or name in fronts):
             columns[label(name)] = [text + mark for text, mark in zip(texts, marks, strict=True)]
     if any(trial.repeats for trial in ranking):
-        columns["deviation"] = [measurement_text("", trial.deviation) for trial in shown.values()]
+        columns["deviation"] = [number(trial.deviation) for trial in shown.values()]
         columns["against the best"] = [_noise(trial, place) for place, trial in shown.items()]
     choices = dict.fromkeys(name for trial in shown.values() for name in trial.params)
     for name in choices:
-        values = (trial.params.get(name, "") for trial in shown.values())
-        columns[choice_column(name, columns)] = [
-            f"{each:.3g}" if isinstance(each, float) else str(each) for each in values
-        ]
+        columns[choice_column(name, columns)] = [choice_text(trial.params.get(name, "")) for trial in shown.values()]
     if not choices:
         columns[noun] = [trial.arch for trial in shown.values()]
     print_table(list(columns), zip(*columns.values(), strict=True), text=noun)
     print(f"The score is {label(score.measurement or run.strategy.score)}; {score.direction}.", end=" ")
-    print(f"* marks the front: every {noun} above has more.")
+    print(f"* marks the front: no {noun} above it is as small{', or as fast' if 'latency_ms' in sizes else ''}.")
+    idle = [place for place, trial in shown.items() if trial.beats_constant is False]
+    if idle and ranking[0].beats_constant:
+        print(
+            f"Rank {idle[0]} and below do no better than a constant prediction, so they come last whatever their score."
+        )
     if len(shown) < len(ranking):
         print(f"{len(ranking) - len(shown):,} more are ranked in the report.")
 
@@ -156,7 +154,7 @@ def print_trial(trial: Trial, noun: str, score_name: str, score: Score) -> None:
     print(f"{trial.parameters:,} parameters and {macs} multiply-adds at full size")
     print(f"Measured in {trial.seconds:.1f} s on {trial.device}")
     if trial.measures:
-        print(", ".join(f"{label(n)} {measurement_text(n, v) or 'not finite'}" for n, v in trial.measures.items()))
+        print(", ".join(f"{label(n)} {number(v, n) or 'not finite'}" for n, v in trial.measures.items()))
     for epoch, each in enumerate(trial.epochs, start=1):
         print(f"Gene after epoch {epoch}: {each.gene:.4f}")
     if trial.gene is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gene_nas.api.export import describe_output
 from gene_nas.api.winner import TrainingPlan
-from gene_nas.cli.display import counted, print_evidence
+from gene_nas.cli.display import counted, print_classes, print_evidence
 from gene_nas.cli.progress import progress_bar
 from gene_nas.cli.search_output import print_data
 from gene_nas.metrics.quality import QUALITY_METRICS
@@ -62,7 +62,8 @@ def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
     for notice in result.get("notices", ()):
         print(notice)
     if result.get("quality"):
-        print_evidence(result["quality"], result["baselines"], split, plan.task.noun, names)
+        print_evidence(result["quality"], result["baselines"], split, plan.task.noun)
+        print_classes(result["quality"], names, plan.task.noun, plan.recipe.class_weights)
     elif result["accuracy"] is not None:
         print(f"{split.capitalize()} accuracy: {result['accuracy']:.2f}% of {result['test_samples']:,} images")
     elif split:

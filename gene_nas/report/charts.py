@@ -6,7 +6,8 @@ from itertools import accumulate, pairwise
 from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.report.plot import Chart, Point, Series, chart
 from gene_nas.report.training import TrainingView
-from gene_nas.report.view import RunView, by_index, label
+from gene_nas.report.view import RunView, by_index
+from gene_nas.report.wording import heading
 from gene_nas.trial import Trial
 
 _CURVES = 5
@@ -30,7 +31,7 @@ def _fronts(run: RunView) -> Iterator[Chart]:
             if len(corners) > 1:
                 series.append(Series("front", "best", _staircase(corners), dots=False, line=True))
             caption = f"The {run.noun}s scored in full. One is on the front if no better one is {less}."
-            yield chart(f"Score against {name}", caption, label(size), _title(run), series)
+            yield chart(f"Score against {name}", caption, heading(size), _title(run), series)
 
 
 def _progress(run: RunView) -> Iterator[Chart]:

@@ -39,15 +39,16 @@ def headline(assessment: Assessment, split: str, noun: str = "sample") -> str:
     return f"{split.capitalize()} {label}: {with_interval(assessment)}, on {assessment['samples']:,} {noun}s"
 
 
+def selection_caveat(noun: str, holdout: float | None) -> str:
+    """Return the warning that goes with a winner's validation figure. `holdout` is the share kept from the search."""
+    test = "tests it on unseen ones" if holdout else "tests it only if the data has a test set"
+    return f"The winner was chosen on these {noun}s, which flatters it. Its full training {test}."
+
+
 def needs_classes_shown(assessment: Assessment) -> bool:
     """Return whether one figure would hide something: the classes are unbalanced, or one is never found."""
     support = [count for count in assessment["support"] or () if count]
     return bool(support) and (max(support) >= _UNBALANCED * min(support) or 0 in assessment["recall"])
-
-
-def never_predicted(assessment: Assessment, class_names: Sequence[str]) -> list[str]:
-    """Return the classes that have samples, none of which was predicted right."""
-    return [name for name, recall in zip(class_names, assessment["recall"] or (), strict=False) if recall == 0]
 
 
 class ClassRow(NamedTuple):

@@ -13,7 +13,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from gene_nas import __version__
 from gene_nas.report import charts, evidence, overview, tables
 from gene_nas.report.training import TrainingView
-from gene_nas.report.view import QUALITY_OF, RunView, label, number
+from gene_nas.report.view import RunView
+from gene_nas.report.wording import QUALITY_OF, choice_text, heading, label, number
 from gene_nas.search.result import FATES
 
 _PACKAGE = "gene_nas.report"
@@ -24,7 +25,9 @@ def render(runs: Sequence[RunView], trainings: Sequence[TrainingView], starting:
     templates = Environment(
         loader=PackageLoader(_PACKAGE), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    templates.filters.update(number=number, label=label, duration=_duration, argument=_argument)
+    templates.filters.update(
+        number=number, label=label, heading=heading, choice=choice_text, duration=_duration, argument=_argument
+    )
     templates.globals.update(
         charts=charts,
         evidence=evidence,

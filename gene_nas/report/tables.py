@@ -2,11 +2,12 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from gene_nas.report.spreadsheet import as_text
-from gene_nas.report.view import RunView, by_index, label, number
+from gene_nas.report.view import RunView, by_index
+from gene_nas.report.wording import choice_text, choices_text, heading, number
 from gene_nas.scores import GENE_PARTS, SIZES, validation_name
 from gene_nas.search.result import FATES, choice_column, fate
 from gene_nas.trial import Trial
@@ -89,15 +90,15 @@ def ranking_columns(run: RunView, trials: Sequence[Trial]) -> list[Column]:
         )
     for name in dict.fromkeys(measured):
         if name != score.measurement:
-            columns.append(numbers(label(name), by_index(trials, name), measurement=name))
+            columns.append(numbers(heading(name), by_index(trials, name), measurement=name))
     if run.screen:
         columns.append(numbers(f"Screen: {strategy.screen}", by_index(run.screened, "score"), run.screen.sign > 0))
     if run.stopped:
         columns.append(numbers("Steps", by_index(trials, "steps"), descending=True))
     columns.append(Column("Front", [fronts.get(trial.index, "") for trial in trials], "text"))
+    columns.append(Column("Status", list(map(_status, trials)), "text"))
     for name in _choice_names(trials):
         columns.append(_choice_column(name, trials, [column.title for column in columns]))
-    columns.append(Column("Status", list(map(_status, trials)), "text"))
     if run.noun == "cell":
         columns.append(Column("String", [trial.arch for trial in trials], "code"))
     return [column for column in columns if any(column.cells)]
@@ -107,7 +108,7 @@ def front_columns(run: RunView) -> list[Column]:
     """Return the ranking's columns for the members of any front."""
     members = _fronts(run)
     columns = ranking_columns(run, [trial for trial in run.ranking() if trial.index in members])
-    return [column for column in columns if column.title != "Steps"]
+    return [column for column in columns if column.title not in ("Steps", "Status")]
 
 
 def failure_columns(run: RunView) -> list[Column]:
@@ -115,15 +116,10 @@ def failure_columns(run: RunView) -> list[Column]:
     failed = sorted(run.failures(), key=lambda trial: (-trial.stage, trial.index))[:MOST_ROWS]
     columns = [
         _name_column(run, failed),
-        Column("Choices", [trial.arch if trial.params else "" for trial in failed], "prose"),
+        Column("Choices", [choices_text(trial.params) for trial in failed], "prose"),
         Column("Reason", [trial.reason or "" for trial in failed], "prose"),
     ]
     return [column for column in columns if any(column.cells)]
-
-
-def choice_text(value: Any) -> str:
-    """Return a choice as the page shows it."""
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _name_column(run: RunView, trials: Sequence[Trial]) -> Column:
@@ -146,7 +142,7 @@ def _choice_value(trial: Trial, name: str) -> float | str:
     return value if isinstance(value, int | float) else str(value)
 
 
-def _free_heading(name: str, taken: Any) -> str:
+def _free_heading(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name = choice_column(name, taken)
     return name
@@ -162,7 +158,7 @@ def _fronts(run: RunView) -> dict[int, str]:
     for size, members in run.fronts.items():
         for trial in members:
             names.setdefault(trial.index, []).append(_FRONTS[size])
-    return {index: " and ".join(each) for index, each in names.items()}
+    return {index: ", ".join(each) for index, each in names.items()}
 
 
 def _noise(run: RunView, trial: Trial) -> str:
@@ -173,5 +169,5 @@ def _noise(run: RunView, trial: Trial) -> str:
 
 def _status(trial: Trial) -> str:
     if fate(trial) == "scored" and trial.beats_constant is False:
-        return f"{FATES['scored']}, no better than a constant"
+        return "no better than a constant"
     return FATES[fate(trial)]

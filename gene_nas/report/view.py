@@ -6,32 +6,11 @@ from typing import Any
 
 from gene_nas.evaluation.regret import judge
 from gene_nas.evaluation.truth import Truth
-from gene_nas.report.evidence import quality_text
-from gene_nas.scores import LABELS, QUALITIES, Score, validation_name
+from gene_nas.report.wording import heading
+from gene_nas.scores import Score
 from gene_nas.search.ranking import front, rank, with_scores
 from gene_nas.search.result import RunState
 from gene_nas.trial import Trial
-
-QUALITY_OF = {validation_name(name): name for name in QUALITIES}
-
-
-def label(name: str) -> str:
-    """Return the heading of a measurement. A user's own keeps its name."""
-    known = (LABELS | {"parameters": "parameters"}).get(name)
-    return known[0].upper() + known[1:] if known else name
-
-
-def number(value: float | None, measurement: str | None = None) -> str:
-    """Return a value with as many digits as a reader needs, in the manner of its measurement.
-
-    >>> number(2 / 3), number(12345), number(0.9123, "validation_accuracy"), number(None)
-    ('0.66667', '12,345', '91.2%', '')
-    """
-    if value is None:
-        return ""
-    if measurement in QUALITY_OF:
-        return quality_text(QUALITY_OF[measurement], value)
-    return f"{value:,}" if isinstance(value, int) else f"{value:#.5g}".removesuffix(".")
 
 
 class RunView(RunState):
@@ -56,11 +35,12 @@ class RunView(RunState):
 
     @property
     def score_label(self) -> str:
-        return label(self.score.measurement or self.strategy.score)
+        return heading(self.score.measurement or self.strategy.score)
 
     @property
     def sample_noun(self) -> str:
-        return "row" if self.settings.target else "sample"
+        recipe = self.settings.recipe
+        return "row" if self.settings.target else "image" if recipe.augment or recipe.resolution else "sample"
 
     @cached_property
     def stopped(self) -> list[Trial]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from gene_nas.config import Settings, Strategy
 from gene_nas.errors import UserError
+from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.scores import LOSSES, QUALITIES, SIZES, Score
 from gene_nas.search.ranking import front, merits, rank, with_scores
 from gene_nas.search.repeats import with_noise
@@ -214,7 +215,7 @@ def baselines_that_win(own: dict[str, Any], baselines: dict[str, dict[str, Any]]
     """Return a sentence for each baseline whose assessment is better than the model's own."""
     sign = QUALITIES[own["metric"]]
     return [
-        f"The model is beaten by {name} in {split} {own['metric'].replace('-', ' ')}."
+        f"The model is beaten by {name} in {split} {QUALITY_METRICS[own['metric']].label}."
         for name, other in baselines.items()
         if None not in (own["value"], other["value"]) and sign * other["value"] > sign * own["value"]
     ]

@@ -70,7 +70,12 @@ def test_a_stored_run_is_reported_without_torch():
 def test_the_winner_its_lead_and_its_regret():
     write_run(Path("run"), LINES)
     words = page("run --truth truth.csv")
-    for part in ("Selected: cell 3 By Gene 2.0000 (lower", "leads cell 4 by 0.5.", "One seed", "gene-nas train run"):
+    for part in (
+        "Selected: cell 3 The score is Gene: 2.0000 (lower",
+        "leads cell 4 by 0.5.",
+        "One seed",
+        "gene-nas train run",
+    ):
         assert part in words
     assert "Regret: 3.00 points Cell 3 reaches 91.00%, which is rank 2 of 4. The pool's best is cell 2" in words
     assert "Regret" not in page("run")
