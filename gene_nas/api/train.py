@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -235,12 +236,20 @@ def _finish(
         "class_names": saved.interface.class_names,
         "parameters": sum(parameter.numel() for parameter in network.parameters()),
         "model_sha256": hashlib.sha256(content).hexdigest(),
+        "optimizer": _describe_optimizer(trainer),
         "epoch_losses": epoch_losses(trainer),
         "validation_curve": curve.points,
         "seconds": round(trainer.seconds, 1),
         "hardware": asdict(describe(like.device, threads)),
         "torch": torch.__version__,
     }
+
+
+def _describe_optimizer(trainer: Trainer) -> dict[str, Any]:
+    """Return the optimiser that was used. One of the model or the task takes the place of the recipe's."""
+    group = trainer.optimizer.param_groups[0]
+    values = {name: float(group[name]) for name in ("momentum", "weight_decay") if isinstance(group.get(name), Real)}
+    return {"name": type(trainer.optimizer).__name__, "lr": trainer.recipe.lr, **values}
 
 
 def _export(model: Predictor, plan: TrainingPlan) -> str | None:

@@ -44,6 +44,7 @@ class TrainingPlan:
     source: SpaceSource
     space: Space
     arch: str
+    name: str  # for a reader, to whom a string of choices says little
     dataset: str
     task: Task
     recipe: Recipe
@@ -55,6 +56,7 @@ class TrainingPlan:
     device: torch.device
     threads: int
     seen_by_search: bool  # whether the search that chose the model had the test samples
+    search_held_out_none: bool
     warnings: list[str]
 
     @property
@@ -94,10 +96,8 @@ def plan_training(run_or_cell: Any, options: Mapping[str, Any]) -> TrainingPlan:
     run = _read_run(run_or_cell, given)
     source, data = _sources(run_or_cell, run, given)
     plan = _plan(run_or_cell, run, source, data, given, None, trusts_space)
-    if (stored := plan.folder.work_so_far()) and (stored.settings, stored.eight_bit) != (
-        plan.settings(),
-        plan.eight_bit,
-    ):
+    stored = plan.folder.work_so_far()
+    if stored and (stored.settings != plan.settings() or stored.eight_bit != plan.eight_bit):
         return _plan(run_or_cell, run, source, data, given | {"out": plan.folder.path}, stored, trusts_space)
     return plan
 
@@ -114,18 +114,20 @@ def _check_early(given: Options) -> None:
 def _read_run(run_or_cell: Any, given: Options) -> RunState | None:
     if not isinstance(run_or_cell, str | Path):
         return None
-    folder = RunFolder(Path(run_or_cell).expanduser())
-    if str(run_or_cell).startswith("{") or not (
-        folder.is_started or (folder.path.is_dir() and "space" not in given and not str(run_or_cell).isdigit())
-    ):
+    if str(run_or_cell).startswith("{"):  # choices, which may be too long for a file's name
         return None
+    folder, may_be_candidate = RunFolder(Path(run_or_cell).expanduser()), "space" in given or str(run_or_cell).isdigit()
+    if not folder.is_started and (may_be_candidate or not folder.path.is_dir()):
+        return None
+    if not folder.is_started and TrainingFolder(folder.path).is_started:
+        raise UserError(f"{folder.path} is a training, not a search: to resume it, give its search, and it as `out`")
     if not (run := RunState.read(folder.path)).ranking():
         raise UserError(f"the run {folder.path} has selected nothing yet: resuming the search goes on, or says why")
     return run
 
 
 def _sources(cell: Any, run: RunState | None, given: Options) -> tuple[SpaceSource, DataSource]:
-    """A space or a data set that is given replaces the run's."""
+    """Return the space and the data. One that is given replaces the run's."""
     if run is None:
         source = find_space(given.get("space", NasBench201.name))
         if not source.is_choices:  # a mistake shows before the data is loaded
@@ -191,6 +193,7 @@ def _plan(
         source=source,
         space=space,
         arch=arch,
+        name=(run.name(run.ranking()[0]) if run else "a model") if source.is_choices else arch,
         dataset=data.name,
         task=task,
         recipe=recipe,
@@ -202,6 +205,7 @@ def _plan(
         device=resolve_device(given.get("device", "auto")),
         threads=given.get("threads", torch.get_num_threads()),
         seen_by_search=seen and before is not None,
+        search_held_out_none=before is not None and not before.holdout,
         warnings=_warnings(run, space, arch),
     )
 
@@ -234,7 +238,7 @@ def _split(whole: Task, searched: Task | None, unseen: float | None, holdout: fl
 
 
 def _with_flags(recipe: Recipe, flags: Options, task: Task, is_new: bool) -> Recipe:
-    """The default rate is in proportion to the batch, and a warm-up to the length."""
+    """Return the recipe with the flags. The default rate follows the batch's size, and a warm-up the length."""
     if not isinstance(task, ImageTask):
         if "resolution" in flags:
             raise UserError("`resolution` resizes images, and this task's inputs go to the model as they are")
@@ -253,7 +257,7 @@ def _arch(cell: Any, space: Space) -> str:
 
 
 def _require_the_searched_model(source: SpaceSource, searched: Task, arch: str, run: RunState) -> None:
-    """The run names a file, which may have been edited, or be another one when read from this folder."""
+    """Refuse another model than the search ranked. The run's file may be edited, or another when read from here."""
     known = run.record.fingerprints | {line.arch: line.fingerprint for line in run.lines if line.fingerprint}
     if arch in known:
         recipe = run.settings.recipe

@@ -1,5 +1,6 @@
 """Progress, on standard error: a bar on a terminal, else lines for a log."""
 
+import heapq
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -22,24 +23,29 @@ _MOST_FAILURES = 20
 
 
 class ProgressBar:
-    """Shows how much of `total` is done, and the time that is left. A log gets a line every `seconds` at most."""
+    """Shows how much of `total` is done, and the time that is left. A log gets a line every `seconds` at most.
 
-    def __init__(self, bar: Progress, total: float, done: float, seconds: float, allowed: float) -> None:
-        self._bar, self._total, self._first, self._seconds, self._allowed = bar, total, done, seconds, allowed
-        self._task, self._start, self._next = (
-            bar.add_task("", total=total, completed=int(done)),
-            time.monotonic(),
-            -math.inf,
-        )
+    The `outliers` longest waits between updates are taken for costs that come once, and are left out of the estimate.
+    """
+
+    def __init__(self, bar: Progress, total: float, done: float, seconds: float, allowed: float, outliers: int) -> None:
+        self._bar, self._total, self._seconds, self._allowed, self._outliers = bar, total, seconds, allowed, outliers
+        self._task = bar.add_task("", total=total, completed=int(done))
+        self._start = self._last_time = time.monotonic()
+        self._first = self._last_done = done
+        self._longest: list[tuple[float, float]] = []  # the seconds and the work of each outlier
+        self._next = self._start + 1 if outliers else -math.inf
 
     def update(self, done: float, line: Callable[[str], str], keep: bool = False) -> None:
-        """`line(time left)` is called only if it is to be shown. With `keep`, it stays on a terminal too."""
+        """Note the progress, and show `line(time left)` if a line is due. With `keep`, it stays on a terminal too."""
         now, is_terminal = time.monotonic(), self._bar.console.is_terminal
+        self._longest = heapq.nlargest(
+            self._outliers, [*self._longest, (now - self._last_time, done - self._last_done)]
+        )
+        self._last_time, self._last_done = now, done
         if now < self._next and done < self._total and not keep:
             return
-        spent = now - self._start
-        left = min(spent / max(done - self._first, 1e-9) * (self._total - done), max(self._allowed - spent, 0))
-        text = line(f"{timedelta(seconds=round(left))} left")
+        text = line(self._time_left())
         self._bar.update(self._task, completed=done, description=text)
         if keep or not is_terminal:
             self.say(text)
@@ -47,17 +53,28 @@ class ProgressBar:
             min(self._seconds, 1) if is_terminal else self._seconds, _WAIT_PER_LINE * (time.monotonic() - now)
         )
 
+    def _time_left(self) -> str:
+        spent, to_do = self._last_time - self._start, self._total - self._last_done
+        seconds = spent - sum(seconds for seconds, _ in self._longest)
+        work = self._last_done - self._first - sum(work for _, work in self._longest)
+        if work <= 0 < to_do:
+            return "time left unknown"
+        left = min(seconds / work * to_do, self._allowed - spent) if to_do > 0 else 0
+        return f"{timedelta(seconds=round(max(left, 0)))} left"
+
     def say(self, text: str) -> None:
         self._bar.console.print(text)
 
 
 @contextmanager
-def progress_bar(total: float, done: float = 0, seconds: float = 1, allowed: float = math.inf) -> Iterator[ProgressBar]:
+def progress_bar(
+    total: float, done: float = 0, seconds: float = 1, allowed: float = math.inf, outliers: int = 0
+) -> Iterator[ProgressBar]:
     """Show one piece of work, of which `done` is behind it, and which stops after `allowed` seconds in any case."""
     console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     columns = BarColumn(20), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        yield ProgressBar(bar, total, done, seconds, allowed)
+        yield ProgressBar(bar, total, done, seconds, allowed, outliers)
 
 
 @contextmanager

@@ -13,21 +13,36 @@ from gene_nas.cli.progress import progress_bar
 from gene_nas.cli.search_output import print_data
 from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.report.evidence import quality_text
+from gene_nas.report.wording import choices_text
 from gene_nas.training.judging import ValidationCurve
 from gene_nas.training.trainer import Trainer
 
 _SECONDS_BETWEEN_LINES = 60  # of a log, within an epoch
+_ONE_OFF_WAITS = 2  # the first step and the first validation load libraries
 
 
 def print_plan(plan: TrainingPlan, data_dir: Path | None) -> None:
     task = plan.task
-    print(f"Training {plan.arch} of {plan.source.name} on {plan.dataset}")
+    print(f"Training {plan.name} of {plan.source.name} on {plan.dataset}")
+    if params := plan.space.params(plan.arch):
+        print(f"Choices: {choices_text(params)}")
     for warning in plan.warnings:
         print(f"Warning: {warning}")
     print_data(task, plan.dataset, data_dir)
     if task.test:
         print(f"{counted(len(task.test), f'{task.test_name} {task.noun}')}, for the test at the end")
+    else:
+        print(f"The model will not be tested: {_why_untested(plan)}")
     print(f"The folder is {plan.folder.path}")
+
+
+def _why_untested(plan: TrainingPlan) -> str:
+    if plan.search_held_out_none:
+        return (
+            f"there is no test set, and the search held out no {plan.task.noun}. --holdout 0.2 tests on some that it "
+            "saw, which flatters the model"
+        )
+    return f"there is no test set, and no {plan.task.noun} is held out"
 
 
 def watch(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> None:
@@ -48,13 +63,13 @@ def watch(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> No
     def latest_point() -> dict[str, Any] | None:
         return curve.points[-1] if curve.points and curve.points[-1]["epoch"] * per_epoch == trainer.step else None
 
-    with progress_bar(trainer.total_steps, trainer.step, _SECONDS_BETWEEN_LINES) as bar:
+    with progress_bar(trainer.total_steps, trainer.step, _SECONDS_BETWEEN_LINES, outliers=_ONE_OFF_WAITS) as bar:
         bar.say(f"{counted(epochs, 'epoch')} in batches of {recipe.batch_size:,}, peak learning rate {recipe.lr:.3g}")
         if trainer.step:
             bar.say(f"Resuming after step {trainer.step:,} of {trainer.total_steps:,}")
         for _ in steps:
             bar.update(trainer.step, line, keep=bool(latest_point()) if curve.points else trainer.step % per_epoch == 0)
-        bar.say("Testing the model and its baselines, and saving it")
+        bar.say("Testing the model and its baselines, and saving it" if curve.points else "Saving the model")
 
 
 def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
@@ -69,7 +84,7 @@ def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
     elif split:
         print(f"{split.capitalize()} loss: {result['test_loss']:.4g}")
     else:
-        print(f"No accuracy or other figure: there is no test set, and no {plan.task.noun} was held out")
+        print(f"No accuracy or other figure: {_why_untested(plan)}")
     _print_model(result, plan)
 
 

@@ -1,11 +1,14 @@
 """A full training as the page shows it."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gene_nas.evaluation.regret import judge_training
 from gene_nas.evaluation.truth import Truth
+from gene_nas.report.wording import choice_text
 from gene_nas.storage.training_folder import TrainingRecord
 
 
@@ -22,6 +25,24 @@ class TrainingView:
     def result(self) -> dict[str, Any]:
         """The figures of `training.json`, which are empty until the training ends."""
         return self.record.result or {}
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The model's choices, if it comes from a space of choices."""
+        with suppress(ValueError):
+            if isinstance(params := json.loads(self.record.settings["arch"]), dict):
+                return params
+        return {}
+
+    @property
+    def shown_settings(self) -> dict[str, Any]:
+        """The settings that had an effect, with the optimiser that was used in place of the recipe's."""
+        settings = {name: value for name, value in self.record.settings.items() if value is not None}
+        if optimizer := dict(self.result.get("optimizer", {})):
+            for name in ("lr", "momentum", "weight_decay", "overrides_lr"):
+                settings.pop(name, None)
+            settings |= {"optimizer": optimizer.pop("name")} | {name: choice_text(v) for name, v in optimizer.items()}
+        return settings
 
     @property
     def sample_noun(self) -> str:

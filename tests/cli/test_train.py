@@ -2,6 +2,7 @@ import errno
 import json
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 
 from gene_nas import load_model, run_search
 from gene_nas.api import train as api
+from gene_nas.cli import progress
 from gene_nas.storage.files import hold
 from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.training.export import ExportError
@@ -84,6 +86,32 @@ def test_the_winner_of_a_run_is_trained_on_its_space_and_data(cli):
     status, out, err = cli("train run --epochs 8 --lr 0.05 --space moved.py")
     assert "Held-out accuracy: 100.0% (95% interval 75.8% to 100.0%), on 12 images" in out
     assert "Epoch" not in err
+
+
+def test_a_model_of_choices_is_named_and_an_untested_one_says_why(cli):
+    rows = np.random.default_rng(0).normal(size=(60, 3))
+    np.savez("rows.npz", x=rows, y=rows[:, 0] > 0)
+    out = cli("search --dataset rows.npz --samples 1 --steps 2 --holdout 0 --workers 1 --out run")[1]
+    assert "tests it only if the data has a test set" in out
+    _, out, err = cli("train run --epochs 1 --threads 1 --out o")
+    assert ("Training model 0 of mlp" in err, "Choices: depth " in err, "{" in err) == (True, True, False)
+    assert "the search held out no row. --holdout 0.2 tests" in out
+    record = json.loads(Path("o/training.json").read_text())
+    lr = json.loads(record["settings"]["arch"])["lr"]
+    assert record["result"]["optimizer"]["lr"] == lr != record["settings"]["lr"]
+    assert cli("report o")[0] == 0
+    assert Path("report.html").read_text().count(f"<dt>lr</dt><dd>{lr:.4g}</dd>") == 2  # the choice and the setting
+    assert "o is a training, not a search" in cli("train o")[2]
+
+
+def test_the_time_left_leaves_out_costs_that_come_once(monkeypatch):
+    clock, lines = [0], []
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    with progress.progress_bar(64, outliers=2) as bar:
+        for step, seconds in enumerate((20, 1, 1, 30), start=1):
+            clock[0] += seconds
+            bar.update(step, lambda left: lines.append(left) or left, keep=True)
+    assert (lines[0], lines[-1]) == ("time left unknown", "0:01:00 left")
 
 
 def test_a_model_is_known_again_after_its_code_changes(cli, recwarn):
