@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gene_nas.api.bound import run_bound_experiment
     from gene_nas.api.export import ExportedModel, export_model
     from gene_nas.api.load import load_model
-    from gene_nas.api.predict import Predictions
+    from gene_nas.api.predict import Predictions, predict
     from gene_nas.api.score import gene_score
     from gene_nas.api.search import run_search, score_candidate
     from gene_nas.api.train import TrainingResult, train_model
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from gene_nas.metrics.gene import GeneTracker
     from gene_nas.metrics.gene.influence import InfluenceTracker
     from gene_nas.metrics.metric import Candidate, Metric, Training
-    from gene_nas.report.predictions import predict
     from gene_nas.report.write import write_report
     from gene_nas.scores import Score
     from gene_nas.search.result import SearchResult
@@ -71,7 +70,7 @@ _MODULES = {
     "api.bound": ("run_bound_experiment",),
     "api.export": ("ExportedModel", "export_model"),
     "api.load": ("load_model",),
-    "api.predict": ("Predictions",),
+    "api.predict": ("Predictions", "predict"),
     "api.score": ("gene_score",),
     "api.search": ("run_search", "score_candidate"),
     "api.train": ("TrainingResult", "train_model"),
@@ -83,7 +82,6 @@ _MODULES = {
     "metrics.gene": ("GeneTracker",),
     "metrics.gene.influence": ("InfluenceTracker",),
     "metrics.metric": ("Candidate", "Metric", "Training"),
-    "report.predictions": ("predict",),
     "report.write": ("write_report",),
     "scores": ("Score",),
     "search.result": ("SearchResult",),

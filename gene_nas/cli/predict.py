@@ -30,10 +30,9 @@ def predict(
     json: options.Json = False,
 ) -> None:
     """Predict with a trained model, and write a CSV with a row for each image or each row of a table."""
-    from gene_nas.api.predict import as_decimals
+    from gene_nas.api import predict as api
     from gene_nas.cli import display
     from gene_nas.cli.progress import progress_bar
-    from gene_nas.report import predictions
 
     with redirect_stdout(sys.stderr), progress_bar(1, seconds=10) as bar:  # the user's code may print
         started = time.monotonic()
@@ -42,7 +41,7 @@ def predict(
             if time.monotonic() - started > _SECONDS_BEFORE_PROGRESS and share < 1:
                 bar.update(share, lambda left: f"Predicting: {int(100 * share)}%, {left}")
 
-        result = predictions.predict(folder, inputs, space=space, out=out, device=device, on_progress=show)
+        result = api.predict(folder, inputs, space=space, out=out, device=device, on_progress=show)
     for notice in result.notices:
         print(notice, file=sys.stderr)
     if json:
@@ -51,7 +50,7 @@ def predict(
             {
                 "predictions": result.predictions,
                 "class_names": result.class_names,
-                "probabilities": None if shares is None else as_decimals(shares),
+                "probabilities": None if shares is None else api.as_decimals(shares),
                 "samples": result.samples.to_dict("list"),
                 "notices": result.notices,
                 "out": out and str(out),
@@ -60,4 +59,4 @@ def predict(
     elif out:
         print(f"Wrote {display.counted(len(result), 'prediction')} to {out}", file=sys.stderr)
     else:
-        sys.stdout.buffer.write(predictions.predictions_csv(result))
+        sys.stdout.buffer.write(api.predictions_csv(result))

@@ -5,7 +5,7 @@ import io
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from gene_nas.report.spreadsheet import as_text
+from gene_nas.api.spreadsheet import as_text
 from gene_nas.report.view import RunView, by_index
 from gene_nas.report.wording import choice_text, choices_text, heading, number
 from gene_nas.scores import GENE_PARTS, SIZES, validation_name
