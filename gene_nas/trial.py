@@ -66,16 +66,16 @@ class Trial:
     steps: int | None = None
     measures: dict[str, float | None] = field(default_factory=dict)  # None is not finite, and ranks last
     beats_constant: bool | None = None  # whether it does better than a constant prediction, if it was trained
-    assessment: dict[str, Any] | None = None  # the fields of an `Assessment` on the validation samples
-    epochs: tuple[GeneScore, ...] = ()  # Gene after each whole epoch
-    curve: tuple[dict[str, int | float], ...] = ()  # `step`, `batch_loss` and `u_sgd` at a few points of the training
+    assessment: dict[str, Any] | None = field(default=None, repr=False)  # an `Assessment` on the validation samples
+    epochs: tuple[GeneScore, ...] = field(default=(), repr=False)  # Gene after each whole epoch
+    curve: tuple[dict[str, int | float], ...] = field(default=(), repr=False)  # of `step`, `batch_loss` and `u_sgd`
     repeats: tuple[dict[str, float | None], ...] = ()  # each seed's values, if the fields above are means of several
     deviation: float | None = None  # of the score over the repeats; only in a ranking
     within_noise: bool | None = None  # whether the repeats cannot tell it from the best; only in a ranking
     connected: bool = True
     parameters: int | None = None
     macs: int | None = None
-    fingerprint: Fingerprint | None = None
+    fingerprint: Fingerprint | None = field(default=None, repr=False)
     node: str | None = None
     device: str | None = None
     gpu: str | None = None

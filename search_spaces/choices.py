@@ -163,7 +163,10 @@ class ChoiceSpace(Space):
         return self.draw(lambda _, distribution: distribution.sample(random))
 
     def mutations(self, arch: str, random: RandomState) -> Iterator[str]:
-        """One choice is drawn again, a number near its old value. So is any choice that this opens or invalidates."""
+        """Yield a few candidates that differ from `arch` in one choice.
+
+        One choice is drawn again, a number near its old value. So is any choice that this opens or invalidates.
+        """
         params = self.params(arch)
 
         def decide(name: str, distribution: Distribution) -> Any:
@@ -183,7 +186,10 @@ class ChoiceSpace(Space):
         return built
 
     def canonical(self, arch: Any) -> str:
-        """`arch` may also be a mapping of choices. Those that the function does not ask for are left out."""
+        """Return the one spelling of a candidate.
+
+        `arch` may also be a mapping of choices. Those that the function does not ask for are left out.
+        """
         params = (
             {name: _label(value) for name, value in arch.items()} if isinstance(arch, Mapping) else self.params(arch)
         )

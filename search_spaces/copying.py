@@ -12,7 +12,10 @@ from torch.utils._pytree import tree_leaves
 
 @torch.no_grad()  # TorchScript copies its weights by `clone`, which would tie them to the originals
 def copied(model: nn.Module) -> nn.Module:
-    """`deepcopy` alone refuses kept activations, and leaves `lambda x: self.layer(x)` pointing at the original."""
+    """Return an independent copy of a model.
+
+    `deepcopy` alone refuses kept activations, and leaves `lambda x: self.layer(x)` pointing at the original.
+    """
     held = [leaf for module in model.modules() for leaf in tree_leaves(vars(module))]
     memo: dict[int, Any] = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and t.grad_fn}
     functions = {each for each in held if isinstance(each, FunctionType) and "<locals>" in each.__qualname__}

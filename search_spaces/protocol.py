@@ -54,22 +54,22 @@ class SearchSpace(Protocol):
     def __len__(self) -> int: ...
 
     def arch(self, index: int) -> str:
-        """The canonical string of an index. Raises `ArchitectureError` outside the space."""
+        """Return the canonical string of an index. Raises `ArchitectureError` outside the space."""
 
     def index(self, arch: str) -> int:
-        """The index of a string. Raises `ArchitectureError` if it is malformed."""
+        """Return the index of a string. Raises `ArchitectureError` if it is malformed."""
 
     def build(self, arch: str, shape: NetworkShape) -> nn.Module:
-        """A new network from images of three channels to logits, initialised from torch's global generator.
+        """Build a new network from images of three channels to logits, with weights from torch's global generator.
 
         For AZ-NAS it has a submodule `blocks`, whose children run in order between the stem and the head.
         """
 
     def size(self, arch: str, shape: NetworkShape) -> Size:
-        """The size of the network. It is asked of every candidate, so it should be cheap."""
+        """Return the size of the network. It is asked of every candidate, so it should be cheap."""
 
     def neighbours(self, arch: str) -> list[str]:
-        """The architectures that one mutation leads to, in a fixed order."""
+        """Return the architectures that one mutation leads to, in a fixed order."""
 
     def is_connected(self, arch: str) -> bool:
-        """Whether the output depends on the input."""
+        """Return whether the output depends on the input."""

@@ -164,7 +164,7 @@ def _table_task(source: DataSource, target: str | None, kind: Any) -> TableTask:
 
 
 def _array_task(arrays: Arrays, space: SpaceSource, kind: Any) -> Task:
-    """The space mlp gets rows prepared as a table's are. The user's own models get the arrays as they are."""
+    """Return arrays as a task: prepared as a table for the space mlp, and as they are for the user's own models."""
     inputs, targets = arrays["train"]
     if space.name == "mlp" and np.ndim(inputs) == 2 and np.size(targets) == len(inputs):
         frames = {name: _frame(*pair) for name, pair in arrays.items()}

@@ -127,7 +127,10 @@ def _skipped_lines(frame: pd.DataFrame) -> list[str]:
 
 
 def _as_frame(given: Any, table: Preparation, source: str) -> pd.DataFrame:
-    """A model that was trained on a matrix calls its columns x0, x1 and so on, and takes a matrix again."""
+    """Return the samples as a data frame.
+
+    A model that was trained on a matrix calls its columns x0, x1 and so on, and takes a matrix again.
+    """
     if isinstance(given, pd.DataFrame):
         return given
     names = [*table.columns, *(name for name, _ in table.left_out)]
@@ -152,7 +155,7 @@ def _pixels(images: np.ndarray) -> Tensor:
 
 
 def _image_array(given: Any, images: ImageFormat, source: str) -> NewSamples:
-    """The values are on the scale of the training arrays, or are bytes."""
+    """Open an array of images, whose values are bytes or on the scale of the training arrays."""
 
     def channel_axis(shape: tuple[int, ...]) -> int | None:
         return next((axis for counts in ((1, 3), (4,)) for axis in (3, 1) if shape[axis] in counts), None)

@@ -96,5 +96,8 @@ def find_sampler(given: str | Sampler) -> tuple[str, Sampler | None]:
     if isinstance(given, str):
         given = load_object(given, "sampler", lambda value, _: value is not Sampler and hasattr(value, "propose"))
     if not callable(getattr(sampler := _instance(given, name), "propose", None)):
-        raise UserError(f"`sampler` is a {type(sampler).__name__} with no method propose(search): subclass Sampler")
+        raise UserError(
+            f"`sampler` is a {type(sampler).__name__} with no method propose(search): "
+            f"subclass Sampler, or name one of {', '.join(SAMPLERS)}"
+        )
     return name, sampler

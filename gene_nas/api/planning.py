@@ -118,7 +118,7 @@ def _check_early(given: Options) -> None:
 
 
 def _default_space(data: DataSource, given: Options) -> str:
-    """Some arguments mean something only in NAS-Bench-201, as a cell's shape and the preset's own screen do."""
+    """Return the data's default space, or NAS-Bench-201 if an argument means something only there."""
     speaks_of_cells = (
         given.keys() & {"cells", "channels", "cells_per_stage"}
         or given.get("preset", DEFAULT_PRESET) != DEFAULT_PRESET
@@ -197,7 +197,7 @@ def _new(given: Options, chosen: Options, space: SpaceSource, data: DataSource) 
 
 
 def _validation_share(task: Task, chosen: Options, is_own: bool, preset: str) -> float:
-    """A user's problem gets a validation split, unless the user asks for a score that does without one."""
+    """Return the default share to validate on. A user's problem has one, unless its score does without."""
     score = (SCORES | chosen["own"]).get(chosen.get("score"))
     is_read = (
         "metric" in chosen

@@ -161,6 +161,7 @@ def plan_candidate(candidate: str | int | Mapping[str, Any], options: Mapping[st
 
 
 def measure_candidate(plan: SearchPlan) -> Trial:
+    """Measure the plan's one candidate in this process."""
     problem, settings, placement = plan.problem, plan.settings, plan.placement
     settings.recipe.require_probe_fits(len(problem.task.train))
     executor = InProcess(partial(Worker, problem.space, problem.task, placement.device, placement.threads))

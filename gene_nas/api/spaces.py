@@ -12,6 +12,7 @@ from torch import nn
 
 from gene_nas.api.user_code import blamed, load_object, source_of
 from gene_nas.errors import UserError
+from gene_nas.tasks.task import Task
 from search_spaces import BUILT_IN, ChoiceSpace, NamedModels, NumberedSpace, SearchSpace, Space, TaskShape
 
 PathLike = str | os.PathLike[str]
@@ -78,6 +79,8 @@ def _looks_like_space(value: Any, module: ModuleType) -> bool:
 
 
 def _checked(value: Any, source: str) -> Any:
+    if isinstance(value, Task):
+        raise UserError(f"{source} is a Task: give it as `dataset`, which comes after the space")
     if _is_function_of_trial(value):
         return value
     if isinstance(value, type) or (callable(value) and not isinstance(value, nn.Module) and not hasattr(value, "arch")):

@@ -62,4 +62,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (UserError, ArchitectureError) as error:
         sys.exit(f"Error: {_with_flags(str(error))}")
     except OSError as error:
-        sys.exit(f"Error: {error.strerror or error}" + f": {error.filename}" * bool(error.filename))
+        cause = error.strerror or error
+        sys.exit(f"Error: {cause}: {error.filename}" if error.filename else f"Error: {cause}")

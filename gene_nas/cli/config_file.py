@@ -44,7 +44,8 @@ def _read(context: Context, path: Path | None) -> None:
                 raise UserError(f"{key} in {path} takes one value, not a {type(value).__name__}")
             defaults[parameter.name] = not value if is_negative else _as_typed(value, parameter.multiple)
         elif key in own or not (tables and flag in anywhere):
-            raise UserError(f"{path} has {key!r}, which is no flag of `gene-nas {context.info_name}`")
+            hint = ". Put the flags of each command under its name, as in [search]" if flag in anywhere else ""
+            raise UserError(f"{path} has {key!r}, which is no flag of `gene-nas {context.info_name}`{hint}")
     context.default_map = defaults
 
 

@@ -79,7 +79,12 @@ WorkersPerGpu = Annotated[int, Option(help="How many workers share a GPU.")]
 RayAddress = Annotated[str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster.")]
 Score = Annotated[
     str | None,
-    Option(metavar="NAME", callback=score_name, help=f"{', '.join(SCORES)}, or FILE.py:NAME. [default: the preset's]"),
+    Option(
+        metavar="NAME",
+        callback=score_name,
+        help=f"What selects: {', '.join(SCORES)}, or FILE.py:NAME. "
+        f"[default: on your own problem --metric, or else {presets.OWN_SCORE}; on a benchmark the preset's]",
+    ),
 ]
 Screen = Annotated[
     str | None,
@@ -89,9 +94,9 @@ Screen = Annotated[
         help="A training-free score or a FILE.py:NAME that picks the finalists, or none. [default: the preset's]",
     ),
 ]
-Finalists = Annotated[int | None, Option(help="How many cells pass the screen. [default: the preset's]")]
+Finalists = Annotated[int | None, Option(help="How many candidates pass the screen. [default: the preset's]")]
 Halvings = Annotated[
-    int | None, Option(help="How often the worse half of the cells stops training. [default: the preset's]")
+    int | None, Option(help="How often the worse half stops training. [default: the preset's, or by the samples]")
 ]
 Truth = Annotated[
     Path | None,

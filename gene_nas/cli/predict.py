@@ -24,7 +24,9 @@ def predict(
     inputs: Annotated[
         list[str], Argument(metavar="INPUT...", help="Image files, folders of images, tables, or .npy and .npz files.")
     ],
-    out: Annotated[Path | None, Option(metavar="FILE.csv", help="[default: standard output]")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="The file to write. [default: standard output]")
+    ] = None,
     space: OwnSpace = None,
     device: options.Device = "auto",
     json: options.Json = False,

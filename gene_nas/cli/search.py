@@ -47,13 +47,19 @@ def search(
     ] = False,
     sampler: Annotated[
         str | None,
-        Option(metavar="|".join([*SAMPLERS, "FILE.py:NAME"]), callback=options.score_name, help="[default: random]"),
+        Option(
+            metavar="|".join([*SAMPLERS, "FILE.py:NAME"]),
+            callback=options.score_name,
+            help="What proposes the candidates. [default: random]",
+        ),
     ] = None,
-    generations: Annotated[int | None, Option(help="Of evolution or tpe. They share the samples. [default: 5]")] = None,
+    generations: Annotated[
+        int | None, Option(help="Over how many rounds evolution or tpe spreads the samples. [default: 5]")
+    ] = None,
     population: Annotated[int | None, Option(help="How many of the newest candidates may breed. [default: 20]")] = None,
     max_params: Annotated[int | None, Option(help="The most parameters of the network that train will build.")] = None,
-    max_macs: Annotated[int | None, Option(help="Its most multiply-adds for one sample.")] = None,
-    max_latency_ms: Annotated[float | None, Option(help="Its longest measured time for one sample.")] = None,
+    max_macs: Annotated[int | None, Option(help="The most multiply-adds for one sample.")] = None,
+    max_latency_ms: Annotated[float | None, Option(help="The longest measured time for one sample.")] = None,
     limit: Annotated[
         list[str] | None, Option(metavar="NAME=MOST", help="A limit on any measurement, or on a FILE.py:NAME.")
     ] = None,

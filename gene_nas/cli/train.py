@@ -12,7 +12,7 @@ from gene_nas.cli import options
 
 def train(
     run_or_cell: Annotated[
-        str, Argument(metavar="RUN_OR_CELL", help="A run folder, for its winner; or a cell's string, index or name.")
+        str, Argument(metavar="RUN_OR_CELL", help="A run folder, for its winner; or a candidate, as for score.")
     ],
     space: Annotated[
         str | None, Option("--space", metavar="SPACE", help="As in search. [default: the run's, else nb201]")
@@ -23,12 +23,14 @@ def train(
     target: options.Target = None,
     data_dir: options.DataDir = None,
     metric: options.QualityMetric = None,
-    epochs: Annotated[int | None, Option(help="[default: the benchmark's 200 or 90, or fitted to your data]")] = None,
+    epochs: Annotated[
+        int | None, Option(help="The length. [default: the benchmark's 200 or 90, or fitted to your data]")
+    ] = None,
     holdout: Annotated[
         float | None,
         Option(metavar="SHARE", help="Keep this share out of the training, to test on. [default: the run's, else 0.2]"),
     ] = None,
-    batch_size: Annotated[int | None, Option(help="[default: 256, or less for few samples]")] = None,
+    batch_size: Annotated[int | None, Option(help="Samples per step. [default: fitted to the data]")] = None,
     lr: Annotated[
         float | None, Option(help="The peak learning rate. [default: the model's own, or by the batch]")
     ] = None,
@@ -42,10 +44,16 @@ def train(
     seed: Annotated[int | None, Option(help="Seeds the weights and the batches. [default: 0]")] = None,
     out: Annotated[
         Path | None,
-        Option(metavar="DIR", callback=options.expanded, help="[default: trained/CELL-DATASET-epochsE-seedS]"),
+        Option(
+            metavar="DIR",
+            callback=options.expanded,
+            help="The folder of the model. [default: trained/CELL-DATASET-epochsE-seedS]",
+        ),
     ] = None,
     device: options.Device = "auto",
-    threads: Annotated[int | None, Option(help="Another count rounds differently. [default: all cores]")] = None,
+    threads: Annotated[
+        int | None, Option(help="CPU threads. Another count rounds differently. [default: all cores]")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Train a run's winner or one candidate in full, test it, and save the model.

@@ -23,11 +23,12 @@ class Surroundings(NamedTuple):
 
 
 def own_sources() -> list[str]:
-    """The modules and packages imported so far that lie outside the Python installation. `__main__` goes by value."""
+    """Return the imported modules and packages that lie outside the Python installation. `__main__` goes by value."""
     folders, sources = _own_folders(), []
     for name, module in list(sys.modules.items()):
         if "." not in name and name not in ("__main__", "__mp_main__") and (spec := getattr(module, "__spec__", None)):
-            places = spec.submodule_search_locations or [spec.origin] * (spec.origin or "").endswith(".py")
+            is_source = spec.origin and spec.origin.endswith(".py")
+            places = spec.submodule_search_locations or ([spec.origin] if is_source else [])
             sources += [place for place in places if Path(place).resolve().parent in folders]
     return sources
 

@@ -35,7 +35,10 @@ def _fronts(run: RunView) -> Iterator[Chart]:
 
 
 def _progress(run: RunView) -> Iterator[Chart]:
-    """A candidate enters with its last line, so the chart ends at the ranking's best, whatever repeats changed."""
+    """Yield the chart of the best score over time.
+
+    A candidate enters with its last line, so the chart ends at the ranking's best, whatever repeats changed.
+    """
     clock = list(accumulate(line.seconds for line in run.lines))
     unit, size = next((each for each in _UNITS if clock[-1] >= 2 * each[1]), _UNITS[-1])
     times = {line.index: seconds / size for line, seconds in zip(run.lines, clock, strict=True)}

@@ -76,7 +76,7 @@ class LiteralCellBlock(CellBlock):
 
 
 def _total(fresh: list[Tensor], shared: list[Tensor]) -> Tensor:
-    """The sum of all terms. Nothing else reads a fresh term, so the first of them can hold the result."""
+    """Return the sum of all terms. Nothing else reads a fresh term, so the first of them can hold the result."""
     total, *others = fresh + shared
     for term in others:
         total = total.add_(term) if fresh else total + term
