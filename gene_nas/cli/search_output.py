@@ -109,7 +109,7 @@ def _print_ranking(run: RunState) -> None:
     print_table(list(columns), zip(*columns.values(), strict=True), text=noun)
     print(f"The score is {label(score.measurement or run.strategy.score)}; {score.direction}.", end=" ")
     print(f"* marks the front: no {noun} above it is as small{', or as fast' if 'latency_ms' in sizes else ''}.")
-    idle = [place for place, trial in shown.items() if trial.beats_constant is False]
+    idle = [place for place, trial in enumerate(ranking, start=1) if trial.beats_constant is False]
     if idle and ranking[0].beats_constant:
         print(
             f"Rank {idle[0]} and below do no better than a constant prediction, so they come last whatever their score."
