@@ -118,6 +118,8 @@ class _Counter(TorchDispatchMode):
             self.applied_weights |= {id(buffer): buffer for buffer in factors if buffer is not None}
         elif (has_packed_weights or any(weighted)) and not is_free(func):
             self.uncounted.add(f"{func.namespace}::{name}")
+        elif name == "mul" and any(weighted) and output.is_complex():  # its cost lies in the transforms around it
+            self.uncounted.add("a convolution by Fourier transform")
         elif operands and all(weighted):
             self._repeated |= {id(tensor): tensor for tensor in tensors(output)}
         elif name in _SUMS and id(operands[0]) in self._terms:

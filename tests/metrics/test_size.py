@@ -125,6 +125,11 @@ def test_an_unknown_operation_on_weights_is_named():
     assert count_size(model, torch.randn(2, 4, 1)).uncounted == ("aten::linalg_solve_triangular",)
 
 
+def test_a_convolution_by_fourier_transform_is_not_taken_for_free():
+    model = weighted(lambda x, w: torch.fft.irfft(torch.fft.rfft(x) * torch.fft.rfft(w)), 4, 8)
+    assert count_size(model, torch.randn(2, 4, 8)).uncounted == ("a convolution by Fourier transform",)
+
+
 def test_counting_leaves_no_trace():
     model = Lambda(lambda m, x: m.net(x + torch.rand(1)) + m.table(torch.tensor([0])), net=cnn())
     model.table = nn.Embedding(2, 3, max_norm=0.1)
