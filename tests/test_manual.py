@@ -17,7 +17,7 @@ from gene_nas.api.defaults import full_recipe
 from gene_nas.cli import app, main
 from gene_nas.tasks.download import cache_dir
 from gene_nas.tasks.images.cifar import CIFARS
-from tests.data.files import write_cifar
+from tests.tasks.files import write_cifar
 
 ROOT = Path(__file__).parents[1]
 PAGES = [

@@ -9,8 +9,8 @@ from gene_nas import run_bound_experiment
 from gene_nas.storage.bound_folder import BoundFolder
 from gene_nas.tasks.images.cifar import CIFARS
 from tests.cli.test_commands import run  # noqa: F401
-from tests.data.files import write_cifar
-from tests.data.test_mnist import arrays
+from tests.tasks.files import write_cifar
+from tests.tasks.test_mnist import arrays
 
 TINY = "--train-size 6 --sets 2 --width 4"
 

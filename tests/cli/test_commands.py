@@ -10,7 +10,7 @@ from gene_nas.cli import main
 from gene_nas.tasks.images.cifar import CIFARS
 from search_spaces import NasBench201
 from tests.api.own import write_models
-from tests.data.files import write_cifar
+from tests.tasks.files import write_cifar
 
 QUICK = "--preset smoke --steps 3 --channels 4"
 SEARCH = f"search {QUICK} --samples 3 --workers 1"

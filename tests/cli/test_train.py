@@ -17,7 +17,7 @@ from gene_nas.training.export import ExportError
 from gene_nas.training.trainer import Trainer
 from search_spaces import NasBench201, NetworkShape
 from tests.cli.test_commands import run  # noqa: F401
-from tests.data.files import write_cifar
+from tests.tasks.files import write_cifar
 
 MODELS = """
 import random

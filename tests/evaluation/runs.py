@@ -5,7 +5,7 @@ from dataclasses import replace
 from gene_nas.search.result import RunState
 from gene_nas.storage.run_folder import RunFolder, RunRecord
 from gene_nas.trial import Trial
-from tests.engine.fakes import SPACE, settings
+from tests.search.fakes import SPACE, settings
 
 HOSTILE = (
     "</script><script>document.title='run'</script>",

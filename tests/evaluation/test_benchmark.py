@@ -25,8 +25,8 @@ from gene_nas.search.samplers import random_pool
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.tasks.images.task import ImageTask
-from tests.data.files import write_cifar
-from tests.engine.fakes import SPACE, Staged, problem, settings
+from tests.search.fakes import SPACE, Staged, problem, settings
+from tests.tasks.files import write_cifar
 
 STAGED = settings(60, strategy={"screen": "logsynflow", "finalists": 8, "halvings": 2}, steps=40)
 TINY = STAGED.recipe.override(steps=3, channels=2)

@@ -18,8 +18,8 @@ from gene_nas.search.cell_list import listed_cells
 from gene_nas.search.result import RunState
 from gene_nas.storage.files import hold
 from gene_nas.trial import GeneScore
-from tests.engine.fakes import SPACE
 from tests.evaluation.runs import trial, write_run
+from tests.search.fakes import SPACE
 
 ROOT = Path(__file__).parents[2]
 LINES = [trial(1, 3.0), trial(2, 4.0), trial(3, 2.0), trial(4, 2.5)]

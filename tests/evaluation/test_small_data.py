@@ -17,7 +17,7 @@ from gene_nas.evaluation.small_data.folder import SmallDataFolder
 from gene_nas.evaluation.small_data.judging import judge
 from gene_nas.evaluation.small_data.networks import DESIGNS
 from gene_nas.tasks.images.cifar import CIFARS
-from tests.data.files import write_cifar
+from tests.tasks.files import write_cifar
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ from gene_nas.executors.placement import Placement
 from gene_nas.search.engine import search
 from gene_nas.search.samplers import random_pool
 from gene_nas.storage.run_folder import RunFolder
-from tests.engine.fakes import SPACE, Staged, problem, settings
-from tests.engine.faults import Faulty, attempts, is_gone, wait_for
+from tests.search.fakes import SPACE, Staged, problem, settings
+from tests.search.faults import Faulty, attempts, is_gone, wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 

@@ -11,7 +11,7 @@ from gene_nas.scores import SCORES
 from gene_nas.search.engine import search
 from gene_nas.search.samplers import EvolutionSampler, SearchState, named_sampler
 from search_spaces import NumberedSpace, Size
-from tests.engine.fakes import NearTarget, problem, settings
+from tests.search.fakes import NearTarget, problem, settings
 
 
 class Widths:

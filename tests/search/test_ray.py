@@ -15,8 +15,8 @@ from gene_nas.search.result import RunState
 from gene_nas.search.samplers import random_pool
 from gene_nas.storage.run_folder import RunFolder
 from tests.api.own import QUICK, write_models
-from tests.engine.fakes import SPACE
-from tests.engine.faults import attempts, is_gone, wait_for
+from tests.search.fakes import SPACE
+from tests.search.faults import attempts, is_gone, wait_for
 
 ROOT = Path(__file__).parents[2]
 
@@ -93,7 +93,7 @@ def test_local_workers_import_the_user_s_file_and_its_neighbours(tmp_path):
 @pytest.fixture(scope="module")
 def cluster_runs(tmp_path_factory):
     out = tmp_path_factory.mktemp("cluster")
-    python("-m", "tests.engine.two_nodes", out)
+    python("-m", "tests.search.two_nodes", out)
     return out
 
 

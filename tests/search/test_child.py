@@ -14,7 +14,7 @@ import pytest
 from gene_nas.errors import UserError
 from gene_nas.executors.child import ChildExecutor
 from gene_nas.trial import Hardware, Trial
-from tests.engine.faults import is_gone, wait_for
+from tests.search.faults import is_gone, wait_for
 
 JOB = SimpleNamespace(index=0, arch="a")
 

@@ -16,7 +16,7 @@ from gene_nas.errors import UserError
 from gene_nas.tasks.archive import unpack
 from gene_nas.tasks.download import cache_dir
 from gene_nas.tasks.images.cifar import CIFARS, load_cifar
-from tests.data.files import write_cifar
+from tests.tasks.files import write_cifar
 
 CIFAR10 = CIFARS["cifar10"]
 

@@ -11,7 +11,7 @@ from gene_nas.search.engine import search
 from gene_nas.search.ranking import rank
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.trial import Trial
-from tests.engine.fakes import SPACE, ByIndex, problem, settings
+from tests.search.fakes import SPACE, ByIndex, problem, settings
 
 
 @pytest.fixture

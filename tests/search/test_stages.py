@@ -13,7 +13,7 @@ from gene_nas.search.engine import search
 from gene_nas.search.samplers import random_pool
 from gene_nas.storage.run_folder import RunFolder
 from search_spaces import NetworkShape
-from tests.engine.fakes import SPACE, Staged, problem, settings
+from tests.search.fakes import SPACE, Staged, problem, settings
 
 FUNNEL = {"screen": "logsynflow", "finalists": 8, "halvings": 2}
 POOL = random_pool(len(SPACE), 60, 0)

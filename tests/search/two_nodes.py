@@ -14,8 +14,8 @@ from gene_nas.search.engine import search
 from gene_nas.search.samplers import random_pool
 from gene_nas.tasks.images.datasets import load_dataset
 from tests.api.own import QUICK, write_models
-from tests.engine.fakes import SPACE, problem, settings
-from tests.engine.faults import Faulty
+from tests.search.fakes import SPACE, problem, settings
+from tests.search.faults import Faulty
 
 
 def main(out):

@@ -13,7 +13,7 @@ from gene_nas.search.engine import search
 from gene_nas.search.ranking import rank
 from gene_nas.search.repeats import averaged, with_noise
 from gene_nas.trial import GeneScore, Trial
-from tests.engine.fakes import Staged, problem, settings
+from tests.search.fakes import Staged, problem, settings
 
 
 def repeated(index, genes):
