@@ -1,11 +1,13 @@
 """The small-data benchmark measures once, judges rightly, and refuses bad input."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from gene_nas import run_small_data_benchmark
 from gene_nas.cli import main
@@ -66,6 +68,17 @@ def test_it_skips_what_is_absent_resumes_and_reloads(quick, monkeypatch, capsys)
     assert len(resumed["skipped"]) == 1
     unbroken = run_small_data_benchmark("diabetes", splits=1, out="unbroken")
     assert unbroken.tables[0].rows == resumed["tables"][0]["rows"]
+
+
+def test_the_published_tables_follow_from_the_stored_curves(tmp_path, monkeypatch):
+    published = Path(__file__).parents[2] / "results" / "small-data"
+    out = shutil.copytree(published, tmp_path / "out", ignore=shutil.ignore_patterns("*.md", "*.png"))
+    monkeypatch.setattr(run, "measure_search", lambda search, *_: pytest.fail(f"{search} is not stored"))
+    result = run_small_data_benchmark(out=out)
+    assert result.skipped == []
+    assert (out / "tables.md").read_text() == (published / "tables.md").read_text()
+    with Image.open(result.figure) as drawn, Image.open(published / "estimates.png") as stored:
+        assert drawn.size == stored.size
 
 
 @pytest.mark.parametrize("task", ["banking77", "spoken-digits", "cifar10"])
