@@ -37,7 +37,9 @@ def draw_estimates(searches: Mapping[Search, Trainings]) -> bytes:
                 values = np.concatenate([ESTIMATES[name].values(each)[:, -1] for each in shown.values()]).clip(*_LIMITS)
                 axes.plot(_LIMITS, _LIMITS, color="0.3", linewidth=0.8)
                 for chosen, marker in ((~has_norm, "."), (has_norm, "+")):
-                    axes.scatter(truth[chosen], values[chosen], 22, colour[chosen], marker, alpha=0.6, linewidths=0.7)
+                    axes.scatter(
+                        truth[chosen], values[chosen], s=22, c=colour[chosen], marker=marker, alpha=0.6, linewidths=0.7
+                    )
                 axes.set(xscale="log", yscale="log", title=name)
                 axes.xaxis.set_major_formatter("{x:g}")
                 axes.yaxis.set_major_formatter("{x:g}")
