@@ -68,9 +68,9 @@ def markdown(stored: dict[str, Stored]) -> str:
         for name, t in reporting.items()
     ]
     spaces = [
-        [name, winners(task, "validation-loss"), task["nb201"]["points"], task["baseline"]]
+        [name, winners(task, "validation-loss"), task["baseline"], task.get("nb201", {}).get("points")]
         for name, task in tuning.items()
-        if "nb201" in task
+        if task["baseline"] is not None
     ]
     facts = [
         [name, *(task["about"][key] for key in ("samples", "test_samples", "metric"))] for name, task in stored.items()
@@ -81,7 +81,7 @@ def markdown(stored: dict[str, Stored]) -> str:
         "Tuning tasks: points lost to the best candidate, by the score that selects": _table(
             ["Task", *SCORE_NAMES.values(), "A random candidate"], _with_mean(regrets)
         ),
-        "Tuning tasks: the space for images": _table(["Task", "convnet", "nb201, one seed", "Plain CNN"], spaces),
+        "Tuning tasks: the default spaces": _table(["Task", "Winner", "Plain model", "nb201, one seed"], spaces),
         "Reporting tasks: the default search": _table(
             ["Task", "Winner", "Best candidate", "Points lost", "Mean candidate", "Plain model"], _with_mean(defaults)
         ),

@@ -11,12 +11,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from gene_nas.config import Recipe
 from gene_nas.errors import UserError
 from gene_nas.executors.child import ChildExecutor
-from gene_nas.trial import Hardware, Trial
+from gene_nas.trial import Hardware, Job, Trial
 from tests.search.faults import is_gone, wait_for
 
-JOB = SimpleNamespace(index=0, arch="a")
+JOB = Job(0, "a", Recipe(), 0)
 
 
 def reasons(action, jobs=1):
