@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import count, islice
 
 import numpy as np
 
@@ -42,7 +42,8 @@ class Drawer:
             if line.arch not in self._journaled or line.stage <= self._journaled[line.arch].stage:
                 self._journaled[line.arch] = line
         self._checked: dict[str, Trial] = {}
-        self._next_index = 1 + max(state.trials, default=-1)
+        self._places, self._taken = count(), set(state.trials)
+        self._spare_places = count(1 + max(state.trials, default=-1))
         self.drawn, self.was_cut = 0, False
 
     def generation(
@@ -97,12 +98,13 @@ class Drawer:
         """Return the space's number for a candidate, or else its place in the order of drawing."""
         if (index := self._problem.space.index(arch)) is not None:
             return index
+        place = next(self._places)
         if arch in self._journaled:
             return self._journaled[arch].index
-        while self._next_index in self._state.trials:
-            self._next_index += 1
-        self._next_index += 1
-        return self._next_index - 1
+        while place in self._taken:  # this launch draws otherwise than an earlier one, as under a time budget
+            place = next(self._spare_places)
+        self._taken.add(place)
+        return place
 
     def _admits(self, arch: str) -> bool:
         return self._check([arch])[0].status != "over_limit"

@@ -279,6 +279,18 @@ def test_a_model_without_gene_is_still_raced_by_validation(search, rows):
     assert "reentrant" in search(models, rows, score="gene", out="by-gene").failures[0].reason
 
 
+def test_a_resume_numbers_the_candidates_as_an_unbroken_search_does(search, rows):
+    def interrupt(trial):
+        raise KeyboardInterrupt
+
+    whole = search(build, rows, samples=5, max_params=100, out="whole")
+    assert max(t.index for t in whole.trials if t.status == "over_limit") > sorted(t.index for t in whole)[1]
+    with pytest.raises(KeyboardInterrupt):
+        search(build, rows, samples=5, max_params=100, on_trial=interrupt)
+    resumed = search(build, rows)
+    assert [(t.index, t.arch) for t in resumed.trials] == [(t.index, t.arch) for t in whole.trials]
+
+
 def test_a_limit_on_what_should_be_high_is_refused(search, rows):
     with pytest.raises(ValueError, match="more validation_accuracy is better"):
         search(build, rows, limits={"validation_accuracy": 0.5})
