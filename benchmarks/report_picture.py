@@ -16,7 +16,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, browser() as tab:
         page = Path(scratch, "report.html")
         write_report(_RUN, page)
-        tab.open(page, width=1100)
+        tab.open(page, width=1280)
         height = tab.value("Math.round(document.querySelector('.grid').getBoundingClientRect().bottom) + 16")
         picture = Image.open(io.BytesIO(tab.screenshot(height)))
     picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
