@@ -13,7 +13,7 @@ from gene_nas.errors import UserError, require_positive
 from gene_nas.gradients.kernels import TangentKernel
 from gene_nas.gradients.losses import LossFn
 from gene_nas.gradients.per_sample import Pair, checked_samples
-from gene_nas.theory.flow import GradientFlow, Leg, Run, legs, record_times
+from gene_nas.theory.flow import FlowTraining, GradientFlow, Segment, record_times, segments
 from gene_nas.theory.learner import Progress, borrowed, draw_batches, require_count
 from gene_nas.theory.machine import require_flow
 
@@ -97,27 +97,27 @@ def generalisation_bound(
         raise UserError("U_1 and U_2 compare runs, and need two training sets or more: for one, use single_run_bound")
     if any(len(each) != len(fixed) for each in sets):
         raise UserError(f"each training set must have as many samples as the set that is bounded, {len(fixed):,}")
-    series, path = _BoundSeries(flow, len(fixed), max_loss, delta), legs(flow, len(fixed))
+    series, path = _BoundSeries(flow, len(fixed), max_loss, delta), segments(flow, len(fixed))
     with borrowed(model, loss_fn, fixed, is_capped=max_loss is not None) as learner:
-        runs = [Run(learner, each, flow) for each in sets]
+        runs = [FlowTraining(learner, each, flow) for each in sets]
         _require_within(learner.losses(fixed), max_loss)
         tangent_kernel = partial(TangentKernel(learner.gradients, remember=True), fixed)
         kernels, u2 = learner.zero.new_zeros(len(runs), len(fixed), len(fixed), dtype=torch.float64), [0.0]
-        for done, leg in enumerate(path):
-            if leg.batch is not None:
+        for done, segment in enumerate(path):
+            if segment.batch is not None:
                 kernels.zero_()
             falls = []
             for run, kernel in zip(runs, kernels, strict=True):
-                part, fall = run.advance_and_fall(leg, tangent_kernel)
+                part, fall = run.advance_and_fall(segment, tangent_kernel)
                 kernel.add_(part)
                 falls.append(fall)
                 progress((done + len(falls) / len(runs)) / len(path))
             ranges = kernels.amax(0).sub_(kernels.amin(0)).fill_diagonal_(0)
-            series.add(leg, falls, kernels.diagonal(0, 1, 2).sum(1).max().item() + ranges.sum().item() / 2)
-            if leg.recorded or max_loss is not None:
+            series.add(segment, falls, kernels.diagonal(0, 1, 2).sum(1).max().item() + ranges.sum().item() / 2)
+            if segment.recorded or max_loss is not None:
                 losses = torch.stack([run.losses(fixed) for run in runs])
                 _require_within(losses, max_loss)
-            if leg.recorded:
+            if segment.recorded:
                 u2.append(torch.cdist(losses, losses, p=1).max().item() / len(fixed))
     return series.bound(record_times(path), u2, _SAMPLED.format(count=len(sets)))
 
@@ -161,17 +161,17 @@ def single_run_bound(
     if probe_size is not None:
         require_count("probe_size", probe_size, 1, len(samples))
         probe = samples[draw_batches(len(samples), probe_size, 1, flow.seed + 1)[0]]
-    series, path = _BoundSeries(flow, len(samples), max_loss, delta), legs(flow, len(samples))
+    series, path = _BoundSeries(flow, len(samples), max_loss, delta), segments(flow, len(samples))
     with borrowed(model, loss_fn, probe, is_capped=max_loss is not None) as learner:
-        run, trace = Run(learner, samples, flow), 0.0
+        run, trace = FlowTraining(learner, samples, flow), 0.0
         _require_within(learner.losses(probe), max_loss)
-        for leg in path:
-            mean_square, fall = run.advance_and_fall(leg, partial(learner.mean_square, probe))
-            trace = len(samples) * mean_square.item() + (trace if leg.batch is None else 0)
-            series.add(leg, [fall], trace)
+        for segment in path:
+            mean_square, fall = run.advance_and_fall(segment, partial(learner.mean_square, probe))
+            trace = len(samples) * mean_square.item() + (trace if segment.batch is None else 0)
+            series.add(segment, [fall], trace)
             if max_loss is not None:
                 _require_within(run.losses(probe), max_loss)
-            progress(leg.end / flow.time)
+            progress(segment.end / flow.time)
     return series.bound(record_times(path), None, _SINGLE)
 
 
@@ -195,14 +195,14 @@ class _BoundSeries:
         self._u1_and_b = np.zeros(2)
         self._records = [self._u1_and_b]
 
-    def add(self, leg: Leg, falls: list[float], spread: float) -> None:
-        """Add a leg, given each run's fall in loss over it and the `spread` that U_1 has under its root."""
+    def add(self, segment: Segment, falls: list[float], spread: float) -> None:
+        """Add a segment, given each run's fall in loss over it and the `spread` that U_1 has under its root."""
         if not math.isfinite(spread):
             raise UserError(_NOT_FINITE)
-        self._falls = np.array(falls) + (self._falls if leg.batch is None else 0)
+        self._falls = np.array(falls) + (self._falls if segment.batch is None else 0)
         terms = np.sqrt(np.max(self._falls)) * np.array([math.sqrt(spread) / self._size, 1])
-        self._u1_and_b = terms if leg.batch is None else self._u1_and_b + terms
-        if leg.recorded:
+        self._u1_and_b = terms if segment.batch is None else self._u1_and_b + terms
+        if segment.recorded:
             self._records.append(self._u1_and_b)
 
     def bound(self, times: list[float], u2: list[float] | None, note: str) -> Bound:

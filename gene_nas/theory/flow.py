@@ -26,7 +26,7 @@ _ROUNDING = 1e-9
 Velocity = Callable[[float, np.ndarray], np.ndarray]
 
 
-class Leg(NamedTuple):
+class Segment(NamedTuple):
     """A stretch of time with one batch, which is None for the whole set."""
 
     start: float
@@ -53,7 +53,7 @@ class GradientFlow:
         UserError: If a value is out of range, or lacks another that it needs.
 
     >>> sgd = GradientFlow(100 * 0.1, solver="Euler", step=0.1, batch_size=32, interval=0.1)
-    >>> len(legs(sgd, size=500))
+    >>> len(segments(sgd, size=500))
     100
     """
 
@@ -85,19 +85,19 @@ class GradientFlow:
             raise UserError("the Euler solver is gradient descent, and needs its learning rate as `step`")
 
 
-def legs(flow: GradientFlow, size: int) -> list[Leg]:
-    """The legs of a flow on a training set of `size`. Records wait for the end of a batch or of a fixed step."""
+def segments(flow: GradientFlow, size: int) -> list[Segment]:
+    """The segments of a flow on a training set of `size`. Records wait for the end of a batch or of a fixed step."""
     cells = _cut(0, flow.time, flow.interval or flow.step or flow.time / flow.records)
     recorded = {math.ceil(len(cells) * k / flow.records) - 1 for k in range(1, flow.records + 1)}
     if flow.batch_size is None:
-        return [Leg(*ends, None, True) for ends in pairwise([0.0, *(cells[k][1] for k in sorted(recorded))])]
+        return [Segment(*ends, None, True) for ends in pairwise([0.0, *(cells[k][1] for k in sorted(recorded))])]
     batches = draw_batches(size, flow.batch_size, len(cells), flow.seed)
-    return [Leg(*cells[k], batch, k in recorded) for k, batch in enumerate(batches)]
+    return [Segment(*cells[k], batch, k in recorded) for k, batch in enumerate(batches)]
 
 
-def record_times(path: list[Leg]) -> list[float]:
+def record_times(path: list[Segment]) -> list[float]:
     """The times at which results are read, the first of which is 0."""
-    return [0.0, *(leg.end for leg in path if leg.recorded)]
+    return [0.0, *(segment.end for segment in path if segment.recorded)]
 
 
 def _cut(start: float, end: float, length: float) -> list[tuple[float, float]]:
@@ -114,7 +114,7 @@ class _Step(NamedTuple):
     weights_at: Callable[[float], np.ndarray]
 
 
-class Run:
+class FlowTraining:
     """One training from the learner's present weights. Several runs may take turns with one learner."""
 
     def __init__(self, learner: Learner, train: SampleSet, flow: GradientFlow) -> None:
@@ -122,18 +122,18 @@ class Run:
         self._weights = learner.weights().cpu().double().numpy()
         self._next_step: float | None = None
 
-    def batch(self, leg: Leg) -> SampleSet:
-        return self._train if leg.batch is None else self._train[leg.batch]
+    def batch(self, segment: Segment) -> SampleSet:
+        return self._train if segment.batch is None else self._train[segment.batch]
 
     def losses(self, samples: SampleSet) -> Tensor:
         self._learner.move_to(self._weights)
         return self._learner.losses(samples)
 
     @_NUMPY_BLAS.wrap(limits=1)
-    def advance(self, leg: Leg, *integrands: Callable[[], Tensor]) -> list[Tensor]:
-        """Train through the leg, and return the integral over it of what each integrand reads from the learner."""
+    def advance(self, segment: Segment, *integrands: Callable[[], Tensor]) -> list[Tensor]:
+        """Train through the segment, and return the integral over it of what each integrand reads from the learner."""
         totals = [self._learner.zero] * len(integrands)
-        for step in self._steps(leg):
+        for step in self._steps(segment):
             length = step.end - step.start
             for node, weight in gauss_legendre(_NODES[self._flow.solver]):
                 self._learner.move_to(step.weights_at(step.start + node * length))
@@ -141,25 +141,25 @@ class Run:
         self._learner.move_to(self._weights)
         return [total.double() for total in totals]
 
-    def advance_and_fall(self, leg: Leg, integrand: Callable[[], Tensor]) -> tuple[Tensor, float]:
-        """The integral, and the mean of the leg's path kernel on its batch, which is a flow's fall in that loss.
+    def advance_and_fall(self, segment: Segment, integrand: Callable[[], Tensor]) -> tuple[Tensor, float]:
+        """The integral, and the mean of the segment's path kernel on its batch, which is a flow's fall in that loss.
 
         Fixed steps need not keep to that identity, or even lower the loss, so for them the mean is integrated.
         """
-        batch = self.batch(leg)
+        batch = self.batch(segment)
         if self._flow.step is not None:
-            integral, fall = self.advance(leg, integrand, lambda: self._learner.mean_gradient(batch).square().sum())
+            integral, fall = self.advance(segment, integrand, lambda: self._learner.mean_gradient(batch).square().sum())
             return integral, fall.item()
-        before, (integral,) = self.losses(batch), self.advance(leg, integrand)
+        before, (integral,) = self.losses(batch), self.advance(segment, integrand)
         return integral, max((before - self.losses(batch)).mean().item(), 0.0)
 
-    def _steps(self, leg: Leg) -> Iterator[_Step]:
-        flow, velocity = self._flow, partial(self._velocity, self.batch(leg))
+    def _steps(self, segment: Segment) -> Iterator[_Step]:
+        flow, velocity = self._flow, partial(self._velocity, self.batch(segment))
         if flow.step is None:
-            first = self._next_step and min(self._next_step, leg.end - leg.start)
-            yield from self._solve(velocity, leg.start, leg.end, first, flow.tolerance * _ABSOLUTE_TOLERANCE)
+            first = self._next_step and min(self._next_step, segment.end - segment.start)
+            yield from self._solve(velocity, segment.start, segment.end, first, flow.tolerance * _ABSOLUTE_TOLERANCE)
             return
-        for start, end in _cut(leg.start, leg.end, flow.step):
+        for start, end in _cut(segment.start, segment.end, flow.step):
             if flow.solver == "Euler":
                 yield self._descend(velocity, start, end)
             else:

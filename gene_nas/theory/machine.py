@@ -10,7 +10,7 @@ from gene_nas.errors import UserError, require_range
 from gene_nas.gradients.kernels import TangentKernel
 from gene_nas.gradients.losses import LossFn
 from gene_nas.gradients.per_sample import Pair, SampleSet, checked_samples, require_finite_result
-from gene_nas.theory.flow import GradientFlow, Run, legs, record_times
+from gene_nas.theory.flow import FlowTraining, GradientFlow, record_times, segments
 from gene_nas.theory.learner import Learner, Progress, borrowed
 from gene_nas.theory.updates import OptimiserSteps, attribute, updates
 
@@ -87,9 +87,11 @@ def loss_path_kernel(
     rows = training_set if samples is None else checked_samples(model, samples, "samples")
     columns = None if others is None else checked_samples(model, others, "others")
     with borrowed(model, loss_fn, training_set) as learner:
-        run = Run(learner, training_set, flow)
+        run = FlowTraining(learner, training_set, flow)
         kernel = partial(TangentKernel(learner.gradients, remember=True), rows, columns)
-        total = sum((run.advance(leg, kernel)[0] for leg in legs(flow, len(training_set))), learner.zero.double())
+        total = sum(
+            (run.advance(segment, kernel)[0] for segment in segments(flow, len(training_set))), learner.zero.double()
+        )
     require_finite_result(total, rows, columns)
     return total.cpu()
 
@@ -145,19 +147,19 @@ def kernel_machine(
 def _along_flow(
     learner: Learner, train: SampleSet, test: SampleSet, flow: GradientFlow, progress: Progress
 ) -> KernelMachine:
-    run, path = Run(learner, train, flow), legs(flow, len(train))
+    run, path = FlowTraining(learner, train, flow), segments(flow, len(train))
     tangent_kernel = TangentKernel(learner.gradients, remember=True)
     initial = run.losses(test)
     kernel, readings = initial.new_zeros(len(test), len(train)), [(initial, initial, run.losses(train).mean())]
-    for leg in path:
-        (part,) = run.advance(leg, partial(tangent_kernel, test, run.batch(leg)))
-        if leg.batch is None:
+    for segment in path:
+        (part,) = run.advance(segment, partial(tangent_kernel, test, run.batch(segment)))
+        if segment.batch is None:
             kernel += part
         else:
-            kernel[:, leg.batch] += part * (len(train) / len(leg.batch))
-        if leg.recorded:
+            kernel[:, segment.batch] += part * (len(train) / len(segment.batch))
+        if segment.recorded:
             readings.append((run.losses(test), initial - kernel.mean(1), run.losses(train).mean()))
-        progress(leg.end / flow.time)
+        progress(segment.end / flow.time)
     return _machine(learner, record_times(path), readings, kernel, torch.zeros_like(initial))
 
 

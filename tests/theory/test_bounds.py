@@ -20,7 +20,7 @@ from gene_nas.theory import (
     vc_bound,
 )
 from gene_nas.theory.experiment.setup import WideNetwork, logistic_loss
-from gene_nas.theory.flow import legs
+from gene_nas.theory.flow import segments
 from tests.theory.problems import LeastSquares, classes, classifier, half_square, linear_model, regression
 
 
@@ -53,8 +53,8 @@ def test_a_stochastic_flow_sums_over_its_intervals():
     flow = GradientFlow(0.4, batch_size=5, interval=0.2)
     bound = generalisation_bound(model, fixed, sets, flow, loss_fn=half_square)
     weights, u1 = [model.weight] * 3, 0
-    for leg in legs(flow, 8):
-        batches = [(x[leg.batch], y[leg.batch]) for x, y in sets]
+    for segment in segments(flow, 8):
+        batches = [(x[segment.batch], y[segment.batch]) for x, y in sets]
         runs = list(map(LeastSquares, weights, batches))
         own = [run.kernel(batch, batch, 0.2) for run, batch in zip(runs, batches, strict=True)]
         u1 += u1_of([run.kernel(fixed, fixed, 0.2) for run in runs], own)

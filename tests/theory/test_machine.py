@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from gene_nas.theory import GradientFlow, kernel_machine, loss_path_kernel
-from gene_nas.theory.flow import legs
+from gene_nas.theory.flow import segments
 from tests.theory.problems import LeastSquares, classes, classifier, half_square, linear_model, regression
 
 STOCHASTIC = {"batch_size": 4, "interval": 0.3}
@@ -57,7 +57,7 @@ def test_euler_is_gradient_descent(options):
     flow = GradientFlow(2.1, solver="Euler", step=0.3, records=3, **options)
     machine = kernel_machine(model, (x, y), classes(3), flow)
     optimiser = torch.optim.SGD(model.parameters(), lr=0.3)
-    for batch in [leg.batch for leg in legs(flow, 12)] if options else [slice(None)] * 7:
+    for batch in [segment.batch for segment in segments(flow, 12)] if options else [slice(None)] * 7:
         optimiser.zero_grad()
         F.cross_entropy(model(x[batch]), y[batch]).backward()
         optimiser.step()

@@ -12,7 +12,7 @@ from gene_nas.gradients.per_sample import Pair, SampleSet
 from gene_nas.theory.bounds import Bound, generalisation_bound, single_run_bound
 from gene_nas.theory.comparators import arora_bound, cao_gu_bound, norm_bound, ultra_wide_bound, vc_bound
 from gene_nas.theory.experiment.setup import Experiment, TwoClasses, WideNetwork, draw, logistic_loss
-from gene_nas.theory.flow import GradientFlow, Run, legs
+from gene_nas.theory.flow import FlowTraining, GradientFlow, segments
 from gene_nas.theory.learner import Progress, borrowed
 from gene_nas.theory.machine import KernelMachine, kernel_machine
 
@@ -69,11 +69,11 @@ def run_experiment(
 
 def _losses_along(model: nn.Module, train: Pair, test: Pair, flow: GradientFlow) -> Tensor:
     with borrowed(model, logistic_loss) as learner:
-        run = Run(learner, SampleSet(*train), flow)
+        run = FlowTraining(learner, SampleSet(*train), flow)
         losses = [run.losses(SampleSet(*test))]
-        for leg in legs(flow, len(train[1])):
-            run.advance(leg)
-            if leg.recorded:
+        for segment in segments(flow, len(train[1])):
+            run.advance(segment)
+            if segment.recorded:
                 losses.append(run.losses(SampleSet(*test)))
     return torch.stack(losses).cpu()
 
