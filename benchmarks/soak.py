@@ -33,7 +33,7 @@ _SEARCHES = {
 }
 _TIMING_AND_PLACEMENT = {"seconds", "node", "device", "gpu"}
 _EARLY_SHARE = 0.25  # of the moments, which fall before the first new line
-_PATIENCE = 60  # seconds for the processes to end
+_PATIENCE = 90  # seconds for the processes to end: Ray's agents can outlive a killed cluster by 60
 
 
 class Launch(NamedTuple):
