@@ -170,6 +170,11 @@ class Strategy:
         return self.screen != NO_SCREEN
 
     @property
+    def score_names(self) -> list[str]:
+        """The score that selects, and then the screen if there is one."""
+        return [self.score, self.screen] if self.screens else [self.score]
+
+    @property
     def all_limits(self) -> dict[str, float]:
         """The most that a candidate may have of each measurement."""
         named = {"parameters": self.max_params, "macs": self.max_macs, "latency_ms": self.max_latency_ms}

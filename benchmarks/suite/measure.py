@@ -15,15 +15,15 @@ from gene_nas.api.planning import SearchPlan, plan_search
 from gene_nas.config import Recipe
 from gene_nas.errors import DivergedError
 from gene_nas.metrics.metric import Candidate
-from gene_nas.metrics.validation import Evaluation, evaluate
+from gene_nas.metrics.validation import evaluate_training
 from gene_nas.search.result import RunState
 from gene_nas.search.tpe import suggest
 from gene_nas.tasks.seeding import CPU
-from gene_nas.tasks.task import Task, reference_tensor
+from gene_nas.tasks.task import Task
 from gene_nas.training.baselines import CONSTANT, assess_baselines
 from gene_nas.training.trainer import Trainer
 
-_PRUNER_REPORTS = 8
+_PRUNER_REPORTS, _CHUNK_SIZE = 8, 256
 
 
 class Experiment:
@@ -61,7 +61,8 @@ class Experiment:
             trainer.train_until(trainer.total_steps)
         except DivergedError:
             return None
-        return self.points(_evaluate(trainer, self.final, self.final.test).quality(self.problem.metric))
+        evaluation = evaluate_training(trainer, self.final, self.final.test, _CHUNK_SIZE)
+        return self.points(evaluation.quality(self.problem.metric))
 
     def baseline(self) -> float | None:
         """Return the test points of the plain model, if this kind of data has one."""
@@ -95,7 +96,8 @@ class Experiment:
                 trainer.train_until(trainer.total_steps * report // _PRUNER_REPORTS)
             except DivergedError:
                 return None
-            trial.report(loss := _evaluate(trainer, self.searched, self.searched.validation).loss, report)
+            loss = evaluate_training(trainer, self.searched, self.searched.validation, _CHUNK_SIZE).loss
+            trial.report(loss, report)
             if trial.should_prune():
                 return None
         return loss
@@ -104,8 +106,3 @@ class Experiment:
         candidate = Candidate(self.plan.problem.space, arch, task, recipe, recipe, seed, CPU)
         model, optimizer = candidate.initial(recipe)
         return Trainer(model, optimizer, candidate.loss_fn, task.batches(recipe, seed, torch.empty(0)), recipe, seed)
-
-
-def _evaluate(trainer: Trainer, task: Task, samples: Any) -> Evaluation:
-    chunks = task.chunks(samples, trainer.recipe, reference_tensor(trainer.model), 256)
-    return evaluate(trainer.model, chunks, trainer.loss_fn, task.interface(trainer.recipe))

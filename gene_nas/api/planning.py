@@ -270,9 +270,8 @@ def _require_measurable(problem: Problem, settings: Settings) -> None:
     if settings.recipe.resolution and not isinstance(task, ImageTask):
         raise UserError("`resolution` resizes images, and this task's inputs go to the model as they are: leave it out")
     task.loss(settings.recipe, CPU)
-    names = [strategy.score, *([strategy.screen] if strategy.screens else [])]
     for name, measurements in [
-        *((n, strategy.score_named(n).weights) for n in names),
+        *((n, strategy.score_named(n).weights) for n in strategy.score_names),
         *((n, [n]) for n in strategy.all_limits),
     ]:
         if (

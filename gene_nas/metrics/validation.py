@@ -14,10 +14,11 @@ from gene_nas.errors import UserError
 from gene_nas.gradients.losses import LossFn, batch_loss, logits
 from gene_nas.gradients.samples import count, require_finite, take
 from gene_nas.metrics.fast_paths import without_fast_paths
+from gene_nas.metrics.metric import Training
 from gene_nas.metrics.quality import QUALITY_METRICS, assess, constant_predictions
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.sources import Pair
-from gene_nas.tasks.task import try_model
+from gene_nas.tasks.task import Task, reference_tensor, try_model
 
 _LOSS_MARGIN = 0.01  # of a constant's loss: a smaller gain is no gain
 _MOST_CONFUSED_CLASSES = 100
@@ -92,6 +93,12 @@ def evaluate(model: nn.Module, chunks: Iterable[Pair], loss_fn: LossFn | None, i
         if not sums[2]:
             sums = np.array([batch_loss(outputs, targets, loss_fn).item(), constant_loss(outputs, targets, loss_fn), 1])
     return Evaluation(*(sums[:2] / sums[2]).tolist(), *_in_own_units(outputs, targets, interface))
+
+
+def evaluate_training(training: Training, task: Task, samples: Any, chunk_size: int | None = None) -> Evaluation:
+    """Evaluate a training's model, as it now stands, on one of the task's sets. A chunk is by default a batch."""
+    chunks = task.chunks(samples, training.recipe, reference_tensor(training.model), chunk_size)
+    return evaluate(training.model, chunks, training.loss_fn, task.interface(training.recipe))
 
 
 def _rows(outputs: Any, targets: Any) -> Tensor | None:

@@ -98,8 +98,8 @@ def require_same_code(problem: Problem, state: RunState, pool: WorkerPool) -> No
 def renew_outdated(problem: Problem, state: RunState, pool: WorkerPool, folder: RunFolder) -> None:
     """Take the outdated measurements that the search reads again, and journal the lines that this changes."""
     strategy = state.strategy
-    scores = [strategy.score, *([strategy.screen] if strategy.screens else [])]
-    read = {*strategy.all_limits, *(name for score in scores for name in strategy.score_named(score).weights)}
+    scores = map(strategy.score_named, strategy.score_names)
+    read = {*strategy.all_limits, *(name for score in scores for name in score.weights)}
     if not (names := [name for name in state.record.outdated if name in read]):
         return
     latest = {(line.index, line.stage): line for line in state.lines}

@@ -8,7 +8,7 @@ import torch
 
 from gene_nas.config import Recipe
 from gene_nas.metrics.quality import boosted_tree_predictions, constant_predictions
-from gene_nas.metrics.validation import assessment, evaluate
+from gene_nas.metrics.validation import assessment, evaluate_training
 from gene_nas.presets import image_recipe
 from gene_nas.tasks.images.task import ImageTask, adapt_to_images
 from gene_nas.tasks.seeding import seed_generators
@@ -54,6 +54,6 @@ def _cnn_predictions(task: ImageTask, samples: Any, theirs: Recipe, seed: int, d
     like, loss_fn = reference_tensor(model.to(device)), task.loss(recipe, device)
     trainer = Trainer(model, optimizer, loss_fn, task.batches(recipe, seed, like), recipe, seed)
     trainer.train_until(trainer.total_steps)
-    predictions = evaluate(model, task.chunks(samples, recipe, like), loss_fn, task.interface(recipe)).predictions
+    predictions = evaluate_training(trainer, task, samples).predictions
     assert predictions is not None
     return predictions

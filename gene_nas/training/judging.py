@@ -7,7 +7,7 @@ import numpy as np
 
 from gene_nas.errors import DivergedError
 from gene_nas.metrics.metric import Metric, Training
-from gene_nas.metrics.validation import Evaluation, evaluate
+from gene_nas.metrics.validation import evaluate_training
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.task import Task, reference_tensor
 from gene_nas.training.baselines import assess_baselines
@@ -38,7 +38,7 @@ class ValidationCurve(Metric):
         epoch, within = divmod(training.step, steps_per_epoch)
         epochs = training.total_steps // steps_per_epoch
         if self._samples and not within and (epochs - epoch) % -(-epochs // _MOST_POINTS) == 0:
-            evaluation = _evaluate(training, self._task, self._samples)
+            evaluation = evaluate_training(training, self._task, self._samples)
             values = {"loss": evaluation.loss, "metric": evaluation.quality(self.metric)}
             self.points.append({"epoch": epoch} | {name: v if np.isfinite(v) else None for name, v in values.items()})
 
@@ -47,11 +47,6 @@ class ValidationCurve(Metric):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.points = state["points"]
-
-
-def _evaluate(training: Training, task: Task, samples: Any) -> Evaluation:
-    chunks = task.chunks(samples, training.recipe, reference_tensor(training.model))
-    return evaluate(training.model, chunks, training.loss_fn, task.interface(training.recipe))
 
 
 def epoch_losses(trainer: Trainer) -> list[float]:
@@ -69,7 +64,7 @@ def judge_model(trainer: Trainer, task: Task, metric: str, seed: int, plain_base
     result |= {"notices": [], "baselines": {}, **counts}
     if not task.test:
         return result
-    evaluation = _evaluate(trainer, task, task.test)
+    evaluation = evaluate_training(trainer, task, task.test)
     if not np.isfinite(evaluation.loss):
         raise DivergedError("the trained network's outputs are not numbers")
     result |= {"quality": evaluation.assessment(metric), "test_loss": evaluation.loss, "tested_on": task.test_name}
