@@ -39,6 +39,8 @@ def evaluate(
     print(f"Truth: {source.describe()}")
     if figures["runs"]:
         _print_regrets(figures, source.text)
+        if source.is_half:
+            _print_both_halves(figures)
         _print_correlations(figures["runs"])
     for each in figures.get("trainings", ()):
         tested = "" if each["test_accuracy"] is None else f", and its own test gave {each['test_accuracy']:.2f}%"
@@ -62,6 +64,23 @@ def _print_regrets(figures: dict[str, Any], text: Callable[[float], str]) -> Non
         for statistic in ("mean", "deviation", "best"):
             rows.append([statistic, *(text(figures["aggregate"][name][statistic]) for name in names)])
     print_table(("run", "accuracy", "pool's best", "regret", "selected", "true rank"), rows, text="run")
+
+
+def _print_both_halves(figures: dict[str, Any]) -> None:
+    """Give the accuracy by which a CIFAR-100 search compares with the paper's, or say that the truth lacks it."""
+    from gene_nas.evaluation.regret import BOTH_HALVES
+
+    print("\nThese accuracies are on half of the test images, and those of Gene's paper are on all 10,000.")
+    if BOTH_HALVES in figures:
+        print(f"On all of them, the selected cell has {figures[BOTH_HALVES]:.2f}.")
+    elif spread := figures.get("aggregate", {}).get(BOTH_HALVES):
+        print(
+            "On all of them, the mean is {mean:.2f}, the deviation {deviation:.2f} and the best {best:.2f}.".format(
+                **spread
+            )
+        )
+    else:
+        print("To compare, give --truth a NATS-Bench folder, or a table with cifar100_valid and cifar100_test.")
 
 
 def _print_correlations(runs: list[dict[str, Any]]) -> None:

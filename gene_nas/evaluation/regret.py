@@ -22,6 +22,7 @@ from search_spaces import BENCHMARKS
 
 GENE_PARTS = {name: Score({name: -1}) for name in scores.GENE_PARTS}
 BESTS = {"selected_accuracy": max, "pool_best_accuracy": max, "regret": min}
+BOTH_HALVES = "selected_accuracy_all_test_images"  # the paper's measure on CIFAR-100
 
 _FEWEST_FOR_CORRELATION = 3
 
@@ -81,6 +82,8 @@ def evaluate_runs(
         figures["trainings"] = [judge_training(path, record, truths[path]) for path, record in trainings.items()]
     if len(judged) > 1:
         figures["aggregate"] = {name: spread([run[name] for run in judged], best) for name, best in BESTS.items()}
+        if all(BOTH_HALVES in run for run in judged):
+            figures["aggregate"][BOTH_HALVES] = spread([run[BOTH_HALVES] for run in judged], max)
     return judged[0] | figures if len(judged) == 1 else figures
 
 
@@ -145,6 +148,7 @@ def judge(run: RunState, truth: Truth) -> dict[str, Any]:
         "selected_index": selected.index,
         "selected_arch": selected.arch,
         "selected_accuracy": accuracy[selected.index],
+        **({BOTH_HALVES: truth.both_halves[selected.index]} if selected.index in truth.both_halves else {}),
         "selected_rank": 1 + sum(accuracy[trial.index] > accuracy[selected.index] for trial in known),
         "pool_best_index": best.index,
         "pool_best_accuracy": accuracy[best.index],

@@ -4,7 +4,8 @@ import bz2
 import hashlib
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,12 +37,13 @@ class _Benchmark(NamedTuple):
     nats_name: str
     column: str
     optimum: float  # in NAS-Bench-201
+    other_half: str | None = None  # the column of the test images that the benchmark sets aside for validation
 
 
 _EDITIONS = {NasBench201.name: _Edition("topology", "tss", 200), NatsSize.name: _Edition("size", "sss", 90)}
 _BENCHMARKS = {
     "cifar10": _Benchmark("cifar10", "cifar10_test", 94.37),  # not cifar10-valid, which trains on half the images
-    "cifar100": _Benchmark("cifar100", "cifar100_test", 73.51),
+    "cifar100": _Benchmark("cifar100", "cifar100_test", 73.51, "cifar100_valid"),
     "imagenet16-120": _Benchmark("ImageNet16-120", "in16_test", 47.31),
 }
 TRUTH_DATASETS = tuple(_BENCHMARKS)
@@ -56,6 +58,9 @@ class Truth:
 
     A benchmark's are percentages, averaged over its training seeds. The user's own are as they were given, and have
     no `dataset`, `split` or `epochs`.
+
+    NATS-Bench tests on half of CIFAR-100's test images, and validates on the others. `both_halves` has the mean of the
+    two, which is the paper's measure, if the source holds both.
     """
 
     dataset: str | None
@@ -63,6 +68,12 @@ class Truth:
     accuracies: dict[int, float]
     split: str | None = "test"
     epochs: int | None = _EDITIONS[NasBench201.name].epochs
+    both_halves: dict[int, float] = field(default_factory=dict)
+
+    @property
+    def is_half(self) -> bool:
+        """Whether `accuracies` are on half of the test images of one of the paper's data sets."""
+        return self.dataset in _BENCHMARKS and _BENCHMARKS[self.dataset].other_half is not None
 
     @property
     def title(self) -> str:
@@ -175,7 +186,12 @@ def _from_table(path: Path, dataset: str, space: SearchSpace) -> Truth:
             if other != dataset and is_whole and abs(best - each.optimum) <= _ROUNDING:
                 raise UserError(f"{path} holds the accuracies of {other}, not {dataset}: its best cell has {best:.2f}")
         source += "; the file does not name its data set, split or schedule, so these are assumed"
-    return Truth(dataset, source, accuracies, epochs=_EDITIONS[space.name].epochs)
+    both_halves = {}
+    if benchmark.other_half and column == benchmark.column:
+        with suppress(MissingColumnError):
+            _, others = read_accuracies(path, [benchmark.other_half], space)
+            both_halves = {index: (accuracies[index] + others[index]) / 2 for index in accuracies if index in others}
+    return Truth(dataset, source, accuracies, epochs=_EDITIONS[space.name].epochs, both_halves=both_halves)
 
 
 def _from_nats(path: Path, dataset: str, space: SearchSpace, cells: Collection[int]) -> Truth:
@@ -187,18 +203,22 @@ def _from_nats(path: Path, dataset: str, space: SearchSpace, cells: Collection[i
         raise UserError(f"{path} is not a NATS-Bench {edition.title} folder ({folder}): {error}") from error
     if count != len(space):
         raise UserError(f"{path} has {count:,} architectures, not {len(space):,}: give the folder {folder}")
-    accuracies = {}
+    benchmark, accuracies, both_halves = _BENCHMARKS[dataset], {}, {}
     for index in cells:
         files = (path / f"{number}.{_NATS_SUFFIX}" for number in (f"{index:06d}", index))
         if file := next(filter(Path.is_file, files), None):
             try:
-                accuracies[index] = _nats_accuracy(file, edition, _BENCHMARKS[dataset])
+                results = _nats_results(file, edition, benchmark)
+                accuracies[index] = float(results["test-accuracy"])
+                if benchmark.other_half:
+                    both_halves[index] = (accuracies[index] + float(results["valid-accuracy"])) / 2
             except Exception as error:
                 raise UserError(f"the file of cell {index} in {path} is not that of {folder}: {error}") from error
-    return Truth(dataset, f"NATS-Bench folder {path.resolve().name}", accuracies, epochs=edition.epochs)
+    source = f"NATS-Bench folder {path.resolve().name}"
+    return Truth(dataset, source, accuracies, epochs=edition.epochs, both_halves=both_halves)
 
 
-def _nats_accuracy(file: Path, edition: _Edition, benchmark: _Benchmark) -> float:
+def _nats_results(file: Path, edition: _Edition, benchmark: _Benchmark) -> Mapping[str, float]:
     """Have nats_bench look up one cell's record. It gets no path, since it would unpickle that without restriction."""
     import nats_bench
 
@@ -208,7 +228,7 @@ def _nats_accuracy(file: Path, edition: _Edition, benchmark: _Benchmark) -> floa
         raise ValueError("it holds no results")
     content = {"meta_archs": [record["arch_str"]], "arch2infos": {0: {schedule: record}}, "evaluated_indexes": {0}}
     api = nats_bench.create(content, edition.nats_name, verbose=False)
-    return float(api.get_more_info(0, benchmark.nats_name, hp=schedule, is_random=False)["test-accuracy"])
+    return api.get_more_info(0, benchmark.nats_name, hp=schedule, is_random=False)
 
 
 def _read_pickle(path: Path) -> Any:

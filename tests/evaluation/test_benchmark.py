@@ -253,4 +253,10 @@ def test_the_tables_of_a_truth_that_the_screen_knows(cache, tmp_path, monkeypatc
         compare("training-free", opened(replace(benchmark, strategy=Strategy(), baselines=["tse"])))
     rows = {row["score"]: row for row in compare("paper-pools", benchmark)[0].rows}
     assert rows["logsynflow"]["mean"] == rows["the pool's best"]["mean"]
+    cifar100 = opened(replace(benchmark, dataset="cifar100"))
+    for both_halves in ({}, {index: accuracy - 1 for index, accuracy in accuracies.items()}):
+        vars(cifar100)["truth"] = Truth("cifar100", "", accuracies, both_halves=both_halves)
+        means = {row["score"]: row["mean"] for row in compare("paper-pools", cifar100)[0].rows}
+        assert means["logsynflow"] == pytest.approx(rows["logsynflow"]["mean"] - bool(both_halves))
+        assert ("Gene, 2 epochs" in means) == bool(both_halves)
     assert [table.rows[0]["deviation of regret"] for table in compare("ablation", benchmark)] == pytest.approx([0, 0])

@@ -69,3 +69,13 @@ def test_a_run_counts_once_under_any_of_its_paths(judge, tmp_path):
     once = judge([0])
     (tmp_path / "link").symlink_to(run := tmp_path / "0-None")
     assert evaluate_runs([run, f"{run}/../{run.name}", tmp_path / "link"], tmp_path / "truth.csv") == once
+
+
+def test_cifar_100_is_also_given_on_all_its_test_images(tmp_path):
+    (path := tmp_path / "truth.csv").write_text("index,cifar100_valid,cifar100_test\n1,70,72\n2,60,64\n")
+    runs = [write_run(tmp_path / str(index), [scored(index)], dataset="cifar100") for index in (1, 2)]
+    figures = evaluate_runs(runs, path)
+    means = [figures["aggregate"][name]["mean"] for name in ("selected_accuracy", "selected_accuracy_all_test_images")]
+    assert means == [68, 66.5]
+    path.write_text("index,cifar100_test\n1,72\n")
+    assert "selected_accuracy_all_test_images" not in evaluate_runs(runs[0], path)

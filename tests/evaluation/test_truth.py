@@ -91,3 +91,12 @@ def test_nothing_that_a_nats_folder_names_is_run(tmp_path):
         with pytest.raises(UserError, match=f"cell {cell} .*{cause}"):
             load_truth(tmp_path, "cifar10", SPACE, [cell])
     assert not (tmp_path / "written").exists()
+
+
+def test_cifar_100_has_the_paper_s_measure_where_the_source_holds_both_halves(real_benchmark):
+    table = load_truth(real_benchmark / "table.csv", "cifar100", SPACE, [])
+    assert table.both_halves[1] == pytest.approx((70.2933 + 69.8267) / 2)
+    folder = load_truth(real_benchmark / NATS, "cifar100", SPACE, [0, 11, 284])
+    assert folder.both_halves == pytest.approx({index: table.both_halves[index] for index in (0, 11, 284)}, abs=1e-3)
+    public = load_truth(real_benchmark / "accuracies/cifar100/accuracies.csv", "cifar100", SPACE, [])
+    assert public.is_half and not public.both_halves
