@@ -6,6 +6,9 @@ from typing import Any
 from search_spaces.choices import Choices, ChoiceSpace
 from search_spaces.convnet import convnet
 from search_spaces.mlp import mlp
+from search_spaces.naap_440 import Naap440
+from search_spaces.nas_bench_101 import NasBench101
+from search_spaces.nas_bench_macro import NasBenchMacro
 from search_spaces.nats_size import NatsSize
 from search_spaces.nb201 import NasBench201
 from search_spaces.protocol import ArchitectureError, NetworkShape, SearchSpace, Size, TaskShape
@@ -15,8 +18,11 @@ __all__ = [
     "ArchitectureError",
     "ChoiceSpace",
     "Choices",
+    "Naap440",
     "NamedModels",
+    "NasBench101",
     "NasBench201",
+    "NasBenchMacro",
     "NatsSize",
     "NetworkShape",
     "NumberedSpace",
@@ -28,5 +34,7 @@ __all__ = [
     "mlp",
 ]
 
-BENCHMARKS: dict[str, type[SearchSpace]] = {space.name: space for space in (NasBench201, NatsSize)}
+BENCHMARKS: dict[str, type[SearchSpace]] = {
+    space.name: space for space in (NasBench201, NatsSize, Naap440, NasBenchMacro, NasBench101)
+}
 BUILT_IN: dict[str, Callable[..., Any]] = {**BENCHMARKS, "mlp": mlp, "convnet": convnet}

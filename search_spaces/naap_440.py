@@ -1,0 +1,110 @@
+"""NAAP-440 as a `SearchSpace`, numbered as the rows of the benchmark's table."""
+
+from __future__ import annotations
+
+import itertools
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from search_spaces.protocol import ArchitectureError, NetworkShape, Size
+from search_spaces.units import IMAGE_CHANNELS, Block, Unit, chain_size, scaled_width
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_MOST_STRIDED_LAYERS = 3
+
+
+class _Layer(NamedTuple):
+    kernel: int
+    width: int
+    stride: int
+    residual: bool = False
+
+    def __str__(self) -> str:
+        return f"k{self.kernel}w{self.width}s{self.stride}{'r' if self.residual else ''}"
+
+
+def _late_layers(widths: tuple[int, ...], before: _Layer) -> list[_Layer]:
+    """Return the choices for the third or fourth layer. One is residual only if it keeps its input's shape."""
+    layers = itertools.starmap(_Layer, itertools.product((1, 3), widths, (1, 2), (False, True)))
+    return [layer for layer in layers if not layer.residual or (layer.stride == 1 and layer.width == before.width)]
+
+
+@cache
+def _networks() -> dict[str, tuple[_Layer, ...]]:
+    """Return the layers of each network by its string, in the benchmark's order."""
+    networks: list[tuple[_Layer, ...]] = []
+    for first, second in itertools.product((12, 16), (16, 24)):
+        start = _Layer(3, first, 2), _Layer(3, second, 2)
+        for third in _late_layers((16, 24, 32), start[-1]):
+            networks.append((*start, third))
+            networks += [(*start, third, fourth) for fourth in _late_layers((32, 40), third)]
+    return {
+        "-".join(map(str, layers)): layers
+        for layers in networks
+        if sum(layer.stride > 1 for layer in layers) <= _MOST_STRIDED_LAYERS
+    }
+
+
+class Naap440:
+    """The 440 small, plain convolutional networks of NAAP-440 (Hakim, 2022).
+
+    A string gives each of three or four layers its kernel, width and stride, and an `r` if its input is added to its
+    output. A shape's `channels` scales the widths, and `cells_per_stage` is not used.
+
+    >>> space = Naap440()
+    >>> space.arch(1)
+    'k3w12s2-k3w16s2-k1w16s1-k1w32s1'
+    >>> space.size(space.arch(1), NetworkShape()).parameters
+    3302
+    """
+
+    name = "naap-440"
+    full_epochs = 90
+
+    def __len__(self) -> int:
+        return len(_networks())
+
+    def arch(self, index: int) -> str:
+        if not 0 <= index < len(self):
+            raise ArchitectureError(f"index {index} is out of range: networks are numbered 0 to {len(self) - 1}")
+        return list(_networks())[index]
+
+    def index(self, arch: str) -> int:
+        return list(_networks().values()).index(_parse(arch))
+
+    def build(self, arch: str, shape: NetworkShape) -> nn.Module:
+        from search_spaces.unit_network import chain_network
+
+        return chain_network(_blocks(arch, shape), shape.classes)
+
+    def size(self, arch: str, shape: NetworkShape) -> Size:
+        return chain_size(_blocks(arch, shape), shape)
+
+    def neighbours(self, arch: str) -> list[str]:
+        """Return the networks in which one layer is another, or is added or taken away."""
+        own = _parse(arch)
+        return [
+            name
+            for name, layers in _networks().items()
+            if sum(mine != theirs for mine, theirs in itertools.zip_longest(own, layers)) == 1
+        ]
+
+    def is_connected(self, arch: str) -> bool:
+        return True
+
+
+def _parse(arch: str) -> tuple[_Layer, ...]:
+    if (layers := _networks().get("".join(arch.lower().split()))) is None:
+        raise ArchitectureError(f"{arch!r} is not a network of NAAP-440, such as k3w16s2-k3w24s2-k3w24s1r")
+    return layers
+
+
+def _blocks(arch: str, shape: NetworkShape) -> list[Block]:
+    blocks, inputs = [], IMAGE_CHANNELS
+    for layer in _parse(arch):
+        width = scaled_width(layer.width, shape)
+        blocks.append(Block((Unit(inputs, width, layer.kernel, layer.stride),), layer.residual))
+        inputs = width
+    return blocks

@@ -1,0 +1,76 @@
+"""NAS-Bench-101 as a `SearchSpace`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from search_spaces.nas_bench_101.cell import OPERATIONS, Cell
+from search_spaces.nas_bench_101.stacks import stacked_size
+from search_spaces.protocol import ArchitectureError, NetworkShape, Size
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class NasBench101:
+    """The 423,624 cells of NAS-Bench-101 (Ying et al., 2019), numbered from the smallest graph to the largest.
+
+    A string has a letter for each node: `i` is the input, `3` and `1` are convolutions of that kernel, `m` is 3x3 max
+    pooling, and `o` is the output. The edges follow, each as two digits. Strings that differ only in the order of the
+    nodes have one number. A shape's `channels` and `cells_per_stage` scale the benchmark's 128 channels and 3 cells.
+
+    >>> space = NasBench101()
+    >>> space.arch(space.index("im3o:01-02-13-23"))
+    'i3mo:01-02-13-23'
+    >>> space.size("im1m13o:01-04-05-12-23-26-35-45-56", NetworkShape()).parameters
+    4166026
+    """
+
+    name = "nas-bench-101"
+    full_epochs = 108
+
+    def __len__(self) -> int:
+        return 423_624
+
+    def arch(self, index: int) -> str:
+        from search_spaces.nas_bench_101.numbering import cell_at
+
+        if not 0 <= index < len(self):
+            raise ArchitectureError(f"index {index} is out of range: cells are numbered 0 to {len(self) - 1}")
+        return str(cell_at(index))
+
+    def index(self, arch: str) -> int:
+        from search_spaces.nas_bench_101.numbering import index_of
+
+        return index_of(Cell.parse(arch))
+
+    def build(self, arch: str, shape: NetworkShape) -> nn.Module:
+        from search_spaces.nas_bench_101.network import cell_network
+
+        return cell_network(Cell.parse(arch), shape)
+
+    def size(self, arch: str, shape: NetworkShape) -> Size:
+        return stacked_size(Cell.parse(arch), shape)
+
+    def neighbours(self, arch: str) -> list[str]:
+        """Return the cells with another operation on one node, an edge more or fewer, or a node put on an edge."""
+        changed = {self.index(str(cell)) for cell in _changes(Cell.parse(arch)) if cell.is_valid}
+        return [self.arch(index) for index in sorted(changed - {self.index(arch)})]
+
+    def is_connected(self, arch: str) -> bool:
+        return True
+
+
+def _changes(cell: Cell) -> Iterator[Cell]:
+    operations, edges = cell
+    for place, operation in itertools.product(range(len(operations)), OPERATIONS):
+        yield Cell(operations[:place] + operation + operations[place + 1 :], edges)
+    for edge in itertools.combinations(range(cell.output + 1), 2):
+        yield Cell(operations, tuple(sorted(set(edges) ^ {edge})))
+    for (source, target), operation in itertools.product(edges, OPERATIONS):
+        new = source + 1  # the later nodes move up by one
+        kept = [(a + (a >= new), b + (b >= new)) for a, b in edges if (a, b) != (source, target)]
+        split = tuple(sorted([*kept, (source, new), (new, target + 1)]))
+        yield Cell(operations[:source] + operation + operations[source:], split)
