@@ -1,15 +1,21 @@
 """What a metric is, and the candidate that it measures."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gene_nas.config import Recipe
+from gene_nas.gradients.isolation import scratch_attributes, scratch_buffers
 from gene_nas.gradients.losses import LossFn
+from gene_nas.gradients.weights import restoring_weights
+from gene_nas.metrics.new_networks import collector_paused, kaiming, moved
 from gene_nas.tasks.batches import Batches
 from gene_nas.tasks.seeding import seed_generators
 from gene_nas.tasks.sources import Pair
@@ -43,7 +49,7 @@ class Training(Protocol):
 class Candidate:
     """One model of the space, on the worker's device, with the samples to measure it on.
 
-    Training-free metrics get networks of their own, so their results do not depend on the recipe or on each other.
+    Training-free metrics get networks that are as new, so their results do not depend on the recipe or on each other.
     """
 
     space: Space
@@ -54,6 +60,7 @@ class Candidate:
     seed: int
     device: torch.device
     trained: nn.Module | None = None
+    _handed_back: tuple[nn.Module, tuple] | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -77,7 +84,8 @@ class Candidate:
     def build(self, recipe: Recipe, shape: NetworkShape | None = None) -> Model:
         """Build the model on the CPU from the global generators, so that every device starts from the same weights."""
         build = partial(self.space.build, self.arch, shape or recipe.network_shape(self.task.outputs))
-        return as_model(build()) if self.space.scalable else self.task.adapt(build, recipe)
+        with collector_paused():
+            return as_model(build()) if self.space.scalable else self.task.adapt(build, recipe)
 
     def initial(self, recipe: Recipe) -> Model:
         """Return the model that a training by this recipe starts from, with its optimiser if it has its own."""
@@ -85,7 +93,7 @@ class Candidate:
         model, optimizer = self.build(recipe)
         if recipe.init == "kaiming":
             kaiming(model, "fan_out")
-        model.to(self.device)
+        moved(model, self.device)
         if optimizer is None and self.task.optimizer is not None:
             optimizer = self.task.optimizer(model.parameters())
         return model, optimizer
@@ -93,10 +101,29 @@ class Candidate:
     def network(self, **changes: Any) -> nn.Module:
         """Return a new untrained model. A benchmark's has Kaiming fan-in weights, and these changes to its shape."""
         seed_generators(self.seed, self.device)
+        if self._handed_back and not changes:
+            (model, (of_torch, of_numpy, of_python)), self._handed_back = self._handed_back, None
+            torch.set_rng_state(of_torch)
+            np.random.set_state(of_numpy)
+            random.setstate(of_python)
+            return model
         model, _ = self.build(self.recipe, replace(self.shape, **changes))
         if self.space.scalable:
             kaiming(model, "fan_in")
-        return model.to(self.device)
+        return moved(model, self.device)
+
+    @contextmanager
+    def borrowed_network(self) -> Iterator[nn.Module]:
+        """Lend a new untrained model for passes alone, and save the next call of `network` from building another.
+
+        What the passes write to its weights, buffers and attributes is undone. The borrower must not add hooks,
+        replace layers, freeze weights or leave gradients on them.
+        """
+        model = self.network()
+        generators = torch.get_rng_state(), np.random.get_state(), random.getstate()
+        with scratch_attributes(model), scratch_buffers(model), restoring_weights(model.parameters()):
+            yield model
+        self._handed_back = model, generators
 
     def samples(self, count: int, resolution: int | None = None, model: nn.Module | None = None) -> Pair:
         """Return the first inputs and targets of the probe. Only a benchmark's images take another resolution."""
@@ -107,15 +134,6 @@ class Candidate:
     def noise(self, *size: int) -> Tensor:
         """Return standard normal values that are the same for every candidate and device."""
         return torch.randn(size, generator=torch.Generator().manual_seed(self.seed)).to(self.device)
-
-
-def kaiming(model: nn.Module, mode: Any) -> None:
-    """Give a model normal weights with the ReLU gain, by `fan_in` or `fan_out`, and zero biases."""
-    for module in model.modules():
-        if isinstance(module, nn.Conv2d | nn.Linear):
-            nn.init.kaiming_normal_(module.weight, mode=mode, nonlinearity="relu")
-            if module.bias is not None:
-                nn.init.zeros_(module.bias)
 
 
 class Metric:

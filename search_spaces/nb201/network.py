@@ -92,7 +92,9 @@ class Network(nn.Module):
         self.blocks = nn.Sequential(*blocks)
         self.norm = nn.BatchNorm2d(last_width)
         self.classifier = nn.Linear(last_width, classes)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for module in self.modules():  # as `to(memory_format=...)` does, in a fifth of the time
+            if isinstance(module, nn.Conv2d):
+                module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.blocks(self.stem(images.contiguous(memory_format=torch.channels_last)))

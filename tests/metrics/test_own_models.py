@@ -1,6 +1,7 @@
 """Training-free scores on the kinds of model that users write, against their definitions written out."""
 
 import math
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -26,6 +27,7 @@ IMAGE = torch.zeros(1, 3, 4, 4)
 def specimen(model, inputs, targets=None, loss_fn=None):
     return SimpleNamespace(
         network=lambda **_: model,
+        borrowed_network=lambda: nullcontext(model),
         samples=lambda *_: (inputs, targets),
         shape=SimpleNamespace(resolution=4),
         loss_fn=loss_fn,

@@ -1,6 +1,5 @@
 """Scores from the gradients on a few samples: the first gradient's length, and label-gradient alignment."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -15,6 +14,7 @@ from gene_nas.gradients.losses import LossFn, batch_loss, require_loss_for
 from gene_nas.gradients.samples import Samples, apply, call, count, take, tensors
 from gene_nas.metrics.baselines import operations
 from gene_nas.metrics.metric import Candidate
+from gene_nas.metrics.new_networks import collector_paused
 from gene_nas.metrics.outputs import predictions
 
 _FIRST_GRADIENT_SAMPLES, _FIRST_GRADIENT_SIDE = 16, 16
@@ -22,14 +22,16 @@ _LGA_SAMPLES = 256
 _PROBABILITY_TOLERANCE = 0.02
 
 
+@collector_paused()
 def gradient_norm(candidate: Candidate) -> dict[str, float]:
     """Measure `gradient_norm`, the length of the first gradient at full depth.
 
     It is the spike that opens U_sgd, at the price of one small batch. Networks whose signal explodes or collapses
     with depth have a long one, which a shallow network does not show.
     """
-    model, (inputs, targets) = candidate.network(), candidate.samples(_FIRST_GRADIENT_SAMPLES, _FIRST_GRADIENT_SIDE)
-    return {"gradient_norm": loss_gradient_norm(model, inputs, targets, candidate.loss_fn)}
+    with candidate.borrowed_network() as model:
+        inputs, targets = candidate.samples(_FIRST_GRADIENT_SAMPLES, _FIRST_GRADIENT_SIDE)
+        return {"gradient_norm": loss_gradient_norm(model, inputs, targets, candidate.loss_fn)}
 
 
 def lga(candidate: Candidate) -> dict[str, float]:
@@ -45,7 +47,12 @@ def loss_gradient_norm(model: nn.Module, inputs: Samples, targets: Samples, loss
     require_loss_for(targets, loss_fn)
     parameters = _trainable(model)
     gradients = torch.autograd.grad(batch_loss(call(model, inputs), targets, loss_fn), parameters, allow_unused=True)
-    return math.hypot(*(each.to_dense().double().norm().item() for each in gradients if each is not None))
+    return _length([each.to_dense() for each in gradients if each is not None])
+
+
+def _length(parts: list[Tensor]) -> float:
+    """Compute a vector's length from its parts, in float64 since squares overflow, with one wait for the device."""
+    return torch.nn.utils.get_total_norm([part.double() for part in parts]).item()
 
 
 @torch.enable_grad()

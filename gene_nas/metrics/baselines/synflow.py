@@ -13,11 +13,13 @@ from gene_nas.gradients.samples import Samples, apply, call
 from gene_nas.metrics.baselines.linearised import Linearised
 from gene_nas.metrics.baselines.operations import require_visible_operations
 from gene_nas.metrics.metric import Candidate
+from gene_nas.metrics.new_networks import collector_paused
 from gene_nas.metrics.outputs import predictions
 
 _BATCH_NORMS, _IDENTITY = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d), nn.Identity()
 
 
+@collector_paused()
 def synflow(candidate: Candidate) -> dict[str, float]:
     """Measure `synflow` and `logsynflow` of a new full-size network."""
     sample, _ = candidate.samples(1, candidate.shape.resolution)
@@ -57,12 +59,13 @@ def flows(model: nn.Module, sample: Samples) -> dict[str, float]:
     end, starts, one = get_gradient_edge(total), [get_gradient_edge(each) for each in weights], torch.ones_like(total)
     with mode:
         gradients = torch.autograd.grad([end], starts, [one], allow_unused=True)
-    flow = damped = total.new_zeros(())
+    terms = [total.new_zeros(2)]
     for weight, gradient in zip(weights, gradients, strict=True):
         if gradient is not None:
             w, g = weight.detach(), gradient.abs()
-            flow, damped = flow + (w * g).sum(), damped + g.log1p_().mul_(w).sum()
-    return {"synflow": flow.item(), "logsynflow": damped.item()}
+            terms += [torch.stack([(w * g).sum(), g.log1p_().mul_(w).sum()])]
+    flow, damped = torch.stack(terms).sum(0).tolist()
+    return {"synflow": flow, "logsynflow": damped}
 
 
 def _ones(tensor: Tensor) -> Tensor:

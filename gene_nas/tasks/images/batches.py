@@ -1,6 +1,7 @@
 """Batches made on the device by tensor operations. A batch follows from the seed and the step alone."""
 
 import warnings
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -49,8 +50,7 @@ class ImageBatches:
         return len(self._data)
 
     def probe(self, size: int) -> tuple[Tensor, Tensor]:
-        order = np.random.default_rng([self._seed, _PROBE_STREAM]).permutation(len(self._data))
-        picks = torch.from_numpy(order[:size]).to(self._data.device)
+        picks = torch.tensor(_probe_order(self._seed, len(self._data))[:size]).to(self._data.device)
         return self._data.normalise(self._data.pixels(picks, self._size)), self._data.labels[picks]
 
     def batch(self, step: int) -> tuple[Tensor, Tensor]:
@@ -75,6 +75,12 @@ class ImageBatches:
         top, left = random.integers(0, 2 * self._padding + 1, (2, count))
         flip = random.integers(0, 2, count) * (self._data.flips and self._recipe.flip)
         return torch.from_numpy(np.stack([order, top, left, flip])).to(self._data.device)
+
+
+@lru_cache(maxsize=1)
+def _probe_order(seed: int, count: int) -> np.ndarray:
+    """Shuffle the images once for all the candidates of a screen, each of which reads only the first few."""
+    return np.random.default_rng([seed, _PROBE_STREAM]).permutation(count)
 
 
 def resized(pixels: Tensor, size: tuple[int, int]) -> Tensor:
