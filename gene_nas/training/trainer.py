@@ -18,6 +18,7 @@ from gene_nas.metrics.metric import Metric
 from gene_nas.tasks.batches import Batches
 from gene_nas.tasks.seeding import seed_generators, step_seed
 from gene_nas.tasks.task import reference_tensor
+from gene_nas.training.forward import ForwardPass
 
 
 def default_optimizer(model: nn.Module, recipe: Recipe) -> Optimizer:
@@ -67,6 +68,7 @@ class Trainer:
         self.recipe = recipe if recipe.overrides_lr else recipe.override(lr=max(rates))
         self.total_steps, self.steps_per_epoch = recipe.total_steps(len(batches)), recipe.steps_per_epoch(len(batches))
         self.seconds, self._seed, self._device = 0.0, seed, reference_tensor(model).device
+        self._forward_pass = ForwardPass(model, self._device, recipe.precision)
         self._losses: list[float] = []
         self._unread: list[Tensor] = []
         if frozen_layers(model) is None:  # else the modes are its author's choice
@@ -111,7 +113,7 @@ class Trainer:
 
     def take_step(self, inputs: Any, targets: Any) -> Tensor:
         """Lower the loss of one batch. Weights, their gradients and the loss are float32 at either precision."""
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self.recipe.precision == "bfloat16"):
+        with self._forward_pass():
             loss = batch_loss(call(self.model, inputs), targets, self.loss_fn)
         loss.backward()
         self.optimizer.step()

@@ -85,7 +85,8 @@ def test_gene_is_recorded_after_each_epoch(digits, device):
     assert [score.gene for score in two.epochs] == [one.gene, two.gene]
 
 
-def test_bfloat16_is_close_to_float32(worker):
+def test_bfloat16_is_close_to_float32(worker, monkeypatch):
+    monkeypatch.setenv("GENE_NAS_NATIVE", "0")  # or so small a network would keep float32
     exact, mixed = (worker.run(job(precision=precision)).gene for precision in ("float32", "bfloat16"))
     assert mixed != exact
     assert mixed == pytest.approx(exact, rel=0.05)

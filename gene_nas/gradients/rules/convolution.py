@@ -10,6 +10,8 @@ from torch import Tensor
 
 from gene_nas.gradients.tape import Tape
 from gene_nas.gradients.unformed import OuterProducts, gram_is_cheaper
+from gene_nas.native.convolution import Method, conv2d, method_for
+from gene_nas.native.library import as_images
 
 Sizes = int | Sequence[int]
 
@@ -40,9 +42,11 @@ def convolution(
         return None
     if tape.channels_last and input.ndim == 4:
         input = input.contiguous(memory_format=torch.channels_last)
-    output = convolve(input, tape.detached(weight), tape.detached(bias), stride, padding, dilation, groups)
-    geometry = _geometry(weight.shape, stride, padding, dilation, groups)
-    output = tape.tap(output, input, weight, lambda g, x: _weight_gradients(g, x, geometry))
+    options = stride, padding, dilation, groups
+    method = method_for(input, weight, bias, *options) if convolve is F.conv2d else None
+    output = (conv2d if method else convolve)(input, tape.detached(weight), tape.detached(bias), *options)
+    geometry = _geometry(weight.shape, *options)
+    output = tape.tap(output, input, weight, lambda g, x: _weight_gradients(g, x, geometry, method))
     return tape.tap(output, input, bias, lambda g, _: g.flatten(2).sum(2))
 
 
@@ -61,13 +65,15 @@ def _geometry(shape: torch.Size, stride: Sizes, padding: Sizes | str, dilation: 
     return _Geometry(shape, each(stride), sides, each(dilation), groups)
 
 
-def _weight_gradients(g: Tensor, x: Tensor, geometry: _Geometry) -> Tensor | OuterProducts:
+def _weight_gradients(g: Tensor, x: Tensor, geometry: _Geometry, method: Method | None) -> Tensor | OuterProducts:
+    outputs, inputs, *kernel = geometry.weight_shape
+    few_positions = gram_is_cheaper(g.shape[2:].numel(), outputs, geometry.weight_shape[1:].numel())
+    if method and (geometry.groups > 1 or not few_positions) and (images := as_images(g)) is not None:
+        return method.weight_gradients(images, x, len(x)).unflatten(0, (len(x), outputs))
     if geometry.groups > 1:
         return _by_grouped_convolution(g, x, geometry)
-    outputs, inputs, *kernel = geometry.weight_shape
     left = g.movedim(1, -1).flatten(1, -2)
     x = x.movedim(1, -1)
-    few_positions = gram_is_cheaper(left.shape[1], outputs, geometry.weight_shape[1:].numel())
     if geometry.stride[0] == 1 and len(kernel) > 1 and not few_positions:
         return _by_kernel_rows(left, x, geometry)
     patches = _patches(x, geometry, first=0).flatten(1, len(kernel))

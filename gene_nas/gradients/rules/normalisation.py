@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gene_nas.gradients.tape import Tape
 from gene_nas.gradients.unformed import widened
+from gene_nas.native.normalisation import Normalisation, can_normalise
 
 
 def batch_norm(
@@ -27,8 +28,11 @@ def batch_norm(
         return None
     if not training:
         return _per_channel(tape, F.batch_norm(input, running_mean, running_var, eps=eps), weight, bias)
-    scale = tape.copies(input.new_ones(input.shape[1]) if weight is None else weight)
-    shift = tape.copies(input.new_zeros(input.shape[1]) if bias is None else bias)
+    weight = input.new_ones(input.shape[1]) if weight is None else weight
+    bias = input.new_zeros(input.shape[1]) if bias is None else bias
+    scale, shift = tape.copies(weight), tape.copies(bias)
+    if can_normalise(input, weight, bias):
+        return Normalisation.apply(input, scale, shift, eps, (None, None), 0.0)
     return _InstanceNorm.apply(widened(input), scale, shift, eps).to(input.dtype)
 
 
