@@ -22,6 +22,8 @@ SIZES = ("parameters", "macs", "latency_ms")
 VALIDATED = ("validation_loss", *map(validation_name, QUALITIES))
 TRAINED = (*GENE_PARTS, *GENE_VARIANTS, "tse", "lga", *VALIDATED)
 LOSSES = ("gene", *GENE_VARIANTS, "train_loss", "tse", "validation_loss")  # models that tie in one are equally good
+# Of the measurements whose procedure has changed. Values of two revisions are never ranked together.
+REVISIONS = {"ntk_condition": 2, "linear_regions": 2}
 LABELS = {
     "gene": "Gene",
     "train_loss": "L_S",
@@ -102,6 +104,10 @@ SCORES = {
     "synflow": Score({"synflow": 1}),
     "logsynflow": Score({"logsynflow": 1}),
     "stable-flow": Score({"logsynflow": 1, "gradient_norm": -0.25}, "logarithms"),
+    "zico": Score({"zico": 1}),
+    "swap": Score({"swap": 1}),
+    "near": Score({"near": 1}),
+    "meco": Score({"meco": 1}),
     "te-nas": Score({"ntk_condition": -1, "linear_regions": 1}, "ranks"),
     "az-nas": Score(_AZ_NAS, "log ranks"),
     "consensus": Score({**_AZ_NAS, "naswot": 1, "logsynflow": 1, "gradient_norm": -0.75}, "log ranks"),

@@ -42,9 +42,14 @@ METRICS: tuple[BuiltInMetric | InfluenceMetric, ...] = (
     InfluenceMetric(),
     BuiltInMetric("latency", _latency, ("latency_ms",)),
     BuiltInMetric("lga", baselines.lga, ("lga",), needs_training=True),
+    BuiltInMetric("meco", baselines.meco, ("meco",)),
     BuiltInMetric("naswot", baselines.naswot, ("naswot",)),
+    BuiltInMetric("near", baselines.near, ("near",)),
+    BuiltInMetric("swap", baselines.swap, ("swap",)),
     BuiltInMetric("synflow", baselines.synflow, ("synflow", "logsynflow")),
-    BuiltInMetric("te-nas", baselines.te_nas, ("ntk_condition", "linear_regions"), resizes=True),
+    # A benchmark names its journals after the metric, so the name has the revision of the procedure.
+    BuiltInMetric("te-nas-2", baselines.te_nas, ("ntk_condition", "linear_regions"), resizes=True),
+    BuiltInMetric("zico", baselines.zico, ("zico",)),
 )
 _RECORDED = ("parameters", "macs", "tse", *GENE_PARTS, *VALIDATED)
 MEASUREMENTS = (*_RECORDED, *(name for metric in METRICS for name in metric.measurements))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from gene_nas.config import Settings
 from gene_nas.errors import UserError
 from gene_nas.presets import DATASETS
+from gene_nas.scores import REVISIONS
 from gene_nas.search.pool import WorkerPool
 from gene_nas.search.problem import Problem, within
 from gene_nas.search.repeats import mean
@@ -24,9 +25,13 @@ def resumed_record(folder: RunFolder, settings: Settings, problem: Problem) -> R
     task, count = problem.task, problem.space.count
     digest = task.fingerprint()
     if not folder.is_started:
-        precision = settings.recipe.precision
         return RunRecord(
-            settings=settings, data_sha256=digest, space_size=count, precision=precision, class_names=task.class_names
+            settings=settings,
+            data_sha256=digest,
+            space_size=count,
+            revisions=REVISIONS,
+            precision=settings.recipe.precision,
+            class_names=task.class_names,
         )
     stored = folder.read_record()
     if stored.space_size not in (None, count) and {settings.space, stored.settings.space}.isdisjoint(BUILT_IN):
@@ -37,7 +42,8 @@ def resumed_record(folder: RunFolder, settings: Settings, problem: Problem) -> R
             f"the run was started on other {task.noun}s, from {stored.settings.dataset}: "
             "give the same `dataset` and `data_dir`, or a new `out`"
         )
-    return replace(stored, settings=settings)
+    revised = [name for name, revision in REVISIONS.items() if stored.revisions.get(name, 1) != revision]
+    return replace(stored, settings=settings, outdated=sorted({*stored.outdated, *revised}), revisions=REVISIONS)
 
 
 def _require_same_settings(folder: RunFolder, settings: Settings, stored: Settings) -> None:
@@ -110,13 +116,16 @@ def renew_outdated(problem: Problem, state: RunState, pool: WorkerPool, folder: 
         jobs = (problem.job(state.settings, line, names, 0) for line in wanted.values())
         trials = pool.executor.run(replace(job, seed=job.seed + repeat, takes_size=True) for job in jobs)
         by_seed.append({trial.index: trial for trial in trials})
+    before = len(state.lines)
     for line in lines:
         trials_now = [each[line.index] for each in by_seed[: len(line.repeats) or 1]]
         if renewed := _renewed(line, trials_now, names, strategy.all_limits):
             pool.note_launch()
             folder.journal.append(renewed)
             state.add(renewed)
-    state.record = replace(state.record, outdated=[])  # written with the next change of the record
+    state.record = replace(state.record, outdated=[])
+    if len(state.lines) > before:  # or else with the next change of the record
+        folder.write_record(state.record)
 
 
 def _renewed(line: Trial, by_seed: list[Trial], names: list[str], limits: Mapping[str, float]) -> Trial | None:

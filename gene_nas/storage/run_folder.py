@@ -28,6 +28,7 @@ class RunRecord:
     space_size: int | None = None
     fingerprints: dict[str, Fingerprint] = field(default_factory=dict)  # besides those in the journal
     outdated: list[str] = field(default_factory=list)  # measurements in the journal that a resume must take again
+    revisions: dict[str, int] = field(default_factory=dict)  # of the measurements that are not outdated; else 1
     precision: str  # what `auto` came to at the first launch; a resume keeps it
     device: str | None = None  # the kind that the first launch computed on; a resume keeps it
     cut_generations: list[int] = field(default_factory=list)  # those that a time budget ended early

@@ -94,6 +94,19 @@ def test_what_the_release_measured_wrongly_is_taken_again_before_it_is_ranked(st
         }
 
 
+def test_te_nas_by_the_release_s_procedure_opens_and_is_taken_again_once():
+    record, lines = json.loads(Path("bred/run.json").read_text()), journal("bred")[:3]
+    record["settings"] |= {"samples": 3, "strategy": {"score": "te-nas"}, "cells": [line["index"] for line in lines]}
+    Path("bred/run.json").write_text(json.dumps(record))
+    shutil.copytree("bred", "fresh", ignore=shutil.ignore_patterns("*.jsonl"))
+    old = {"status": "ok", "stage": 0, "measures": {"ntk_condition": 2.0, "linear_regions": 1}}
+    Path("bred/trials.jsonl").write_text("".join(json.dumps(line | old) + "\n" for line in lines[:2]))
+    assert [trial.measures for trial in RunState.read(Path("bred")).lines] == [old["measures"]] * 2
+    resumed, fresh = (run_search(out=out, workers=1).trials for out in ("bred", "fresh"))
+    assert [trial.measures for trial in resumed] == [trial.measures for trial in fresh]
+    assert not RunState.read(Path("bred")).record.outdated
+
+
 def test_a_cut_training_ends_with_the_release_s_weights_and_a_finished_one_is_kept():
     def train(out):
         return train_model("conv", "problem.py", "shades.npz", epochs=3, threads=1, out=out).result

@@ -130,16 +130,12 @@ class _Activations(WithoutDropout):
             self.visit(args[0])
         output = func(*args, **kwargs)
         if name in operations.RECURRENT:
-            is_packed = isinstance(args[1], Tensor) and not args[1].is_floating_point()
-            self.visit(tensors(output)[is_packed])  # packed sequences have only their last states in common
+            self.visit(tensors(output)[operations.is_packed(args)])  # packed ones have only their last states in common
         return output
 
 
 def _is_activation_by_hand(name: str, args: tuple, kwargs: dict) -> bool:
     """Say whether real numbers are cut off at zero or compared with it, or enter the `erf` of a GELU."""
-    if name not in ("clamp", "clamp_min", "clip", "maximum", "max", "gt", "ge") or not args[0].is_floating_point():
-        return name == "erf"
-    bound = kwargs.get("min", args[1] if len(args) > 1 else None)
-    if isinstance(bound, Tensor):
-        return not bound.any()
-    return name != "max" and bound == 0  # a number after `max` is a dimension
+    if name in ("gt", "ge"):
+        return operations.meets_zero(name, args, kwargs)
+    return name == "erf" or operations.is_cut_at_zero(name, args, kwargs)
