@@ -121,9 +121,19 @@ def test_meco(name):
     measured = smallest_eigenvalues(own, sample)
     for module in plain.modules():
         module.training = not isinstance(module, nn.BatchNorm1d)
-    layers = outputs(plain, sample, WEIGHTED | nn.ReLU | nn.AvgPool2d | nn.MaxPool1d)
+    layers = outputs(plain, sample, WEIGHTED | nn.ReLU)
     expected = sum(np.linalg.eigvalsh(np.nan_to_num(np.corrcoef(each.T)))[0] for each in layers if len(each) > 1)
     assert measured == pytest.approx(expected) and expected > 0.01
+
+
+def test_a_pooling_that_float32_writes_as_a_convolution_is_no_layer():
+    _, model, shape = cell()
+    inputs = torch.randn(32, *shape)
+
+    def scores(x):
+        return effective_ranks(model.to(x.dtype), lambda _: x), smallest_eigenvalues(model, x[:1])
+
+    assert scores(inputs.double()) == pytest.approx(scores(inputs), rel=1e-3)
 
 
 def test_zico_counts_the_matrices_of_recurrent_layers_and_attention():
@@ -137,11 +147,12 @@ def test_zico_counts_the_matrices_of_recurrent_layers_and_attention():
     assert gradient_consistency(model, inputs, labels) == pytest.approx(expected)
 
 
-def test_zico_takes_a_computed_weight_as_it_is_applied():
+def test_a_computed_weight_counts_as_it_is_applied():
     inputs, labels = torch.randn(8, 3, 4, 4).double(), torch.randint(3, (8,))
     plain, computed = (cnn(wrap=wrap).double() for wrap in (lambda layer: layer, parametrizations.weight_norm))
     expected = gradient_consistency(plain, inputs, labels)
     assert gradient_consistency(computed, inputs, labels) == pytest.approx(expected, rel=1e-4)
+    assert effective_ranks(computed, lambda _: inputs) == pytest.approx(effective_ranks(plain, lambda _: inputs))
 
 
 @pytest.mark.parametrize("name", ["text", "lstm", "gru", "packed", "cell"])

@@ -1,6 +1,6 @@
 """MeCo (Jiang, Wang and Bie, 2023): the sum over layers of the smallest eigenvalue of the channels' correlations.
 
-The correlations are taken over the positions of one sample, such as its pixels or its tokens.
+The layers are NEAR's. The correlations are taken over the positions of one sample, such as its pixels or its tokens.
 """
 
 import torch
@@ -34,7 +34,7 @@ def smallest_eigenvalues(model: nn.Module, sample: Samples) -> float:
         if len(output) > output.size(1):  # or else the matrix is singular
             matrices.append(_correlations(output))
 
-    visit_outputs(model, sample, ("weighted", "activation", "weightless"), add)
+    visit_outputs(model, sample, add)
     if most_positions < 2:
         raise UserError("MeCo correlates channels over the pixels or tokens of one sample, and no layer has several")
     return sum((eigenvalues[:, 0].sum().item() for eigenvalues in spectra(matrices)), 0.0)

@@ -60,7 +60,7 @@ def _rows(model: nn.Module, inputs: Samples) -> list[Tensor]:
         start = max(len(output) - _wanted(output), 0) // 3
         kept.append(output[start : start + _wanted(output)].clone())
 
-    visit_outputs(model, inputs, ("weighted", "activation"), keep)
+    visit_outputs(model, inputs, keep)
     return kept
 
 

@@ -71,8 +71,12 @@ def weights_of(name: str, args: tuple, kwargs: dict) -> list[Tensor]:
         return [value for key, value in given.items() if key.endswith("proj_weight") and isinstance(value, Tensor)]
     if name not in PRODUCTS:
         return []
-    factors = tensors(args[name in WITH_BIAS :])
-    return [each for each in factors if isinstance(each, nn.Parameter) or isinstance(each._base, nn.Parameter)]
+    return [factor for factor in tensors(args[name in WITH_BIAS :]) if parameter_of(factor) is not None]
+
+
+def parameter_of(tensor: Tensor) -> Tensor | None:
+    """Return the parameter that a tensor is, or is a view of."""
+    return next((each for each in (tensor, tensor._base) if isinstance(each, nn.Parameter)), None)
 
 
 def is_packed(args: tuple) -> bool:
