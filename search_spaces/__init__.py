@@ -11,7 +11,7 @@ from search_spaces.nas_bench_101 import NasBench101
 from search_spaces.nas_bench_macro import NasBenchMacro
 from search_spaces.nats_size import NatsSize
 from search_spaces.nb201 import NasBench201
-from search_spaces.protocol import ArchitectureError, NetworkShape, SearchSpace, Size, TaskShape
+from search_spaces.protocol import ArchitectureError, NetworkShape, PublicTable, SearchSpace, Size, TaskShape
 from search_spaces.space import NamedModels, NumberedSpace, Space
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "NatsSize",
     "NetworkShape",
     "NumberedSpace",
+    "PublicTable",
     "SearchSpace",
     "Size",
     "Space",

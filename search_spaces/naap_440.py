@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import csv
 import itertools
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from search_spaces.protocol import ArchitectureError, NetworkShape, Size
+from search_spaces.chain_drawing import draw_chain
+from search_spaces.protocol import ArchitectureError, NetworkShape, PublicTable, Size
 from search_spaces.units import IMAGE_CHANNELS, Block, Unit, chain_size, scaled_width
 
 if TYPE_CHECKING:
@@ -47,6 +49,13 @@ def _networks() -> dict[str, tuple[_Layer, ...]]:
     }
 
 
+def _read_published(content: bytes) -> list[float]:
+    """Read the benchmark's own table, which numbers the networks from 1 and gives fractions."""
+    rows = csv.DictReader(content.decode("utf-8-sig").splitlines())
+    fractions = {int(row["ModelId"]) - 1: float(row["MaxAccuracy"]) for row in rows}
+    return [round(100 * fractions[index], 2) for index in range(len(_networks()))]
+
+
 class Naap440:
     """The 440 small, plain convolutional networks of NAAP-440 (Hakim, 2022).
 
@@ -62,6 +71,15 @@ class Naap440:
 
     name = "naap-440"
     full_epochs = 90
+    full_training: ClassVar = {"init": "kaiming", "augment": False, "weight_decay": 1e-4}
+    best_accuracies: ClassVar = {"cifar10": 75.04}
+    public_tables: ClassVar = {
+        "cifar10": PublicTable(
+            "https://raw.githubusercontent.com/talcs/NAAP-440/c3b22b94de0f37bef5cc1debb2e592319b2d484e/naap440.csv",
+            "ef0b0eb46ca13e813298fb18f3e77122810108e36c7a1524dd3fb6b13efbe7d7",
+            _read_published,
+        )
+    }
 
     def __len__(self) -> int:
         return len(_networks())
@@ -93,6 +111,10 @@ class Naap440:
 
     def is_connected(self, arch: str) -> bool:
         return True
+
+    def drawing(self, arch: str) -> str:
+        """Return the network's layers as an `<svg>` element."""
+        return draw_chain(arch, _blocks(arch, NetworkShape()))
 
 
 def _parse(arch: str) -> tuple[_Layer, ...]:

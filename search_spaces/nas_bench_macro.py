@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import json
+from typing import TYPE_CHECKING, ClassVar
 
-from search_spaces.protocol import ArchitectureError, NetworkShape, Size
+from search_spaces.chain_drawing import draw_chain
+from search_spaces.protocol import ArchitectureError, NetworkShape, PublicTable, Size
 from search_spaces.units import IMAGE_CHANNELS, Block, Unit, chain_size, scaled_width
 
 if TYPE_CHECKING:
@@ -15,6 +17,12 @@ _KERNEL_AND_EXPANSION = {"1": (3, 3), "2": (5, 6)}
 _STAGES = (slice(0, 2), slice(2, 5), slice(5, 8))  # the layers of each; its first halves the side and doubles the width
 _LAYERS = _STAGES[-1].stop
 _STEM_WIDTH, _HEAD_WIDTH = 32, 1280
+
+
+def _read_published(content: bytes) -> list[float]:
+    """Read the benchmark's own file, which has the mean of three trainings under each string."""
+    records, space = json.loads(content), NasBenchMacro()
+    return [records[space.arch(index)]["mean_acc"] for index in range(len(space))]
 
 
 class NasBenchMacro:
@@ -33,6 +41,15 @@ class NasBenchMacro:
 
     name = "nas-bench-macro"
     full_epochs = 50
+    best_accuracies: ClassVar = {"cifar10": 93.13}
+    public_tables: ClassVar = {
+        "cifar10": PublicTable(
+            "https://raw.githubusercontent.com/xiusu/NAS-Bench-Macro/61a2bfc2ca0dce04d0997e6cf498047c27d6acf2"
+            "/data/nas-bench-macro_cifar10.json",
+            "686dee8363cc21cca8c1f321ad5749454f2d9b9ca5972682e137e539bc522297",
+            _read_published,
+        )
+    }
 
     def __len__(self) -> int:
         return len(_DIGITS) ** _LAYERS
@@ -61,6 +78,10 @@ class NasBenchMacro:
     def is_connected(self, arch: str) -> bool:
         return True
 
+    def drawing(self, arch: str) -> str:
+        """Return the network's layers as an `<svg>` element. Identities are left out."""
+        return draw_chain(arch, _blocks(arch, NetworkShape()))
+
     def same_as(self, arch: str) -> str:
         """Return the string that stands for all with this network: each stage's identities come last."""
         stages = (_parse(arch)[stage] for stage in _STAGES)
@@ -77,7 +98,7 @@ def _parse(arch: str) -> str:
 def _blocks(arch: str, shape: NetworkShape) -> list[Block]:
     digits, width = _parse(arch), scaled_width(_STEM_WIDTH, shape)
     blocks = [Block((Unit(IMAGE_CHANNELS, width, 3),))]
-    for first, *others in (digits[stage] for stage in _STAGES):
+    for first, *others in (list(digits[stage]) for stage in _STAGES):
         if first == _IDENTITY:
             blocks.append(Block((Unit(width, 2 * width, stride=2, rectified=False),)))
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -42,11 +43,30 @@ class Size(NamedTuple):
     macs: int
 
 
+class PublicTable(NamedTuple):
+    """A published file of a benchmark's true accuracies, which is fetched from `url` and must match `sha256`.
+
+    `read` turns its bytes into the percentage of each architecture, in the space's order. A CSV file with the columns
+    `accuracy`, and `arch` or `index`, needs none.
+    """
+
+    url: str
+    sha256: str
+    read: Callable[[bytes], Sequence[float]] | None = None
+
+
 class SearchSpace(Protocol):
     """A finite, numbered set of networks that are built for a `NetworkShape`, as a benchmark's are.
 
-    Workers receive it pickled. It may also have `drawing(arch)`, which gives an SVG picture for the report, and
-    `full_epochs`, the length of its benchmark's training.
+    Workers receive it pickled. It may also have any of these:
+
+    - `drawing(arch)`, which gives an SVG picture for the report.
+    - `full_epochs`, the length of its benchmark's training, and `full_training`, a mapping with other fields of that
+      training's recipe, such as `weight_decay`.
+    - `public_tables`, a `PublicTable` for each data set's name.
+    - `best_accuracies`, the benchmark's best percentage on each data set that it covers.
+    - `nats_bench`, the name of its part of NATS-Bench, whose folders then serve as its truth.
+    - `is_reachable(arch)`, which picks out the architectures that published rank correlations cover.
     """
 
     name: str

@@ -7,7 +7,7 @@ from typing import Any
 from gene_nas import presets
 from gene_nas.api.spaces import SpaceSource
 from gene_nas.config import NO_SCREEN, Recipe, Strategy
-from gene_nas.errors import UserError
+from gene_nas.errors import UserError, require_choice
 from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.presets import DATASETS, DEFAULT_PRESET
 from gene_nas.scores import QUALITIES
@@ -18,6 +18,7 @@ from search_spaces import BENCHMARKS, NetworkShape
 
 _OF_THE_PROBLEM = ("resolution", "flip", "class_weights")  # fields of a search's recipe that always hold for its winner
 _OF_THE_TRAINING = ("init", "batch_size", "augment", "lr", "overrides_lr", "decay", "momentum", "weight_decay")
+_OF_A_BENCHMARK = ("init", "batch_size", "augment", "lr", "warmup_steps", "decay", "momentum", "weight_decay")
 
 
 def is_benchmark(space: str, dataset: str) -> bool:
@@ -35,7 +36,16 @@ def full_recipe(space: SpaceSource, task: Task, dataset: str, size: int) -> Reci
     resolution = presets.preset_recipe("paper", dataset if dataset in DATASETS else "cifar10").resolution
     epochs = getattr(space.definition, "full_epochs", presets.BENCHMARK_EPOCHS)
     own_images = None if dataset in CIFARS else size
-    return presets.benchmark_recipe(resolution if space.scalable else None, epochs, own_images).override(flip=flip)
+    recipe = presets.benchmark_recipe(resolution if space.scalable else None, epochs, own_images).override(flip=flip)
+    return recipe.override(**full_training(space))
+
+
+def full_training(space: SpaceSource) -> Mapping[str, Any]:
+    """Return the fields in which a space's own long training differs from NAS-Bench-201's."""
+    changes = getattr(space.definition, "full_training", {})
+    for name in changes:
+        require_choice(f"field in the full_training of {space.name}", name, _OF_A_BENCHMARK)
+    return changes
 
 
 def inherited(

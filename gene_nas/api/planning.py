@@ -17,7 +17,7 @@ from gene_nas.api.own_metrics import OwnMetrics, find_sampler
 from gene_nas.api.spaces import SpaceSource, find_space
 from gene_nas.api.user_code import require_findable
 from gene_nas.config import NO_SCREEN, Recipe, Settings, Strategy
-from gene_nas.errors import UserError, require_choice, require_positive, require_seed, require_share
+from gene_nas.errors import UserError, require_choice, require_positive, require_range, require_seed, require_share
 from gene_nas.executors.placement import Placement
 from gene_nas.presets import DEFAULT_PRESET
 from gene_nas.scores import INSTEAD_OF_VALIDATION, QUALITIES, SCORES, VALIDATED
@@ -112,9 +112,15 @@ def _check_early(given: Options) -> None:
     if "time_budget" in given:
         require_positive("time_budget", given["time_budget"])
     if "cells" in given:
-        usual = {"samples": None, "sampler": Strategy.sampler, "screen": NO_SCREEN, "finalists": None}
+        if given.get("sampler", Strategy.sampler) != Strategy.sampler:
+            raise UserError("`cells` lists the candidates, and so replaces the sampler: leave out `sampler`")
+        require_range("samples", given.get("samples", 1), 1)
+        usual = {} if "samples" in given else {"screen": NO_SCREEN, "finalists": None}
         if clashes := [name for name, value in usual.items() if given.get(name, value) != value]:
-            raise UserError(f"`cells` trains exactly the candidates that it lists: leave out `{clashes[0]}`")
+            raise UserError(
+                f"`cells` trains exactly the candidates that it lists: leave out `{clashes[0]}`, "
+                "or give `samples` to search a pool that is drawn from them"
+            )
 
 
 def _default_space(data: DataSource, given: Options) -> str:
@@ -167,9 +173,9 @@ def _new(given: Options, chosen: Options, space: SpaceSource, data: DataSource) 
         task = whole.split(holdout := given.get("holdout", 0.0), validation := given.get("validation_share", 0.0))
     final_size = len(task.train) + (len(task.validation or ()) if validation else 0)
     recipe, final = defaults.default_recipes(space, task, data.name, preset, _fields_of(Recipe, given), final_size)
-    is_plain = bool(given.get("no_stages") or "cells" in given)
+    is_plain = bool(given.get("no_stages") or ("cells" in given and "samples" not in given))
     strategy = defaults.default_strategy(space, task, is_own, preset, chosen, is_plain)
-    cells = _pool(space.bind(task.shape(recipe)), given, strategy)
+    cells = _pool(space.bind(task.shape(recipe)), given, strategy, seed)
     usual = presets.IMAGE_SAMPLES if isinstance(task, ImageTask) else presets.ROW_SAMPLES
     samples = len(cells) or given.get("samples", presets.BENCHMARK_SAMPLES if space.scalable else usual)
     if strategy.score_named(strategy.score).needs_validation and not is_plain and "halvings" not in chosen:
@@ -230,7 +236,7 @@ def _resumed(
     task = searched_task(load_task(data, space, searched_loading(settings)), before)
     bound = space.bind(task.shape(settings.recipe))
     if "cells" in given or ("samples" in given and not (space.scalable and before.cells)):
-        cells = _pool(bound, given, settings.strategy)
+        cells = _pool(bound, given, settings.strategy, settings.seed)
         settings = replace(settings, cells=cells, samples=len(cells) or settings.samples)
     return settings, task
 
@@ -252,10 +258,18 @@ def searched_task(whole: Task, settings: Settings) -> Task:
     return whole if settings.holdout is None else whole.split(settings.holdout, settings.validation)
 
 
-def _pool(space: Space, given: Options, strategy: Strategy) -> tuple[int | str, ...]:
-    """Return the listed cells, or all the user's named models unless fewer are to be drawn. Else a sampler chooses."""
+def _pool(space: Space, given: Options, strategy: Strategy, seed: int) -> tuple[int | str, ...]:
+    """Return the listed cells or a sample of them, or all the user's named models unless fewer are to be drawn.
+
+    An empty pool is left to the sampler.
+    """
     if "cells" in given:
-        return listed_candidates(given["cells"], space)
+        listed = listed_candidates(given["cells"], space)
+        if given.get("samples", len(listed)) >= len(listed):
+            return listed
+        return tuple(
+            listed[place] for place in np.random.RandomState(seed).permutation(len(listed))[: given["samples"]]
+        )
     if space.scalable or space.count is None or strategy.sampler != Strategy.sampler:
         return ()
     return tuple(range(space.count)) if given.get("samples", space.count) >= space.count else ()

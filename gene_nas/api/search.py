@@ -94,7 +94,8 @@ def run_search(
         screen: What picks the finalists before any training, in the same forms.
         sampler: A name, or a `Sampler`.
         limits: The most that a candidate may have of any measurements, each given as a name, a function or a `Metric`.
-        cells: A file, or a list of strings, numbers or mappings of choices, to train exactly these.
+        cells: A file, or a list of strings, numbers or mappings of choices, to train exactly these. With `samples`,
+            so many are drawn from them, and searched with the preset's stages.
         on_trial: A function that is given each new trial as it ends a stage, failed ones too.
 
     Returns:

@@ -178,7 +178,7 @@ def _plan(
     recipe = recipe or defaults.full_recipe(source, task, data.name, len(task.train)).override(**taken_over)
     if stored:
         recipe = replace(recipe, **{name: stored.settings[name] for name in _RECIPE_FIELDS})
-    recipe = _with_flags(recipe, flags, task, is_new=stored is None)
+    recipe = _with_flags(recipe, flags, task, source, is_new=stored is None)
     space = source.bind(task.shape(recipe))
     arch = _arch(run.ranking()[0].arch if run else cell, space)
     if run and searched and not trusts_space:
@@ -237,7 +237,7 @@ def _split(whole: Task, searched: Task | None, unseen: float | None, holdout: fl
     return task, holdout, bool(holdout and not (searched and unseen))
 
 
-def _with_flags(recipe: Recipe, flags: Options, task: Task, is_new: bool) -> Recipe:
+def _with_flags(recipe: Recipe, flags: Options, task: Task, source: SpaceSource, is_new: bool) -> Recipe:
     """Return the recipe with the flags. The default rate follows the batch's size, and a warm-up the length."""
     if not isinstance(task, ImageTask):
         if "resolution" in flags:
@@ -245,7 +245,9 @@ def _with_flags(recipe: Recipe, flags: Options, task: Task, is_new: bool) -> Rec
         recipe = recipe.override(**flags)
         return presets.with_warmup(recipe, len(task.train)) if is_new else recipe
     if is_new and "batch_size" in flags and "lr" not in flags and not recipe.overrides_lr:
-        flags = flags | {"lr": presets.proportional_lr(flags["batch_size"])}
+        has_own_rate = not defaults.full_training(source).keys().isdisjoint(("lr", "batch_size"))
+        scaled = recipe.lr * flags["batch_size"] / recipe.batch_size
+        flags = flags | {"lr": scaled if has_own_rate else presets.proportional_lr(flags["batch_size"])}
     return recipe.override(**flags).override(flip=flags.get("flip", recipe.flip) and task.train.flips)
 
 

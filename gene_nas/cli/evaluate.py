@@ -39,7 +39,7 @@ def evaluate(
     print(f"Truth: {source.describe()}")
     if figures["runs"]:
         _print_regrets(figures, source.text)
-        if source.is_half:
+        if figures.get("half_of_test_images"):
             _print_both_halves(figures)
         _print_correlations(figures["runs"])
     for each in figures.get("trainings", ()):
@@ -96,7 +96,11 @@ def _print_correlations(runs: list[dict[str, Any]]) -> None:
     print_table(("run", "scored", *(label(score) for score in scores)), rows, text="run")
     for run in runs:
         if run["cells_judged"] < run["pool_size"] or not run["finished"]:
-            cause = "the rest have no accuracy, or took no part" if run["finished"] else "the run is unfinished"
+            cause = (
+                "the rest have no accuracy in this truth, or took no part"
+                if run["finished"]
+                else "the run is unfinished"
+            )
             print(
                 f"\n{run['run']}: these figures cover {run['cells_judged']} of {run['pool_size']} candidates; {cause}."
             )

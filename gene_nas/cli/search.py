@@ -26,7 +26,10 @@ def search(
     ] = None,
     cells: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Train exactly these: strings or indices, or a CSV with a column arch or index."),
+        Option(
+            metavar="FILE",
+            help="Train exactly these, or draw --samples from them: strings, indices, or a CSV with a column arch.",
+        ),
     ] = None,
     seed: Annotated[int | None, Option(help="Seeds the pool, and the training unless --train-seed is given.")] = None,
     train_seed: Annotated[int | None, Option(help="Seeds the weights, the probe and the batches.")] = None,

@@ -18,7 +18,7 @@ from gene_nas.search.ranking import at_epoch, merits
 from gene_nas.search.result import RunState
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
 from gene_nas.trial import Trial
-from search_spaces import BENCHMARKS
+from search_spaces import BENCHMARKS, SearchSpace
 
 GENE_PARTS = {name: Score({name: -1}) for name in scores.GENE_PARTS}
 BESTS = {"selected_accuracy": max, "pool_best_accuracy": max, "regret": min}
@@ -51,7 +51,7 @@ def evaluate_runs(
         runs: One or several folders, or results of `run_search` or `train_model`. One named twice counts once.
         truth: A mapping or a function from a candidate's string to its true accuracy, of which more is better; an
             object with `accuracy(arch)`; `file.py:name` of one of these; a CSV file; or a NATS-Bench folder. The
-            default fetches NAS-Bench-201's public table.
+            default fetches the benchmark's public table.
         epoch: Judge the choice that Gene would have made after this epoch.
         dataset: Whose accuracies to take from a benchmark. The default is the runs' own data set.
 
@@ -78,6 +78,8 @@ def evaluate_runs(
         "epoch": epoch,
         "runs": judged,
     }
+    if first.is_half:
+        figures["half_of_test_images"] = True
     if trainings:
         figures["trainings"] = [judge_training(path, record, truths[path]) for path, record in trainings.items()]
     if len(judged) > 1:
@@ -135,8 +137,11 @@ def judge(run: RunState, truth: Truth) -> dict[str, Any]:
     selected, accuracy = run.ranking()[0], truth.accuracies
     if selected.index not in accuracy:
         spelling = "" if selected.arch in run.name(selected) else f" ({selected.arch})"
+        covered = sum(index in accuracy for index in run.trials)
         raise UserError(
-            f"the ground truth has no accuracy for {run.name(selected)}, which {run.path} selected{spelling}"
+            f"the ground truth has no accuracy for {run.name(selected)}, which {run.path} selected{spelling}. It "
+            f"covers {covered:,} of that run's {len(run.trials):,} {run.noun}s. Give a fuller `truth`, or draw a new "
+            "search's pool from its table, with that file as `cells` and a number of `samples`"
         )
     known = [t for index, t in sorted(run.trials.items()) if index in accuracy and t.status != "over_limit"]
     best = max(known, key=lambda trial: accuracy[trial.index])
@@ -168,6 +173,16 @@ def judge_training(path: Path, record: TrainingRecord, truth: Truth) -> dict[str
         raise UserError(f"the ground truth has no accuracy for {arch}, which {path} trained")
     tested = (record.result or {}).get("accuracy")
     return {"training": str(path), "arch": arch, "true_accuracy": truth.accuracies[index], "test_accuracy": tested}
+
+
+def reachable(space: SearchSpace, cells: Iterable[int]) -> list[int]:
+    """Return those cells that published rank correlations cover: all, unless the space has `is_reachable`.
+
+    >>> len(reachable(BENCHMARKS["nb201"](), range(15_625)))
+    9445
+    """
+    is_reachable = getattr(space, "is_reachable", None)
+    return [index for index in cells if is_reachable is None or is_reachable(space.arch(index))]
 
 
 def spread(values: Sequence[float], best: Callable[[Sequence[float]], float]) -> dict[str, float]:

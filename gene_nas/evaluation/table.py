@@ -6,13 +6,21 @@ from pathlib import Path
 from typing import TypeVar
 
 from gene_nas.errors import UserError
-from gene_nas.search.cell_table import FORMULA_GUARD, RowCells, Table, find_table, located, read_text, require_single
+from gene_nas.search.cell_table import (
+    FORMULA_GUARD,
+    STRING_COLUMNS,
+    RowCells,
+    Table,
+    find_table,
+    located,
+    read_text,
+    require_single,
+)
 from search_spaces import SearchSpace
 
 # A network that learns nothing of 100 or 120 classes really scores 1% or less. On those sets no cell reaches 80%.
 _CHANCES, _BEST_OF_MANY_CLASSES = (100 / 100, 100 / 120), 80
 _ROUNDING = 0.04  # 0.8333 may be written as 0.8
-_ARCH_COLUMNS = ("arch", "architecture", "arch_str", "arch_string")
 
 Key = TypeVar("Key")
 
@@ -43,7 +51,7 @@ def read_accuracies(path: Path, columns: Sequence[str], space: SearchSpace) -> t
 def read_named_accuracies(path: Path, column: str, archs: Iterable[str]) -> dict[str, float]:
     """Return a column's accuracies of those `archs` that the file has. All are percentages, or all are fractions."""
     table, _ = _find_column(path, [column])
-    names = next((name for name in _ARCH_COLUMNS if name in table.header), None)
+    names = next((name for name in STRING_COLUMNS if name in table.header), None)
     if names is None:
         raise MissingColumnError(f"{path} has no column arch: it has {', '.join(table.header)}", table.header)
     accuracies, up_to_one = _read_column(path, table, column, lambda row: _name(row.get(names, "")))

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from gene_nas.errors import UserError
 from search_spaces import SearchSpace
 
 _SEPARATORS = ",;\t|"
-_ARCH_COLUMNS = ("arch", "architecture", "arch_str", "arch_string", "arch_index", "arch_id", "cell_index")
+STRING_COLUMNS = ("arch", "architecture", "arch_str", "arch_string")
+_ARCH_COLUMNS = (*STRING_COLUMNS, "arch_index", "arch_id", "cell_index")
 _CELL_COLUMNS = (*_ARCH_COLUMNS, "index")
 _NAME_COLUMNS = ("model", "network", "genotype", "name")  # which say the cell if they hold one
 _NUMBERING_COLUMN = re.compile(r"(arch|architecture|cell|model|net|network)_?(id|idx|index|no|num|number)?")
@@ -114,7 +116,7 @@ class RowCells:
         stated = next(filter(None, map(row.get, (*_ARCH_COLUMNS, "cell"))), None)  # cell alone marks no header
         named = [mentioned[column] for column in _NAME_COLUMNS if column in mentioned]
         if stated or named:
-            index = cell_index(stated, self._space) if stated else named[0]
+            index = self._stated(stated, row) if stated else named[0]
             self._index_was_wrong |= re.split("[.,]", row.get("index", ""))[0] not in ("", str(index))
         elif row.get("index"):
             index, self._index_was_used = numbered_index(row["index"], self._space), True
@@ -128,6 +130,21 @@ class RowCells:
         if self._index_was_used and self._index_was_wrong:
             raise ValueError("a row has only an index, and another's index is not its cell's: give every row an arch")
         return index
+
+    def _stated(self, text: str, row: dict[str, str]) -> int:
+        """Read a row's cell. Where strings are digits, a short one may have lost its zeros, so it is no index."""
+        if text.isdecimal() and text in map(row.get, STRING_COLUMNS) and self._has_digit_strings:
+            try:
+                return named_index(text, self._space)
+            except (ValueError, LookupError) as error:
+                raise ValueError(
+                    f"{error}. If a spreadsheet dropped leading zeros, format the column as text"
+                ) from None
+        return cell_index(text, self._space)
+
+    @cached_property
+    def _has_digit_strings(self) -> bool:
+        return len(self._space) > 0 and self._space.arch(0).isdecimal()
 
     def _mentioned(self, row: dict[str, str]) -> dict[str, int]:
         """Return the cells that stand in the row's other columns: as strings, or as numbers under a telling name."""

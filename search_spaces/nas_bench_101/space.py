@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from search_spaces.nas_bench_101.cell import OPERATIONS, Cell
+from search_spaces.nas_bench_101.drawing import draw_cell
 from search_spaces.nas_bench_101.stacks import stacked_size
-from search_spaces.protocol import ArchitectureError, NetworkShape, Size
+from search_spaces.protocol import ArchitectureError, NetworkShape, PublicTable, Size
 
 if TYPE_CHECKING:
     from torch import nn
+
+
+def _read_published(content: bytes) -> list[float]:
+    from search_spaces.nas_bench_101.published import read_accuracies
+
+    return read_accuracies(content, len(NasBench101()))
 
 
 class NasBench101:
@@ -30,6 +37,16 @@ class NasBench101:
 
     name = "nas-bench-101"
     full_epochs = 108
+    full_training: ClassVar = {"weight_decay": 1e-4}
+    best_accuracies: ClassVar = {"cifar10": 94.32}
+    public_tables: ClassVar = {
+        "cifar10": PublicTable(
+            "https://raw.githubusercontent.com/NiccoloCavagnero/FreeREA/9c2a726cd3adf526c43ae52a515a8fc5ea927fe7"
+            "/cached_metrics/nasbench101/cifar10/accuracies.pkl.gz",
+            "84bcca117040f6f499e81743baee1ffaa3865f014bc7489fb1833dc06905f55e",
+            _read_published,
+        )
+    }
 
     def __len__(self) -> int:
         return 423_624
@@ -61,6 +78,10 @@ class NasBench101:
 
     def is_connected(self, arch: str) -> bool:
         return True
+
+    def drawing(self, arch: str) -> str:
+        """Return the cell's graph as an `<svg>` element."""
+        return draw_cell(Cell.parse(arch))
 
 
 def _changes(cell: Cell) -> Iterator[Cell]:

@@ -30,6 +30,7 @@ class NatsSize:
 
     name = "nats-size"
     full_epochs = 90
+    nats_bench = "sss"
 
     def __len__(self) -> int:
         return len(_WIDTHS) ** _BLOCKS

@@ -74,3 +74,10 @@ class Cell:
     @property
     def is_connected(self) -> bool:
         return any(edge.source == 0 for edge in self.live_edges)
+
+    @property
+    def is_reachable(self) -> bool:
+        """Whether every edge but `none` lies on a path from the input to the output."""
+        used = [edge for edge in self.edges if edge.operation != NONE]
+        fed = {0, *(edge.target for edge in used)}
+        return used == self.live_edges and all(edge.source in fed for edge in used)

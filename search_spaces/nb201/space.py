@@ -5,17 +5,25 @@ from __future__ import annotations
 import itertools
 import random
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from search_spaces.nb201.cell import LINKS, OPERATIONS, Cell
 from search_spaces.nb201.counts import network_size
 from search_spaces.nb201.drawing import draw_cell
-from search_spaces.protocol import ArchitectureError, NetworkShape, Size
+from search_spaces.protocol import ArchitectureError, NetworkShape, PublicTable, Size
 
 if TYPE_CHECKING:
     from torch import nn
 
 _OFFICIAL_SHUFFLE_SEED = 88
+_PUBLIC_URL = (
+    "https://raw.githubusercontent.com/NiccoloCavagnero/FreeREA/9c2a726cd3adf526c43ae52a515a8fc5ea927fe7"
+    "/cached_metrics/nats/{}/accuracies.csv"
+)
+_PUBLIC_SHA256 = {
+    "cifar10": "a41e06dbbd097df080ee6eb3eb8c6a92d589a0f53d51d66147155fcddbcacd2d",
+    "cifar100": "f6487d29eb75cfa40dd1741d7d77f36e935828613576f8ea2d838482f1e10169",
+}
 
 
 @cache
@@ -41,6 +49,12 @@ class NasBench201:
     """
 
     name = "nb201"
+    full_epochs = 200
+    nats_bench = "tss"
+    best_accuracies: ClassVar = {"cifar10": 94.37, "cifar100": 73.51, "imagenet16-120": 47.31}
+    public_tables: ClassVar = {
+        dataset: PublicTable(_PUBLIC_URL.format(dataset), sha256) for dataset, sha256 in _PUBLIC_SHA256.items()
+    }
 
     def __len__(self) -> int:
         return len(OPERATIONS) ** len(LINKS)
@@ -73,6 +87,10 @@ class NasBench201:
 
     def is_connected(self, arch: str) -> bool:
         return Cell.parse(arch).is_connected
+
+    def is_reachable(self, arch: str) -> bool:
+        """Return whether the cell is one of the 9,445 with no branch that is cut off from the input or the output."""
+        return Cell.parse(arch).is_reachable
 
     def drawing(self, arch: str) -> str:
         """Return the cell's graph as an `<svg>` element."""

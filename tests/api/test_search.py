@@ -203,7 +203,7 @@ def test_the_user_s_images_may_move_but_not_change(search, digits, tmp_path):
         ({"dataset": [1, 2, 3]}, "unknown dataset of the type list"),
         ({"cells": [3, "conv"]}, r"cells\[1\]: malformed cell"),
         ({"cells": []}, "lists no cell"),
-        ({"cells": [3], "samples": 5}, "leave out `samples`"),
+        ({"cells": [3], "sampler": "evolution"}, "leave out `sampler`"),
         ({"space": {"a": mlp(2)}, "score": "az-nas"}, "choose another"),
         ({"space": {"a": mlp(2)}, "score": "consensus"}, "choose another"),
     ],

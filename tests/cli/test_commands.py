@@ -98,7 +98,7 @@ def test_the_user_s_models_on_the_user_s_images(run, tmp_path, digits, monkeypat
     report = json.loads(run(f"search {own} --score gene --repeats 2 --workers 1 --json")[1])
     wide = next(trial for trial in report["ranking"] if trial["arch"] == "wide")
     assert json.loads(run(f"score wide {own} --seed 1 --json")[1])["gene"] == wide["repeats"][1]["gene"]
-    assert "only nb201 and nats-size have known accuracies" in run(f"evaluate {report['run']}")[2]
+    assert "only the built-in benchmarks have known accuracies" in run(f"evaluate {report['run']}")[2]
 
 
 def test_a_list_of_the_size_space_is_searched_and_judged(run, tmp_path, real_benchmark):

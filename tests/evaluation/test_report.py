@@ -215,7 +215,7 @@ def test_no_text_in_the_csv_is_a_formula():
         ("--out a.csv --csv b.csv", "both"),
         ("--dataset cifar100", "--truth"),
         ("absent", "absent is not a run folder"),
-        ("other --truth truth.csv", "only nb201 and nats-size have known accuracies"),
+        ("other --truth truth.csv", "only the built-in benchmarks have known accuracies"),
     ],
 )
 def test_what_is_refused_changes_no_file(flags, cause):

@@ -6,9 +6,8 @@ import shutil
 import pytest
 
 from gene_nas.errors import UserError
-from gene_nas.evaluation import truth
 from gene_nas.evaluation.truth import load_truth
-from search_spaces import NasBench201, NatsSize
+from search_spaces import NasBench201, NatsSize, PublicTable
 
 SPACE = NasBench201()
 NATS = "NATS-tss-v1_0-3ffb9-simple"
@@ -40,10 +39,11 @@ def test_a_public_table_agrees_and_is_not_taken_for_another(real_benchmark, data
 def test_without_a_path_the_public_table_is_fetched(server, monkeypatch):
     (folder, address), content = server, b"index,accuracy\n3,91.5\n"
     (folder / "cifar10.csv").write_bytes(content)
-    monkeypatch.setattr(truth, "_PUBLIC_URL", address + "/{}.csv")
+    table = SPACE.public_tables["cifar10"]._replace(url=f"{address}/cifar10.csv")
+    monkeypatch.setitem(SPACE.public_tables, "cifar10", table)
     with pytest.raises(UserError, match="checksum"):
         load_truth(None, "cifar10", SPACE, [3])
-    monkeypatch.setitem(truth._PUBLIC_SHA256, "cifar10", hashlib.sha256(content).hexdigest())
+    monkeypatch.setitem(SPACE.public_tables, "cifar10", PublicTable(table.url, hashlib.sha256(content).hexdigest()))
     assert load_truth(None, "cifar10", SPACE, [3]).accuracies == {3: 91.5}
 
 
