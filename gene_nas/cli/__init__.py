@@ -1,5 +1,6 @@
 """The `gene-nas` command. Commands import what they need when they run, so that `--help` is instant."""
 
+import gc
 import re
 import signal
 import sys
@@ -57,6 +58,7 @@ def _with_flags(message: str) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C
+    gc.set_threshold(20_000)  # at Python's 700, collections take a sixth of the time of importing torch
     try:
         app(arguments, prog_name="gene-nas")
     except (UserError, ArchitectureError) as error:

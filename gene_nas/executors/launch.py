@@ -1,7 +1,8 @@
 """Starting the workers that a placement asks for."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from importlib.util import find_spec
 
 import joblib
@@ -9,6 +10,7 @@ import torch
 
 from gene_nas.errors import UserError
 from gene_nas.executors import ray_cluster
+from gene_nas.executors.deferred import Deferred
 from gene_nas.executors.own_code import Surroundings, own_sources
 from gene_nas.executors.placement import Node, Placement
 from gene_nas.executors.protocol import Executor, InProcess, MakeRunner
@@ -16,34 +18,45 @@ from gene_nas.executors.retries import Retrying
 
 
 @contextmanager
-def launch(placement: Placement, make_runner: MakeRunner, jobs: int, wary: bool = False) -> Iterator[Executor]:
+def launch(
+    placement: Placement, make_runner: MakeRunner, jobs: int, wary: bool = False, may_defer: bool = False
+) -> Iterator[Executor]:
     """Start the workers. There are never more workers than jobs, and one local worker needs no Ray.
 
-    `wary` says that some candidate may end the process that it runs in.
+    `wary` says that some candidate may end the process that it runs in. With `may_defer`, CPU workers that nobody
+    asked for by number start only once there proves to be work for them.
     """
-    with _workers(placement, make_runner, jobs, wary) as executor:
+    with ExitStack() as stack:
+        machine = Node(joblib.cpu_count(), torch.cuda.device_count())  # the cores that affinity and cgroups allow
+        start_ray = partial(_start_ray, stack, placement, machine, make_runner, jobs)
+        if placement.ray_address:
+            executor = start_ray()
+        elif placement.workers == 1 or placement.names_one_gpu or (room := placement.slots([machine], jobs))[0] == 1:
+            executor = stack.enter_context(_lone_worker(make_runner, placement.timeout, wary))
+        elif may_defer and not (placement.workers or placement.timeout or wary or room.gpus):
+            executor = Deferred(make_runner, start_ray, room.workers, jobs)
+        else:
+            executor = start_ray()
         yield Retrying(executor)
 
 
-@contextmanager
-def _workers(placement: Placement, make_runner: MakeRunner, jobs: int, wary: bool) -> Iterator[Executor]:
-    surroundings = None
-    if placement.ray_address:
-        cluster = ray_cluster.joined(placement.ray_address, own_sources() if placement.own_modules else [])
-    else:
-        machine = Node(joblib.cpu_count(), torch.cuda.device_count())  # the cores that affinity and cgroups allow
-        if placement.workers == 1 or placement.names_one_gpu or placement.slots([machine], jobs).workers == 1:
-            with _lone_worker(make_runner, placement.timeout, wary) as executor:
-                yield executor
-            return
-        cluster = ray_cluster.local(machine)
-        surroundings = Surroundings.here() if placement.own_modules else None
+def _start_ray(stack: ExitStack, placement: Placement, machine: Node, make_runner: MakeRunner, jobs: int) -> Executor:
+    """Start workers on the user's cluster, or else on a private one. They last as long as `stack`."""
     if find_spec("ray") is None:
         raise UserError("several workers need Ray, which is not installed: install it, or set `workers` to 1")
-    with cluster as nodes:
+    if placement.ray_address:
+        cluster = ray_cluster.joined(placement.ray_address, own_sources() if placement.own_modules else [])
+        surroundings = None
+    else:
+        cluster = ray_cluster.local(machine)
+        surroundings = Surroundings.here() if placement.own_modules else None
+    with ExitStack() as starting:
+        nodes = starting.enter_context(cluster)
         from gene_nas.executors.ray_executor import RayExecutor
 
-        yield RayExecutor(make_runner, placement.slots(nodes, jobs), surroundings, placement.timeout)
+        executor = RayExecutor(make_runner, placement.slots(nodes, jobs), surroundings, placement.timeout)
+        stack.push(starting.pop_all())
+    return executor
 
 
 @contextmanager

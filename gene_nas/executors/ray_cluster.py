@@ -10,9 +10,10 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import search_spaces
@@ -21,6 +22,7 @@ from gene_nas.executors.placement import Node
 
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray reads it once
 _CONNECT_SECONDS = 7
+_UNUSED_STARTERS = "start_api_server", "start_monitor", "start_log_monitor"
 _PACKAGES = [str(Path(__file__).parents[1]), *search_spaces.__path__]
 
 
@@ -59,12 +61,27 @@ def environment(variables: dict[str, str]) -> Iterator[None]:
 @contextmanager
 def local(machine: Node) -> Iterator[list[Node]]:
     """Run a private Ray with the cores and GPUs of `machine`, and yield its one node."""
-    with (
-        private_environment(),
-        _loopback_only(),
-        _connected("local", num_cpus=machine.cpus, num_gpus=machine.gpus, include_dashboard=False) as nodes,
-    ):
+    options = {"num_cpus": machine.cpus, "num_gpus": machine.gpus, "include_dashboard": False}
+    with private_environment(), _loopback_only(), _without_unused_services(), _connected("local", **options) as nodes:
         yield nodes
+
+
+@contextmanager
+def _without_unused_services() -> Iterator[None]:
+    """Start a head without the processes that a search never talks to, which take half of its start-up.
+
+    They are the dashboard's server, the autoscaler, the forwarder of logs and the exporter of metrics. `ray.init` has
+    no switch for them, so their starters are stubbed. A later Ray that names them otherwise just starts them again.
+    """
+    from ray._private import node, utils
+
+    stubs: list[tuple[Any, str, Any]] = [(node.Node, name, None) for name in _UNUSED_STARTERS]
+    stubs.append((utils, "get_dashboard_dependency_error", ImportError()))  # as in Ray's minimal installation
+    with ExitStack() as stack:
+        for owner, name, result in stubs:
+            if hasattr(owner, name):
+                stack.enter_context(patch.object(owner, name, return_value=result))
+        yield
 
 
 @contextmanager

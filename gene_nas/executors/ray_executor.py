@@ -1,29 +1,35 @@
 """Long-lived Ray actors that take jobs as they come free."""
 
+import gc
 import math
 import time
 from collections.abc import Iterable, Iterator
 from pickle import PicklingError
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from gene_nas.errors import UserError
 from gene_nas.executors.own_code import Surroundings
-from gene_nas.executors.placement import Slots
 from gene_nas.executors.protocol import MakeRunner, WorkerInfo, died, spoils_worker, timed_out, unpicklable
 from gene_nas.executors.retries import ATTEMPTS
 from gene_nas.trial import Job, Trial
 
+if TYPE_CHECKING:
+    from gene_nas.executors.placement import Slots
+
 _START_SECONDS = 300
 _NODE_ID_DIGITS = 12
+_YOUNG_OBJECTS = 20_000  # at Python's 700, collections take a sixth of the time of importing torch
 
 
 class _Actor:
     def __init__(self, surroundings: Surroundings | None) -> None:
+        gc.set_threshold(_YOUNG_OBJECTS)
         if surroundings:
             surroundings.adopt()  # before the runner is unpickled
+        import torch  # noqa: F401
 
     def start(self, make_runner: MakeRunner) -> WorkerInfo:
         self._runner = make_runner()
@@ -52,19 +58,21 @@ class RayExecutor:
     """A worker that dies or passes the `timeout`, in minutes, is replaced as soon as the cluster has room."""
 
     def __init__(
-        self, make_runner: MakeRunner, slots: Slots, surroundings: Surroundings | None, timeout: float | None
+        self, make_runner: MakeRunner, slots: "Slots", surroundings: Surroundings | None, timeout: float | None
     ) -> None:
-        try:
-            self._make_runner = ray.put(make_runner)  # with the data inside it: stored once, and shared within a node
-        except (TypeError, PicklingError) as error:
-            raise unpicklable(error.__cause__ or error) from error
         self._surroundings, self._timeout, self._workers = surroundings, timeout, slots.workers
         self._actor_class = ray.remote(num_cpus=slots.cpus, num_gpus=slots.gpus)(_Actor)
         self._awaited: dict[ray.ObjectRef, Any] = {}  # actors that have yet to say where they stand
         self._idle: list[Any] = []
         self._false_starts = 0
-        for _ in range(slots.workers):
-            self._start_actor()
+        actors: list[Any] = [
+            self._actor_class.remote(surroundings) for _ in range(slots.workers)
+        ]  # they import meanwhile
+        try:
+            self._make_runner = ray.put(make_runner)  # with the data inside it: stored once, and shared within a node
+        except (TypeError, PicklingError) as error:
+            raise unpicklable(error.__cause__ or error) from error
+        self._awaited |= {actor.start.remote(self._make_runner): actor for actor in actors}
         self.workers: list[WorkerInfo] = []
         deadline = time.monotonic() + _START_SECONDS
         while self._awaited:

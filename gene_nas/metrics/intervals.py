@@ -1,7 +1,7 @@
 """The 95% intervals of the quality metrics, at a cost that grows with the samples but not with samples times draws."""
 
 import numpy as np
-from scipy.stats import binomtest
+import scipy  # its `stats` loads on first use, which takes over a second
 
 _DRAWS = 1_000
 _BLOCKS = 2_000
@@ -9,7 +9,7 @@ _BLOCKS = 2_000
 
 def wilson_interval(right: int, samples: int) -> tuple[float, float]:
     """Wilson's interval of a share."""
-    low, high = binomtest(right, samples).proportion_ci(method="wilson")
+    low, high = scipy.stats.binomtest(right, samples).proportion_ci(method="wilson")
     return float(low), float(high)
 
 

@@ -53,7 +53,7 @@ def search(
     with folder.locked(), ExitStack() as stack:
         record = resumed_record(folder, settings, problem)
         state = RunState(out, record, folder.journal.lines(), _pool_size(problem, settings))
-        pool = WorkerPool(placement, make_runner, folder, state, stack)
+        pool = WorkerPool(placement, make_runner, folder, state, stack, is_timed=seconds < math.inf)
         if folder.is_started:
             require_same_code(problem, state, pool)
             folder.journal.drop_torn_line()

@@ -20,13 +20,23 @@ from gene_nas.trial import Job, Trial
 
 
 class WorkerPool:
-    """Runs a search's jobs, all at one precision and on one kind of device. The workers last as long as `stack`."""
+    """Runs a search's jobs, all at one precision and on one kind of device. The workers last as long as `stack`.
+
+    A search that `is_timed` gets all its workers at once, since it plans by their number.
+    """
 
     def __init__(
-        self, placement: Placement, make_runner: MakeRunner, folder: RunFolder, state: RunState, stack: ExitStack
+        self,
+        placement: Placement,
+        make_runner: MakeRunner,
+        folder: RunFolder,
+        state: RunState,
+        stack: ExitStack,
+        is_timed: bool = False,
     ) -> None:
         self._placement, self._make_runner, self._stack = placement, make_runner, stack
-        self._folder, self._state, self._is_noted = folder, state, False
+        self._folder, self._state, self._is_timed = folder, state, is_timed
+        self._noted: list[WorkerInfo] = []
 
     @cached_property
     def executor(self) -> Executor:
@@ -37,7 +47,8 @@ class WorkerPool:
             t.status == "ok" and len(t.repeats or [t]) == state.strategy.repeats for t in state.trials.values()
         )
         self._stack.enter_context(self._folder.at_work())
-        return self._stack.enter_context(launch(self._placement, self._make_runner, max(jobs, 1), wary))
+        workers = launch(self._placement, self._make_runner, max(jobs, 1), wary, may_defer=not self._is_timed)
+        return self._stack.enter_context(workers)
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
         """Run jobs whose trials go into the journal."""
@@ -48,9 +59,9 @@ class WorkerPool:
 
     def note_launch(self) -> None:
         """Write the run's record, which comes before its first line, with the workers of this launch."""
-        if self._is_noted:
-            return
         record, workers = self._state.record, self.executor.workers
+        if workers == self._noted:
+            return
         kind = workers[0].hardware.device.partition(":")[0]
         if record.device not in (None, kind) and self._state.lines:
             raise UserError(
@@ -58,11 +69,13 @@ class WorkerPool:
                 f"be ranked together: resume it with `device` {record.device}, or give a new `out`"
             )
         launches = [*record.launches, _describe(workers)]
+        if self._noted:  # the launch has moved from this process to Ray
+            launches[-2:] = [launches[-1] | {"started": launches[-2]["started"]}]
         precision = settle_precision(record.precision, workers)
         self._state.record = replace(record, precision=precision, device=kind, launches=launches)
         self._folder.write_record(self._state.record)
         self._folder.write_summary(self._state.summary())  # unfinished, even if this process is killed
-        self._is_noted = True
+        self._noted = list(workers)
 
 
 def settle_precision(precision: str, workers: Sequence[WorkerInfo]) -> str:

@@ -56,9 +56,9 @@ def flows(model: nn.Module, sample: Samples) -> dict[str, float]:
     if not (weights and total.requires_grad):
         raise UserError("SynFlow is not defined for this model: no convolution or linear map leads to its output")
     # Given edges, `grad` leaves the mode on, which activation checkpointing needs to repeat its part of the pass.
-    end, starts, one = get_gradient_edge(total), [get_gradient_edge(each) for each in weights], torch.ones_like(total)
+    end, starts = get_gradient_edge(total), [get_gradient_edge(each) for each in weights]
     with mode:
-        gradients = torch.autograd.grad([end], starts, [one], allow_unused=True)
+        gradients = torch.autograd.grad([end], starts, allow_unused=True)
     terms = [total.new_zeros(2)]
     for weight, gradient in zip(weights, gradients, strict=True):
         if gradient is not None:

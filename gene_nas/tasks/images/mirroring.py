@@ -5,8 +5,6 @@ import math
 import numpy as np
 import torch
 import torch.nn.functional as F
-from sklearn.linear_model import RidgeClassifier
-from sklearn.model_selection import KFold
 
 from gene_nas.tasks.images.image_set import WHITE, ImageSet
 
@@ -19,6 +17,9 @@ def mirroring_keeps_class(data: ImageSet) -> bool:
 
     It sees only coarse shapes in fixed places. Small print in a large picture escapes it.
     """
+    from sklearn.linear_model import RidgeClassifier  # a second's import, which no worker needs
+    from sklearn.model_selection import KFold
+
     if len(data) < 2 * _FOLDS:
         return True
     picks = np.random.RandomState(0).permutation(len(data))[:_MOST_IMAGES]
