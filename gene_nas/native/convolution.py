@@ -8,13 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gene_nas.native.library import LANES, accepts, as_images, empty_images, is_eager, is_plain, run
+from gene_nas.native.library import LANES, accepts, as_images, empty_images, is_available, run
 
 # Below these sizes a call from Python, or the transform of the weights, costs more than the method saves.
 _FEWEST_MACS = 2**22
 _FEWEST_DEPTHWISE_INPUTS = 2**14
-_FEWEST_TILES = 16
+_FEWEST_TILES = 32
+_FEWEST_DEPTHWISE_3X3_CHANNELS = 32  # at stride 1, which torch does well
 _MOST_CHANNEL_PAIRS = 256 * 256  # beyond which the transformed weights leave the cache
+
+Gradients = tuple[Any, Any]  # of the input and of the weight, each a tensor or None
 
 
 class Winograd:
@@ -25,26 +28,24 @@ class Winograd:
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         samples, inputs, height, width = x.shape
         outputs = weight.shape[0]
-        y = empty_images(samples, outputs, height, width)
-        run("convolve_3x3", (x, weight, bias, y), samples, height, width, inputs, outputs, *weight.stride())
+        y = empty_images(x, samples, outputs, height, width)
+        sizes = samples, 1, height, width, inputs, outputs
+        run("convolve_3x3", (x, weight, bias, y, None, None), *sizes, *weight.stride())
         return y
 
-    def input_gradient(self, g: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-        """The convolution of `g` with the weights mirrored, and with their inputs and outputs exchanged."""
-        samples, inputs, height, width = x.shape
-        by_output, by_input, by_row, by_column = weight.stride()
-        last_tap, dx = weight.data_ptr() + 2 * (by_row + by_column) * weight.itemsize, empty_images(*x.shape)
-        strides = by_input, by_output, -by_row, -by_column
-        run("convolve_3x3", (g, last_tap, None, dx), samples, height, width, g.shape[1], inputs, *strides)
-        return dx
+    def backward(self, g: Tensor, x: Tensor, weight: Tensor, to_input: bool, groups: int) -> Gradients:
+        """Return the input's gradient if it is wanted, and the weight's if `groups` is not 0.
 
-    def weight_gradients(self, g: Tensor, x: Tensor, groups: int) -> Tensor:
-        """The weight's gradient for each of `groups` equal runs of samples, one below the other."""
+        Each of that many equal runs of samples gets a gradient of its own, and they lie one below the other.
+        """
         samples, inputs, height, width = x.shape
-        outputs = g.shape[1]
-        dw = empty_images(groups * outputs, inputs, 3, 3)
-        run("weight_gradient_3x3", (x, g, dw), samples, groups, height, width, inputs, outputs)
-        return dw
+        outputs, (by_output, by_input, by_row, by_column) = g.shape[1], weight.stride()
+        dx = empty_images(x, samples, inputs, height, width) if to_input else None
+        dw = empty_images(x, groups * outputs, inputs, 3, 3) if groups else None
+        last_tap = weight.data_ptr() + 2 * (by_row + by_column) * weight.itemsize
+        sizes = samples, groups or 1, height, width, outputs, inputs
+        run("convolve_3x3", (g, last_tap, None, dx, x, dw), *sizes, by_input, by_output, -by_row, -by_column)
+        return dx, dw
 
 
 @dataclass(frozen=True)
@@ -57,23 +58,19 @@ class Depthwise:
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         sides = ((side + 2 * self.padding - self.size) // self.stride + 1 for side in x.shape[2:])
-        y = empty_images(*x.shape[:2], *sides)
-        run("convolve_depthwise", (x, _taps(weight), bias, y), x.shape[0], *self._geometry(x))
+        y = empty_images(x, *x.shape[:2], *sides)
+        run("convolve_depthwise", (x, _taps(weight), bias, y), *self._geometry(x))
         return y
 
-    def input_gradient(self, g: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-        dx = empty_images(*x.shape)
-        run("input_gradient_depthwise", (g, _taps(weight), dx), x.shape[0], *self._geometry(x))
-        return dx
-
-    def weight_gradients(self, g: Tensor, x: Tensor, groups: int) -> Tensor:
-        dw = empty_images(groups, x.shape[1], self.size, self.size)
-        run("weight_gradient_depthwise", (x, g, dw), x.shape[0], groups, *self._geometry(x))
-        return dw.reshape(-1, 1, self.size, self.size)
+    def backward(self, g: Tensor, x: Tensor, weight: Tensor, to_input: bool, groups: int) -> Gradients:
+        dx = empty_images(x, *x.shape) if to_input else None
+        dw = empty_images(x, groups, x.shape[1], self.size, self.size) if groups else None
+        run("convolve_depthwise_backward", (x, _taps(weight), g, dx, dw), groups or 1, *self._geometry(x))
+        return dx, None if dw is None else dw.reshape(-1, 1, self.size, self.size)
 
     def _geometry(self, x: Tensor) -> tuple[int, ...]:
-        _, channels, height, width = x.shape
-        return height, width, channels, self.size, self.stride, self.padding
+        samples, channels, height, width = x.shape
+        return samples, height, width, channels, self.size, self.stride, self.padding
 
 
 def _taps(weight: Tensor) -> Tensor:
@@ -88,12 +85,12 @@ def method_for(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
 
     The options are its stride, padding, dilation and groups.
     """
-    if not is_eager() or not is_plain(input):
+    if not accepts(input, weight, bias) or torch.is_autocast_enabled("cpu"):
         return None
     if bias is not None and not (bias.shape == weight.shape[:1] and bias.is_contiguous()):
         return None
     method = method_for_shapes(input.shape, weight.shape, *options)
-    return method if method and accepts(input, weight, bias) else None
+    return method if method and is_available() else None
 
 
 def method_for_shapes(
@@ -114,7 +111,7 @@ def _side(sizes: Any) -> int | str | None:
 def _method(
     images: torch.Size, weights: torch.Size, stride: Any, padding: Any, dilation: Any, groups: int
 ) -> Method | None:
-    if len(images) != 4 or len(weights) != 4:
+    if len(weights) != 4:
         return None
     (samples, channels, height, width), (outputs, inputs, size, other_size) = images, weights
     if padding == "same" and stride == 1 and size % 2:
@@ -125,7 +122,9 @@ def _method(
         return None
     if groups == channels == outputs:
         fits = 0 <= padding < size <= min(height, width) + 2 * padding
-        return Depthwise(size, stride, padding) if fits and images.numel() >= _FEWEST_DEPTHWISE_INPUTS else None
+        is_thin = size <= 3 and stride == 1 and channels < _FEWEST_DEPTHWISE_3X3_CHANNELS
+        is_large = images.numel() >= _FEWEST_DEPTHWISE_INPUTS and not is_thin
+        return Depthwise(size, stride, padding) if fits and is_large else None
     if (size, stride, padding, groups) != (3, 1, 1, 1):
         return None
     pixels, tiles = samples * height * width, samples * math.ceil(height / 4) * math.ceil(width / 4)
@@ -163,9 +162,4 @@ class _Convolution(torch.autograd.Function):
         if (g := as_images(gradient)) is None:
             options = [method.stride] * 2, [method.padding] * 2, [1, 1], False, [0, 0], x.shape[1] // weight.shape[1]
             return *torch.ops.aten.convolution_backward(gradient, x, weight, weight.shape[:1], *options, wanted), None
-        return (
-            method.input_gradient(g, x, weight) if wanted[0] else None,
-            method.weight_gradients(g, x, 1) if wanted[1] else None,
-            g.sum((0, 2, 3)) if wanted[2] else None,
-            None,
-        )
+        return *method.backward(g, x, weight, wanted[0], int(wanted[1])), g.sum((0, 2, 3)) if wanted[2] else None, None

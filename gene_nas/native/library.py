@@ -24,11 +24,9 @@ _INSTRUCTIONS = {"AVX2": ("-mavx2", "-mfma"), "AVX512": ("-mavx512f", "-mfma")}.
 _BUILD_SECONDS = 60
 # Each function takes so many arrays, then so many integers, and then so many real numbers.
 _SIGNATURES = {
-    "convolve_3x3": (4, 9, 0),
-    "weight_gradient_3x3": (3, 6, 0),
+    "convolve_3x3": (6, 10, 0),
     "convolve_depthwise": (4, 7, 0),
-    "input_gradient_depthwise": (3, 7, 0),
-    "weight_gradient_depthwise": (3, 8, 0),
+    "convolve_depthwise_backward": (5, 8, 0),
     "normalise": (7, 3, 2),
     "normalise_backward": (7, 3, 0),
 }
@@ -92,6 +90,11 @@ def is_enabled() -> bool:
     return torch.get_num_threads() == 1 and os.environ.get(SWITCH) != "0"
 
 
+def is_available() -> bool:
+    """Whether the compiled operations are wanted and can be had. Asking builds them, so ask last."""
+    return is_enabled() and library() is not None
+
+
 def is_eager() -> bool:
     """Whether operations simply run, with nothing that traces, transforms, counts or repeats them."""
     return not (
@@ -104,27 +107,23 @@ def is_eager() -> bool:
     )
 
 
-def is_plain(tensor: Tensor) -> bool:
-    """Whether the tensor is ordinary float32 memory on the CPU."""
-    return (
-        type(tensor) in (Tensor, nn.Parameter)
-        and tensor.dtype is torch.float32
-        and tensor.is_cpu
-        and torch._C._has_storage(tensor)
-        and not (tensor.is_nested or tensor.is_neg())
-    )
+def _are_plain(*tensors: Tensor | None) -> bool:
+    """Whether each tensor that is given is ordinary float32 memory on the CPU."""
+    for tensor in tensors:
+        if tensor is not None and not (
+            type(tensor) in (Tensor, nn.Parameter)
+            and tensor.dtype is torch.float32
+            and tensor.is_cpu
+            and torch._C._has_storage(tensor)
+            and not (tensor.is_nested or tensor.is_neg())
+        ):
+            return False
+    return True
 
 
 def accepts(images: Tensor, *others: Tensor | None) -> bool:
-    """Whether the compiled operations can take these channels-last images, and the other tensors, here and now."""
-    return (
-        is_eager()
-        and is_plain(images)
-        and images.is_contiguous(memory_format=torch.channels_last)
-        and all(tensor is None or is_plain(tensor) for tensor in others)
-        and is_enabled()
-        and library() is not None
-    )
+    """Whether the compiled operations could take these images, which must be channels-last, and the other tensors."""
+    return is_eager() and _are_plain(images, *others) and images.is_contiguous(memory_format=torch.channels_last)
 
 
 def as_images(gradient: Tensor) -> Tensor | None:
@@ -132,11 +131,12 @@ def as_images(gradient: Tensor) -> Tensor | None:
 
     Only those can be differentiated again, or take a batch of gradients.
     """
-    if torch.is_grad_enabled() or not (is_eager() and is_plain(gradient)):
+    if torch.is_grad_enabled() or not (is_eager() and _are_plain(gradient)):
         return None
     return gradient.contiguous(memory_format=torch.channels_last)
 
 
-def empty_images(*shape: int) -> Tensor:
-    """Return channels-last float32 images on the CPU, whatever torch's defaults are."""
-    return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last)
+def empty_images(like: Tensor, samples: int, channels: int, height: int, width: int) -> Tensor:
+    """Return channels-last images of the type and on the device of `like`."""
+    row = width * channels
+    return like.new_empty_strided((samples, channels, height, width), (height * row, 1, row, channels))

@@ -6,20 +6,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gene_nas.native.library import LANES, accepts, as_images, empty_images, run
+from gene_nas.native.library import LANES, accepts, as_images, is_available, run
 
-_FEWEST_VALUES = 2**16  # below which a call from Python costs more than it saves
+# Below these sizes a call from Python costs more than it saves. Torch has a fast BatchNorm, but no instance norm.
+_FEWEST_IN_A_BATCH, _FEWEST_OF_SAMPLES_ALONE = 2**18, 2**14
 
 
-def can_normalise(x: Tensor, *per_channel: Tensor | None) -> bool:
-    """Whether the compiled normalisation takes these images, with these vectors of one value per channel."""
-    return (
-        x.ndim == 4
-        and x.numel() >= max(_FEWEST_VALUES, 2 * x.shape[1])
-        and x.shape[1] % LANES == 0
-        and all(each is None or (each.shape == x.shape[1:2] and each.is_contiguous()) for each in per_channel)
-        and accepts(x, *per_channel)
-    )
+def can_normalise(x: Tensor, *per_channel: Tensor | None, alone: bool = False) -> bool:
+    """Whether the compiled normalisation takes this batch, or its samples `alone`, with these vectors of channels."""
+    if not accepts(x, *per_channel) or x.numel() < (_FEWEST_OF_SAMPLES_ALONE if alone else _FEWEST_IN_A_BATCH):
+        return False
+    channels = x.shape[1]
+    fit = all(each is None or (each.shape == (channels,) and each.is_contiguous()) for each in per_channel)
+    return fit and channels % LANES == 0 and x.numel() > channels and is_available()
 
 
 def batch_norm(
@@ -53,7 +52,7 @@ class Normalisation(torch.autograd.Function):
     ) -> Tensor:
         channels = x.shape[1]
         groups = scale.numel() // channels
-        y, statistics = empty_images(*x.shape), x.new_empty(2 * groups, channels)
+        y, statistics = torch.empty_like(x), x.new_empty(2 * groups, channels)
         ctx.sizes, ctx.eps = (groups, x.numel() // (groups * channels), channels), eps
         run("normalise", (x, scale, shift, y, statistics, *running), *ctx.sizes, eps, momentum)
         ctx.save_for_backward(x, scale, statistics)
@@ -64,7 +63,7 @@ class Normalisation(torch.autograd.Function):
         x, scale, statistics = ctx.saved_tensors
         if (g := as_images(gradient)) is None:
             return *_torch_gradients(gradient, x, scale, statistics, ctx.eps), None, None, None
-        gradients = empty_images(*x.shape), x.new_empty(scale.shape), x.new_empty(scale.shape)
+        gradients = torch.empty_like(x), x.new_empty(*scale.shape), x.new_empty(*scale.shape)
         run("normalise_backward", (x, g, scale, statistics, *gradients), *ctx.sizes)
         return *gradients, None, None, None
 

@@ -106,7 +106,8 @@ INLINE void to_outputs(const vec *x, vec *y) { /* A' */
 /* Apply a transform to the columns and then the rows of a square. READ gives entry (i, j), and WRITE takes `value`. */
 #define TRANSFORM(transform, from, to, READ, WRITE)                                                                    \
     do {                                                                                                               \
-        vec half[to][from], line[from], result[to];                                                                    \
+        _Alignas(64) vec half[to][from];                                                                               \
+        vec line[from], result[to];                                                                                    \
         for (int j = 0; j < from; j++) {                                                                               \
             UNROLLED(i, from) line[i] = READ;                                                                          \
             transform(line, result);                                                                                   \
@@ -120,6 +121,7 @@ INLINE void to_outputs(const vec *x, vec *y) { /* A' */
 
 /* The 36 matrices of a transform lie this far apart. The extra cache line keeps them out of each other's cache sets. */
 INLINE long plane(long rows, long columns) { return rows * columns + 16; }
+#define ENTRY(matrices, offset) AT((matrices) + (6 * i + j) * apart + (offset))
 
 typedef struct {
     float *data;
@@ -137,100 +139,130 @@ INLINE void locate(Images x, long tile, int side, int margin, float *outside, fl
     }
 }
 
-static void transform_inputs(Images x, long first, long count, float *zeros, float *restrict to) {
+/* Ask for one 36th of the memory around the block of tiles from `first` on. It arrives during a matrix product. */
+INLINE void prefetch(Images x, long per_tile, long first, long part) {
+    long length = ceil_div(BLOCK * per_tile * x.channels, 36), start = first * per_tile * x.channels + part * length;
+    if (x.data) for (long i = 0; i < length; i += 16) __builtin_prefetch(x.data + start + i, 0, 2);
+}
+
+/* Each of these takes `count` tiles from `first` on, between images and 36 matrices [tile][channel]. */
+
+static void transform_with_margins(Images x, long first, long count, float *zeros, float *to) {
     float *pixels[6][6];
     long apart = plane(BLOCK, x.channels);
     EACH(t, count) {
         locate(x, first + t, 6, 1, zeros, pixels);
         EACH_VECTOR(c, x.channels)
-            TRANSFORM(from_inputs, 6, 6, AT(pixels[i][j] + c), AT(to + (6 * i + j) * apart + t * x.channels + c) = value);
+            TRANSFORM(from_inputs, 6, 6, AT(pixels[i][j] + c), ENTRY(to, t * x.channels + c) = value);
     }
 }
 
-/* y = x convolved with w, plus the bias if there is one. The padding is 1. Weight [o][c][i][j] lies at the given
- * strides, so that with other strides this is also the gradient of the input. */
-int convolve_3x3(float *x, const float *w, const float *bias, float *y, long samples, long height, long width,
-                 long inputs, long outputs, long w_output, long w_input, long w_row, long w_column) {
-    long u_apart = plane(inputs, outputs), v_apart = plane(BLOCK, inputs), m_apart = plane(BLOCK, outputs);
-    float *u = allocate(36 * (u_apart + v_apart + m_apart) + inputs + outputs), *pixels[6][6];
-    if (!u) return 1;
-    float *v = u + 36 * u_apart, *m = v + 36 * v_apart, *zeros = m + 36 * m_apart, *unused = zeros + inputs;
-    memset(zeros, 0, inputs * sizeof(float));
+static void transform_without_margins(Images x, long first, long count, float *zeros, float *to) {
+    float *pixels[6][6];
+    long apart = plane(BLOCK, x.channels);
+    EACH(t, count) {
+        locate(x, first + t, 4, 0, zeros, pixels);
+        EACH_VECTOR(c, x.channels)
+            TRANSFORM(from_outputs, 4, 6, AT(pixels[i][j] + c), ENTRY(to, t * x.channels + c) = value);
+    }
+}
+
+static void transform_back(Images y, long first, long count, float *unused, const float *bias, const float *from) {
+    float *pixels[6][6];
+    long apart = plane(BLOCK, y.channels);
+    EACH(t, count) {
+        locate(y, first + t, 4, 0, unused, pixels);
+        EACH_VECTOR(c, y.channels) {
+            vec shift = AT(bias + c);
+            TRANSFORM(to_outputs, 6, 4, ENTRY(from, t * y.channels + c), AT(pixels[i][j] + c) = value + shift);
+        }
+    }
+}
+
+/* From weights [output][input][row][column], at the given strides, to 36 matrices [input][output]. */
+static void transform_weights(const float *w, const long *strides, long inputs, long outputs, float *to) {
+    long apart = plane(inputs, outputs);
     EACH_VECTOR(o, outputs) EACH(c, inputs) {
-        vec taps[3][3];
+        _Alignas(64) vec taps[3][3];
         EACH(i, 3) EACH(j, 3) {
-            const float *tap = w + o * w_output + c * w_input + i * w_row + j * w_column;
-            if (w_output == 1) taps[i][j] = AT(tap);
-            else UNROLLED(lane, LANES) taps[i][j][lane] = tap[lane * w_output];
+            const float *tap = w + o * strides[0] + c * strides[1] + i * strides[2] + j * strides[3];
+            if (strides[0] == 1) taps[i][j] = AT(tap);
+            else UNROLLED(lane, LANES) taps[i][j][lane] = tap[lane * strides[0]];
         }
-        TRANSFORM(from_weights, 3, 6, taps[i][j], AT(u + (6 * i + j) * u_apart + c * outputs + o) = value);
+        TRANSFORM(from_weights, 3, 6, taps[i][j], ENTRY(to, c * outputs + o) = value);
     }
-    long tiles = samples * ceil_div(height, 4) * ceil_div(width, 4);
-    for (long first = 0; first < tiles; first += BLOCK) {
-        long count = least(BLOCK, tiles - first), rows = 8 * ceil_div(count, 8);
-        transform_inputs((Images){x, height, width, inputs}, first, count, zeros, v);
-        EACH(p, 36) {
-            if (rows > count) memset(v + p * v_apart + count * inputs, 0, (rows - count) * inputs * sizeof(float));
-            multiply(v + p * v_apart, inputs, 1, u + p * u_apart, m + p * m_apart, rows, outputs, inputs, 0);
-        }
-        EACH(t, count) {
-            locate((Images){y, height, width, outputs}, first + t, 4, 0, unused, pixels);
-            EACH_VECTOR(o, outputs) {
-                vec shift = bias ? AT(bias + o) : (vec){0};
-                TRANSFORM(to_outputs, 6, 4, AT(m + (6 * i + j) * m_apart + t * outputs + o), AT(pixels[i][j] + o) = value + shift);
-            }
-        }
-    }
-    free(u);
-    return 0;
 }
 
-/* The gradient of that convolution's weights, dw[group][o][i][j][c], from the gradient g of its output. It is
- * G' [sum over tiles of (A g A') * (B' x B)] G. */
-int weight_gradient_3x3(float *x, float *g, float *dw, long samples, long groups, long height, long width, long inputs,
-                        long outputs) {
-    long tiles = samples / groups * ceil_div(height, 4) * ceil_div(width, 4);
-    long rows = tiles > BLOCK ? outputs : 8; /* with one block of tiles, a few outputs are finished while in the cache */
-    long u_apart = plane(rows, inputs), v_apart = plane(BLOCK, inputs), m_apart = plane(BLOCK, outputs);
-    float *u = allocate(36 * (u_apart + v_apart + m_apart) + most(inputs, outputs)), *pixels[6][6];
+/* From 36 matrices [input][output] to mirrored weights [input][row][column][output]. */
+static void transform_weights_back(const float *from, long inputs, long outputs, float *w) {
+    long apart = plane(inputs, outputs);
+    EACH(c, inputs) EACH_VECTOR(o, outputs)
+        TRANSFORM(to_weights, 6, 3, ENTRY(from, c * outputs + o), AT(w + (9 * c + 8 - 3 * i - j) * outputs + o) = value);
+}
+
+/* With a padding of 1, compute either or both of two things from x. They share its transform.
+ *
+ * y, if it is given, is x convolved with w, plus the bias if there is one.
+ * dw[group], if it is given, is the gradient of sum(y * z) for w, laid out as `transform_weights_back` says.
+ *
+ * A backward pass gives its output's gradient as x, its input as z, and as w the weights mirrored, with their inputs
+ * and outputs exchanged. Then y is the gradient of the input, and dw that of the weights, channels-last.
+ */
+int convolve_3x3(float *x, const float *w, const float *bias, float *y, float *z, float *dw, long samples, long groups,
+                 long height, long width, long inputs, long outputs, long by_output, long by_input, long by_row,
+                 long by_column) {
+    Images xs = {x, height, width, inputs}, ys = {y, height, width, outputs}, zs = {z, height, width, outputs};
+    long per_image = ceil_div(height, 4) * ceil_div(width, 4), per_tile = height * width / per_image;
+    long tiles = samples / groups * per_image, widest = most(inputs, outputs);
+    long rows = tiles > BLOCK ? inputs : 8; /* with one block of tiles, dw is finished in parts that fit the cache */
+    long u_apart = y ? plane(inputs, outputs) : 0, du_apart = dw ? plane(rows, outputs) : 0;
+    long v_apart = plane(BLOCK, inputs), m_apart = plane(BLOCK, outputs);
+    float *u = allocate(36 * (u_apart + du_apart + v_apart + m_apart) + 2 * widest);
     if (!u) return 1;
-    float *v = u + 36 * u_apart, *m = v + 36 * v_apart, *zeros = m + 36 * m_apart;
-    memset(zeros, 0, most(inputs, outputs) * sizeof(float));
+    float *du = u + 36 * u_apart, *v = du + 36 * du_apart, *m = v + 36 * v_apart;
+    float *zeros = memset(m + 36 * m_apart, 0, widest * sizeof(float)), *unused = zeros + widest;
+    if (y) transform_weights(w, (long[]){by_output, by_input, by_row, by_column}, inputs, outputs, u);
     EACH(group, groups) for (long done = 0; done < tiles; done += BLOCK) {
-        long first = group * tiles + done, count = least(BLOCK, tiles - done);
-        transform_inputs((Images){x, height, width, inputs}, first, count, zeros, v);
-        EACH(t, count) {
-            locate((Images){g, height, width, outputs}, first + t, 4, 0, zeros, pixels);
-            EACH_VECTOR(o, outputs)
-                TRANSFORM(from_outputs, 4, 6, AT(pixels[i][j] + o), AT(m + (6 * i + j) * m_apart + t * outputs + o) = value);
-        }
-        for (long top = 0; top < outputs; top += rows) {
-            EACH(p, 36) multiply(m + p * m_apart + top, 1, outputs, v + p * v_apart, u + p * u_apart, rows, inputs, count, done > 0);
-            if (done + count < tiles) continue;
-            EACH(o, rows) EACH_VECTOR(c, inputs) {
-                float *taps = dw + (group * outputs + top + o) * 9 * inputs + c;
-                TRANSFORM(to_weights, 6, 3, AT(u + (6 * i + j) * u_apart + o * inputs + c), AT(taps + (3 * i + j) * inputs) = value);
+        long first = group * tiles + done, count = least(BLOCK, tiles - done), spare = -count & 7;
+        transform_with_margins(xs, first, count, zeros, v);
+        if (y) {
+            EACH(p, 36) {
+                prefetch(xs, per_tile, first + count, p);
+                prefetch(ys, per_tile, first, p), prefetch(zs, per_tile, first, p);
+                if (spare) memset(v + p * v_apart + count * inputs, 0, spare * inputs * sizeof(float));
+                multiply(v + p * v_apart, inputs, 1, u + p * u_apart, m + p * m_apart, count + spare, outputs, inputs, 0);
             }
+            transform_back(ys, first, count, unused, bias ? bias : zeros, m);
+        }
+        if (!dw) continue;
+        transform_without_margins(zs, first, count, zeros, m);
+        for (long top = 0; top < inputs; top += rows) {
+            EACH(p, 36) {
+                if (!y && !top) prefetch(xs, per_tile, first + count, p), prefetch(zs, per_tile, first + count, p);
+                float *sums = du + p * du_apart;
+                multiply(v + p * v_apart + top, 1, inputs, m + p * m_apart, sums, rows, outputs, count, done > 0);
+            }
+            if (done + count < tiles) continue;
+            transform_weights_back(du, rows, outputs, dw + (group * inputs + top) * 9 * outputs);
         }
     }
     free(u);
     return 0;
 }
 
-/* ---- Depthwise convolution with a square kernel w[i][j][channel]. No work is spent on the padding. ---- */
+/* ---- Depthwise convolution with a square kernel w[row][column][channel]. No work is spent on the padding. ---- */
 
 typedef struct {
     const float *data;
-    long row, column; /* steps, in pixels */
+    long by_row, by_column;
 } Window;
 
-INLINE void sum_block(int vectors, Window a, Window b, long rows, long columns, long channels, long c,
-                      const float *start, float *to) {
-    vec sum[4];
+INLINE void sum_block(int vectors, Window a, Window b, long rows, long columns, long c, const float *start, float *to) {
+    vec sum[8];
     UNROLLED(v, vectors) sum[v] = (vec){0};
     EACH(i, rows) {
-        const float *left = a.data + i * a.row * channels + c, *right = b.data + i * b.row * channels + c;
-        for (long j = 0; j < columns; j++, left += a.column * channels, right += b.column * channels)
+        const float *left = a.data + i * a.by_row + c, *right = b.data + i * b.by_row + c;
+        for (long j = 0; j < columns; j++, left += a.by_column, right += b.by_column)
             UNROLLED(v, vectors) sum[v] += AT(left + v * LANES) * AT(right + v * LANES);
     }
     if (start) UNROLLED(v, vectors) sum[v] += AT(start + c + v * LANES);
@@ -240,9 +272,9 @@ INLINE void sum_block(int vectors, Window a, Window b, long rows, long columns, 
 /* For each channel, the sum of the products of two windows, added to `start` if there is one. */
 INLINE void sum_products(Window a, Window b, long rows, long columns, long channels, const float *start, float *to) {
     long c = 0;
-    for (; c + 4 * LANES <= channels; c += 4 * LANES) sum_block(4, a, b, rows, columns, channels, c, start, to);
-    if (c + 2 * LANES <= channels) sum_block(2, a, b, rows, columns, channels, c, start, to), c += 2 * LANES;
-    if (c < channels) sum_block(1, a, b, rows, columns, channels, c, start, to);
+    for (; c + 8 * LANES <= channels; c += 8 * LANES) sum_block(8, a, b, rows, columns, c, start, to);
+    for (; c + 2 * LANES <= channels; c += 2 * LANES) sum_block(2, a, b, rows, columns, c, start, to);
+    if (c < channels) sum_block(1, a, b, rows, columns, c, start, to);
 }
 
 int convolve_depthwise(const float *x, const float *w, const float *bias, float *y, long samples, long height,
@@ -250,54 +282,56 @@ int convolve_depthwise(const float *x, const float *w, const float *bias, float 
     long down = (height + 2 * pad - size) / stride + 1, across = (width + 2 * pad - size) / stride + 1;
     EACH(n, samples) EACH(row, down) EACH(column, across) {
         long top = row * stride - pad, left = column * stride - pad, i = most(0, -top), j = most(0, -left);
-        Window inputs = {x + ((n * height + top + i) * width + left + j) * channels, width, 1};
-        Window taps = {w + (i * size + j) * channels, size, 1};
-        sum_products(inputs, taps, least(size, height - top) - i, least(size, width - left) - j, channels, bias, y);
-        y += channels;
+        Window inputs = {x + ((n * height + top + i) * width + left + j) * channels, width * channels, channels};
+        Window taps = {w + (i * size + j) * channels, size * channels, channels};
+        float *to = y + ((n * down + row) * across + column) * channels;
+        sum_products(inputs, taps, least(size, height - top) - i, least(size, width - left) - j, channels, bias, to);
     }
     return 0;
 }
 
-/* The outputs from `first` to before `stop` are those that read an input in the range from `low` to `high`. */
 typedef struct {
-    long first, stop;
+    long first, count;
 } Span;
 
-INLINE Span readers(long low, long high, long stride, long outputs) {
-    return (Span){ceil_div(most(0, low), stride), high < 0 ? 0 : least(outputs, high / stride + 1)};
+/* Along one axis, the outputs o for which o * stride is from `low` to `high`. */
+static Span outputs_within(long low, long high, long stride, long outputs) {
+    long first = ceil_div(most(0, low), stride);
+    return (Span){first, high < 0 ? 0 : least(outputs, high / stride + 1) - first};
 }
 
-int input_gradient_depthwise(const float *g, const float *w, float *dx, long samples, long height, long width,
-                             long channels, long size, long stride, long pad) {
-    long down = (height + 2 * pad - size) / stride + 1, across = (width + 2 * pad - size) / stride + 1;
-    EACH(row, height) EACH(column, width) {
-        Span r = readers(row + pad - size + 1, row + pad, stride, down);
-        Span q = readers(column + pad - size + 1, column + pad, stride, across);
-        long i = row + pad - r.first * stride, j = column + pad - q.first * stride;
-        Window taps = {w + (i * size + j) * channels, -stride * size, -stride};
-        EACH(n, samples) {
-            Window outputs = {g + ((n * down + r.first) * across + q.first) * channels, across, 1};
-            float *to = dx + ((n * height + row) * width + column) * channels;
-            sum_products(outputs, taps, r.stop - r.first, q.stop - q.first, channels, NULL, to);
-        }
-    }
-    return 0;
-}
-
-/* dw[group][i][j][channel] */
-int weight_gradient_depthwise(const float *x, const float *g, float *dw, long samples, long groups, long height,
-                              long width, long channels, long size, long stride, long pad) {
+/* The gradients dx and dw[group], each if it is given, from the gradient g of the output. */
+int convolve_depthwise_backward(const float *x, const float *w, const float *g, float *dx, float *dw, long groups,
+                                long samples, long height, long width, long channels, long size, long stride, long pad) {
     long down = (height + 2 * pad - size) / stride + 1, across = (width + 2 * pad - size) / stride + 1;
     long each = samples / groups;
-    EACH(n, samples) EACH(i, size) EACH(j, size) {
-        Span r = readers(pad - i, height - 1 + pad - i, stride, down);
-        Span q = readers(pad - j, width - 1 + pad - j, stride, across);
-        long top = r.first * stride - pad + i, left = q.first * stride - pad + j;
-        Window inputs = {x + ((n * height + top) * width + left) * channels, stride * width, stride};
-        Window outputs = {g + ((n * down + r.first) * across + q.first) * channels, across, 1};
-        float *to = dw + ((n / each * size + i) * size + j) * channels;
-        sum_products(inputs, outputs, r.stop - r.first, q.stop - q.first, channels, n % each ? to : NULL, to);
+    /* The outputs that read each row and each column of the input, and those that use each of the kernel. */
+    Span *rows = malloc((height + width + 2 * size) * sizeof(Span));
+    if (!rows) return 1;
+    Span *columns = rows + height, *tap_rows = columns + width, *tap_columns = tap_rows + size;
+    EACH(i, height) rows[i] = outputs_within(i + pad - size + 1, i + pad, stride, down);
+    EACH(j, width) columns[j] = outputs_within(j + pad - size + 1, j + pad, stride, across);
+    EACH(i, size) tap_rows[i] = outputs_within(pad - i, height - 1 + pad - i, stride, down);
+    EACH(j, size) tap_columns[j] = outputs_within(pad - j, width - 1 + pad - j, stride, across);
+    EACH(n, samples) {
+        if (dx) EACH(row, height) EACH(column, width) {
+            Span r = rows[row], q = columns[column];
+            long i = row + pad - r.first * stride, j = column + pad - q.first * stride;
+            Window outputs = {g + ((n * down + r.first) * across + q.first) * channels, across * channels, channels};
+            Window taps = {w + (i * size + j) * channels, -stride * size * channels, -stride * channels};
+            float *to = dx + ((n * height + row) * width + column) * channels;
+            sum_products(outputs, taps, r.count, q.count, channels, NULL, to);
+        }
+        if (dw) EACH(i, size) EACH(j, size) {
+            Span r = tap_rows[i], q = tap_columns[j];
+            long top = r.first * stride - pad + i, left = q.first * stride - pad + j, step = stride * channels;
+            Window outputs = {g + ((n * down + r.first) * across + q.first) * channels, across * channels, channels};
+            Window inputs = {x + ((n * height + top) * width + left) * channels, step * width, step};
+            float *to = dw + ((n / each * size + i) * size + j) * channels;
+            sum_products(outputs, inputs, r.count, q.count, channels, n % each ? to : NULL, to);
+        }
     }
+    free(rows);
     return 0;
 }
 

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from gene_nas.native.convolution import conv2d, method_for_shapes
-from gene_nas.native.library import is_eager, is_enabled, library
+from gene_nas.native.heap import keep_freed_memory
+from gene_nas.native.library import is_available, is_eager, is_enabled
 from gene_nas.native.normalisation import batch_norm
 
 _COMPILED: dict[Callable, Callable] = {F.conv2d: conv2d, F.batch_norm: batch_norm}
@@ -35,6 +36,8 @@ class ForwardPass:
             matrices = (p for p in model.parameters() if not nn.parameter.is_lazy(p) and p.ndim > 1)
             self._has_images = any(isinstance(layer, nn.Conv2d) for layer in layers)
             self._mixed &= bool(layers) or any(matrix.numel() >= _FEWEST_WEIGHTS for matrix in matrices)
+        if self._has_images and is_enabled():
+            keep_freed_memory()
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
@@ -51,9 +54,7 @@ class _CompiledOperations(TorchFunctionMode):
     """Offers each convolution and BatchNorm to the compiled operations."""
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        if func in _COMPILED and is_eager():
-            func = _COMPILED[func]
-        return func(*args, **kwargs or {})
+        return _COMPILED.get(func, func)(*args, **kwargs or {})
 
 
 class _MixedOperations(_CompiledOperations):
@@ -106,7 +107,7 @@ def _prefers_float32(
         return False
     if groups > 1:
         return True
-    if not (input.is_contiguous(memory_format=torch.channels_last) and is_enabled() and library()):
+    if not (input.is_contiguous(memory_format=torch.channels_last) and is_available()):
         return False
     if method_for_shapes(input.shape, weight.shape, stride, padding, dilation, groups):
         return True

@@ -40,7 +40,7 @@ def trained(model, inputs, targets, precision="float32"):
 def test_training_agrees_with_float64_and_repeats_exactly(calls):
     model, (inputs, targets) = network(), data()
     weights = trained(model, inputs, targets)
-    assert {"weight_gradient_3x3", "weight_gradient_depthwise", "normalise_backward"} <= set(calls)
+    assert {"convolve_3x3", "convolve_depthwise_backward", "normalise_backward"} <= set(calls)
     torch.testing.assert_close(weights, trained(model, inputs, targets), rtol=0, atol=0)
     torch.testing.assert_close(weights, trained(model, inputs.double(), targets), rtol=0, atol=1e-5, check_dtype=False)
 
@@ -62,7 +62,7 @@ def test_moments_agree_with_float64(calls):
     gradient_moments(model, inputs, targets)
     calls.clear()  # of the check, which would have given way to torch if it had failed
     found = gradient_moments(model, inputs, targets)
-    assert {"weight_gradient_3x3", "weight_gradient_depthwise", "normalise_backward"} <= set(calls)
+    assert {"convolve_3x3", "convolve_depthwise_backward", "normalise_backward"} <= set(calls)
     expected = gradient_moments(model.double(), inputs.double(), targets)
     torch.testing.assert_close(vars(found), vars(expected), rtol=1e-4, atol=0, check_dtype=False)
 
@@ -106,7 +106,9 @@ def test_small_models_train_exactly_as_in_float32(calls):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_torch_compile_traces_the_operations_of_torch(calls, precision):
     model, batch = (
-        torch.compile(network()[:6].extend([nn.AdaptiveAvgPool2d(1), nn.Flatten()]), backend="aot_eager", fullgraph=True),
+        torch.compile(
+            network()[:6].extend([nn.AdaptiveAvgPool2d(1), nn.Flatten()]), backend="aot_eager", fullgraph=True
+        ),
         data(),
     )
     with ForwardPass(model, CPU, precision)():

@@ -42,7 +42,7 @@ def assert_agrees(ours, theirs, *tensors, order=1, tolerance=1e-5):
 
 def random_convolution(seed, depthwise):
     draw = random.Random(seed)
-    inputs, samples = LANES * draw.randint(1, 7), draw.choice([1, 2, 5, 11])
+    inputs, samples = LANES * draw.choice([1, 2, 3, 5, 8, 11, 17]), draw.choice([1, 2, 5, 11])
     if depthwise:
         size = draw.randint(1, 7)
         options = {"stride": draw.randint(1, 3), "padding": draw.randrange(size), "groups": inputs}
@@ -61,7 +61,7 @@ def random_convolution(seed, depthwise):
 def test_convolutions_and_their_gradients_agree_with_torch(calls, seed, depthwise):
     tensors, options = random_convolution(seed, depthwise)
     assert_agrees(partial(conv2d, **options), partial(F.conv2d, **options), *tensors)
-    assert len(calls) == 3
+    assert len(calls) == 2
 
 
 @pytest.mark.parametrize("depthwise", [False, True])
@@ -73,7 +73,7 @@ def test_each_sample_gets_its_own_weight_gradient(calls, seed, depthwise):
     outputs = F.conv2d(x.double(), exact, **options)
     g = images(*outputs.shape)
     expected = [torch.autograd.grad(outputs[i], exact, g[i].double(), retain_graph=True)[0] for i in range(len(x))]
-    assert_near(method.weight_gradients(g, x, len(x)).split(len(weight)), expected)
+    assert_near(method.backward(g, x, weight, False, len(x))[1].split(len(weight)), expected)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1, 5), (3, 3, 5, 7), (2, 2, 33, 1), (70, 5, 1, 1), (9, 1, 31, 17)])
@@ -146,6 +146,7 @@ def counted(convolve, x, weight):
 
 
 UNUSUAL = {
+    "autocast": lambda f, x, w: torch.autocast("cpu")(f)(x, w),
     "float64": lambda f, x, w: f(x.double(), w.double()),
     "channels first": lambda f, x, w: f(x.contiguous(), w),
     "a slice": lambda f, x, w: f(x[:, :, 1:], w),

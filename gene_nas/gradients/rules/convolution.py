@@ -46,7 +46,7 @@ def convolution(
     method = method_for(input, weight, bias, *options) if convolve is F.conv2d else None
     output = (conv2d if method else convolve)(input, tape.detached(weight), tape.detached(bias), *options)
     geometry = _geometry(weight.shape, *options)
-    output = tape.tap(output, input, weight, lambda g, x: _weight_gradients(g, x, geometry, method))
+    output = tape.tap(output, input, weight, lambda g, x: _weight_gradients(g, x, weight, geometry, method))
     return tape.tap(output, input, bias, lambda g, _: g.flatten(2).sum(2))
 
 
@@ -65,11 +65,13 @@ def _geometry(shape: torch.Size, stride: Sizes, padding: Sizes | str, dilation: 
     return _Geometry(shape, each(stride), sides, each(dilation), groups)
 
 
-def _weight_gradients(g: Tensor, x: Tensor, geometry: _Geometry, method: Method | None) -> Tensor | OuterProducts:
+def _weight_gradients(
+    g: Tensor, x: Tensor, weight: Tensor, geometry: _Geometry, method: Method | None
+) -> Tensor | OuterProducts:
     outputs, inputs, *kernel = geometry.weight_shape
     few_positions = gram_is_cheaper(g.shape[2:].numel(), outputs, geometry.weight_shape[1:].numel())
     if method and (geometry.groups > 1 or not few_positions) and (images := as_images(g)) is not None:
-        return method.weight_gradients(images, x, len(x)).unflatten(0, (len(x), outputs))
+        return method.backward(images, x, weight, to_input=False, groups=len(x))[1].unflatten(0, (len(x), outputs))
     if geometry.groups > 1:
         return _by_grouped_convolution(g, x, geometry)
     left = g.movedim(1, -1).flatten(1, -2)

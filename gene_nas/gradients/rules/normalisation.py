@@ -31,7 +31,7 @@ def batch_norm(
     weight = input.new_ones(input.shape[1]) if weight is None else weight
     bias = input.new_zeros(input.shape[1]) if bias is None else bias
     scale, shift = tape.copies(weight), tape.copies(bias)
-    if can_normalise(input, weight, bias):
+    if can_normalise(input, weight, bias, alone=True):
         return Normalisation.apply(input, scale, shift, eps, (None, None), 0.0)
     return _InstanceNorm.apply(widened(input), scale, shift, eps).to(input.dtype)
 
