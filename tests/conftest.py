@@ -1,14 +1,18 @@
 import functools
 import http.server
+import importlib
 import os
+import re
 import sys
 import threading
+import traceback
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
 
+from gene_nas.devices import resolve_device, visible_devices
 from gene_nas.tasks.images.datasets import load_dataset
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -16,14 +20,60 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)  # on tensors this small, threads only wait for each other
 
 SLOW_FILES = "test_ray.py", "test_examples.py", "test_manual.py", "test_rivals.py", "test_reference_values.py"
+FLOAT64_FOLDERS = "gradients", "theory"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fake-device", action="store_true", help="run the tests that take a device, on a simulated GPU")
 
 
 def pytest_configure(config):
+    if config.option.fake_device:  # torch takes it for the machine's accelerator for good, so it gets a run of its own
+        importlib.import_module("tests.devices.fake")
     config.option.loadscopereorder = False  # pytest-xdist would leave the files with the fewest tests to the end
 
 
-def pytest_collection_modifyitems(items):
+def pytest_ignore_collect(collection_path, config):
+    if collection_path.name == "fake.py":
+        return True
+    if config.option.fake_device and collection_path.is_file():
+        is_test = collection_path.match("test_*.py") and re.search(
+            r"\b(device|gpu|fake)\b", collection_path.read_text()
+        )
+        return None if is_test else True
+    return None
+
+
+def pytest_generate_tests(metafunc):
+    """`gpu` is each usable GPU, or the fake one in both its guises. `device` is the CPU too."""
+    if metafunc.config.option.fake_device:
+        gpus, others = ["fake-cuda", "fake-mps"], []
+    else:
+        gpus, others = sorted({each.type for each, fault in visible_devices().items() if not fault} - {"cpu"}), ["cpu"]
+    if metafunc.definition.path.parent.name in FLOAT64_FOLDERS:
+        gpus = [kind for kind in gpus if not kind.endswith("mps")]
+    for name, kinds in (("gpu", gpus), ("device", others + gpus)):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, kinds, indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skip a test whose own tensors are float64, on a device that has none. The package's must not be."""
+    try:
+        return (yield)
+    except TypeError as error:
+        files = [each.filename for each in traceback.extract_tb(error.__traceback__) if "/torch/" not in each.filename]
+        asker = next(Path(file) for file in reversed(files) if not file.endswith("fake.py"))
+        if "doesn't support float64" in str(error) and asker.is_relative_to(Path(__file__).parent):
+            pytest.skip("the test needs float64")
+        raise
+
+
+def pytest_collection_modifyitems(config, items):
     """The slow files go first, so that parallel workers end together."""
+    if config.option.fake_device:
+        items[:] = [item for item in items if {"device", "gpu", "fake"} & {*getattr(item, "fixturenames", ())}]
     items.sort(key=lambda item: item.path.name not in SLOW_FILES)
 
 
@@ -39,9 +89,25 @@ def isolated(monkeypatch, tmp_path):
         monkeypatch.setenv(name, "127.0.0.1,localhost")
 
 
-@pytest.fixture(params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
+@pytest.fixture
+def fake(request):
+    """The module of the simulated GPU, for tests that read its counts or make it fail. It starts as a CUDA card."""
+    if not request.config.option.fake_device:
+        pytest.skip("needs --fake-device")
+    module = importlib.import_module("tests.devices.fake")
+    module.reset("cuda")
+    return module
+
+
+@pytest.fixture
 def device(request):
-    return torch.device(request.param)
+    name, _, guise = request.param.partition("-")
+    if guise:
+        request.getfixturevalue("fake").reset(guise)
+    return resolve_device(name)
+
+
+gpu = pytest.fixture(device.__wrapped__, name="gpu")
 
 
 @pytest.fixture(scope="session")

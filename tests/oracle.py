@@ -1,12 +1,13 @@
 """The definitions, computed the slow and obvious way in float64."""
 
-import copy
 import math
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from search_spaces.copying import copied
 
 
 def kernel(model, inputs, targets, loss_fn=F.cross_entropy):
@@ -30,7 +31,7 @@ def batch_gradients(model, inputs, targets, loss_fn):
 
 def _passes(model, inputs, targets):
     for i in range(len(tree_leaves(targets)[0])):
-        alone = copy.deepcopy(model).cpu().double()
+        alone = copied(model).cpu().double()
         x, y = tree_map_only(torch.Tensor, partial(_sample, i), (inputs, targets))
         yield alone, alone(**x) if isinstance(x, dict) else alone(*x) if isinstance(x, tuple | list) else alone(x), y
 

@@ -12,7 +12,7 @@ import torch
 
 from gene_nas import __version__
 from gene_nas.api.spaces import PathLike
-from gene_nas.devices import describe, reproducible, resolve_device
+from gene_nas.devices import describe, reproducible, require_float64, resolve_device
 from gene_nas.errors import UserError, require_choice, require_range, require_seed
 from gene_nas.executors.placement import Placement
 from gene_nas.presets import dataset_name
@@ -72,6 +72,7 @@ def run_bound_experiment(
     settings = {"preset": preset, **asdict(experiment)}
     folder = BoundFolder(Path(out).expanduser() if out else _default_folder(dataset, preset, seed, wanted))
     place, threads = resolve_device(device), threads or torch.get_num_threads()
+    require_float64(place, "the bound")
     data = load_two_classes(dataset, Path(data_dir).expanduser() if data_dir else None)
     origin = {"version": __version__, "hardware": asdict(describe(place, threads))}
 

@@ -83,7 +83,7 @@ def predict(
             several.
         space: For a model of your own that is given by its path, the space that holds it, as for `load_model`.
         out: A CSV file to write. It is replaced whole or not at all.
-        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         on_progress: Called after each batch, with the share of the samples that is done.
 
     Returns:

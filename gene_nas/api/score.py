@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from gene_nas.config import Recipe
-from gene_nas.devices import resolve_device
+from gene_nas.devices import reproducible, resolve_device
 from gene_nas.errors import UserError, require_range, require_seed
 from gene_nas.gradients.losses import LossFn
 from gene_nas.metrics.gene.metric import GeneMetric
@@ -78,7 +78,7 @@ def gene_score(
     recipe = _fitted_recipe(task, probe_schedule=schedule, **given)
     model = copied(model).to(None if device is None else resolve_device(str(device)))
     like, gene = reference_tensor(model), GeneMetric(by_epoch=False)
-    with seeded(seed, like.device), torch.enable_grad():
+    with reproducible(like.device, torch.get_num_threads()), seeded(seed, like.device), torch.enable_grad():
         if any(map(nn.parameter.is_lazy, model.parameters())):
             try_model(model, task.example(recipe, like)[0])
         built = task.optimizer(model.parameters()) if task.optimizer else None

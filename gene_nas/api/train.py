@@ -15,7 +15,7 @@ import torch
 from gene_nas.api.datasets import DataLike
 from gene_nas.api.spaces import PathLike, SpaceLike
 from gene_nas.api.winner import TrainingPlan, plan_training
-from gene_nas.devices import describe, reproducible
+from gene_nas.devices import describe, is_out_of_memory, reproducible
 from gene_nas.errors import DivergedError, UserError
 from gene_nas.metrics.metric import Candidate
 from gene_nas.search.result import SearchResult, baselines_that_win
@@ -150,9 +150,9 @@ def _explained(plan: TrainingPlan) -> Iterator[None]:
         yield
     except DivergedError as error:
         raise UserError(f"{error}: give a lower `lr`, and a new `out`") from error
-    except (torch.OutOfMemoryError, MemoryError) as error:
-        raise UserError(f"out of memory: give a `batch_size` below {plan.recipe.batch_size}") from error
     except Exception as error:
+        if is_out_of_memory(error):
+            raise UserError(f"out of memory: give a `batch_size` below {plan.recipe.batch_size}") from error
         if plan.space_name or isinstance(error, UserError | OSError):
             raise
         raise UserError(f"the model {plan.arch!r} failed: {type(error).__name__}: {error}") from error

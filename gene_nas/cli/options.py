@@ -70,9 +70,7 @@ QualityMetric = Annotated[
         help="What to judge by. [default: accuracy, or rmse]",
     ),
 ]
-Device = Annotated[
-    str, Option(metavar="auto|cpu|cuda|cuda:N", callback=lower, help="auto takes GPUs if there are any.")
-]
+Device = Annotated[str, Option(metavar="auto|cpu|cuda|cuda:N|mps", callback=lower, help="auto takes CUDA GPUs if any.")]
 Threads = Annotated[int, Option(help="CPU threads of a worker. Another count rounds differently.")]
 Workers = Annotated[int | None, Option(help="1 runs in this process, without Ray. [default: all GPUs, else all cores]")]
 WorkersPerGpu = Annotated[int, Option(help="How many workers share a GPU.")]

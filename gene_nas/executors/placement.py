@@ -1,11 +1,11 @@
 """Where a search runs: how many workers fit, and what each one holds."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gene_nas.devices import parse_device
 from gene_nas.errors import UserError, require_positive, require_range
 
 _MOST_WORKERS_PER_GPU = 64
@@ -47,14 +47,12 @@ class Placement:
             require_range("timeout", self.timeout, 0, _LONGEST_TIMEOUT)
         require_range("threads", self.threads, 1, _MOST_THREADS)
         require_range("workers_per_gpu", self.workers_per_gpu, 1, _MOST_WORKERS_PER_GPU)
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
-            raise UserError(f"unknown device {self.device!r}: choose from auto, cpu, cuda, cuda:N")
         if self.names_one_gpu and (self.ray_address or max(self.workers or 1, self.workers_per_gpu) > 1):
             raise UserError(f"device {self.device} is for one local worker: choose among GPUs by CUDA_VISIBLE_DEVICES")
 
     @property
     def names_one_gpu(self) -> bool:
-        return ":" in self.device
+        return parse_device(self.device)[1] is not None
 
     def slots(self, nodes: Sequence[Node], jobs: int) -> Slots:
         """Return the workers to start. Refuses what does not fit, for which Ray would wait for ever."""

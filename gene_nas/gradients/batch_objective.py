@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gene_nas.devices import in_float64, widest_float
 from gene_nas.errors import UnmeasurableError
 from gene_nas.gradients.divisors import NotingDivisors
 from gene_nas.gradients.driver import SampleGradients
@@ -66,13 +67,13 @@ class BatchObjective:
         """The loss of all the samples as one batch, divided by their number if it is a sum."""
         if not self.form.takes_batches:
             (losses,) = self.gradients().reduce(VALUES).values()
-            return losses.mean(dtype=torch.float64).item()
+            return in_float64(losses).mean().item()
         divisor = count(self._inputs) if self.form.is_sum else 1
         with torch.no_grad():
             outputs = batch_outputs(self._model, self._loss_fn, self._inputs)
             targets = apply(torch.clone, self._targets)
             if self._loss_fn is None:
-                return cross_entropies(outputs, targets, _mean_labels(targets)).mean(dtype=torch.float64).item()
+                return in_float64(cross_entropies(outputs, targets, _mean_labels(targets))).mean().item()
             return batch_loss(outputs, targets, self._loss_fn).item() / divisor
 
     def gradients(self, size: int | None = None) -> SampleGradients:
@@ -199,4 +200,4 @@ def _mean_labels(targets: Samples) -> Tensor | None:
     """The mean number of labels that count in a sample, by which cross-entropy divides on a batch."""
     if not isinstance(targets, Tensor):
         return None
-    return (targets != IGNORED_CLASS).sum().clamp_min(1).double() / len(targets)
+    return (targets != IGNORED_CLASS).sum().clamp_min(1).to(widest_float(targets.device)) / len(targets)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import torch
 
+from gene_nas.devices import in_float64
 from gene_nas.gradients.passes import Objective, PassResult, loop_pass
 from gene_nas.gradients.reductions import SAMPLE_MOMENTS, Reduction
 from gene_nas.gradients.samples import Samples, apply
@@ -41,10 +42,9 @@ class SelfCheck:
 
     @cached_property
     def _in_float64(self) -> "SelfCheck":
-        objective = replace(self.objective, model=copy.deepcopy(self.objective.model).double())
-        return SelfCheck(
-            objective, *apply(lambda t: t.double() if t.is_floating_point() else t, (self.inputs, self.targets))
-        )
+        objective = replace(self.objective, model=in_float64(copy.deepcopy(self.objective.model)))
+        samples = apply(lambda t: t.to(objective.device), (self.inputs, self.targets))
+        return SelfCheck(objective, *apply(lambda t: t.double() if t.is_floating_point() else t, samples))
 
     def _agrees(self, result: PassResult) -> bool:
         actual, expected = result.results, self.expected

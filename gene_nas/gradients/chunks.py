@@ -6,19 +6,11 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import TypeVar
 
-import torch
+from gene_nas.devices import is_out_of_memory
 
 Result = TypeVar("Result")
 
-_CPU_MESSAGES = "can't allocate memory", "not enough memory", "std::bad_alloc", "could not create a primitive"
-
 logger = logging.getLogger(__name__)
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """Whether an allocation failed. On a CPU, torch and oneDNN raise a plain RuntimeError for that."""
-    is_said = isinstance(error, RuntimeError) and any(message in str(error) for message in _CPU_MESSAGES)
-    return is_said or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
 def spans(size: int, largest: int, start: int = 0) -> list[slice]:

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from gene_nas.gradients.chunks import in_chunks, is_out_of_memory
+from gene_nas.devices import is_out_of_memory
+from gene_nas.gradients.chunks import in_chunks
 from gene_nas.gradients.passes import Objective, batch_pass, loop_pass
 from gene_nas.gradients.plan import GradientPlan, forget_plans, plan_for
 from gene_nas.gradients.reductions import Reduction

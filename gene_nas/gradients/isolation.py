@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
+from gene_nas.devices import backend_of, sound_numerics
 from gene_nas.errors import UnmeasurableError
 from gene_nas.gradients.weights import hooks_as_masks, restoring_weights
 
@@ -29,17 +30,19 @@ _DROPOUT_RATES = {nn.RNNBase: "dropout", nn.MultiheadAttention: "dropout", nn.mo
 
 def default_generator(device: torch.device) -> torch.Generator:
     """The generator that random operations on this device draw from."""
-    return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    return backend_of(device).generator(device)
 
 
 @contextmanager
 def restoring_generators(device: torch.device) -> Iterator[None]:
     """Put back the random state of Python, NumPy and torch, which dropout or an augmentation may draw from."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
+    states = {generator: generator.get_state() for generator in (torch.default_generator, default_generator(device))}
     try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            yield
+        yield
     finally:
+        for generator, state in states.items():
+            generator.set_state(state)
         random.setstate(python_state)
         np.random.set_state(numpy_state)
 
@@ -91,6 +94,7 @@ def measuring(model: nn.Module, device: torch.device, frozen: Collection[nn.Modu
             setattr(module, name, 0.0)
         with (
             restoring_generators(device),
+            sound_numerics(device),
             torch.inference_mode(False),
             restoring_weights(model.parameters()),
             hooks_as_masks(model),

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gene_nas.devices import is_out_of_memory
 from gene_nas.errors import UserError
-from gene_nas.gradients.chunks import is_out_of_memory
 from gene_nas.gradients.isolation import WithoutDropout, scratch_buffers
 from gene_nas.gradients.losses import LossFn, batch_loss, loss_input
 from gene_nas.gradients.passes import graph_leaves

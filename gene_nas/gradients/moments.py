@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from gene_nas.devices import widest_float
 from gene_nas.gradients.batch_objective import BatchObjective
 from gene_nas.gradients.driver import SampleGradients
 from gene_nas.gradients.isolation import measuring
@@ -99,7 +100,7 @@ def moment_tensors(gradients: SampleGradients, weights: Mapping[str, float] | No
     size, zero = len(gradients), widened(next(iter(gradients.objective.parameters.values())).new_zeros(()))
     # Sums of floats depend on their order, and stored scores were made with the formed gradients first.
     moments = dict(sorted(gradients.reduce(SAMPLE_MOMENTS).items(), key=lambda item: not item[1].was_formed))
-    totals = {name: each.total.square().sum(dtype=torch.float64) for name, each in moments.items()}
+    totals = {name: each.total.square().sum(dtype=widest_float(zero.device)) for name, each in moments.items()}
     squares = {name: each.squares for name, each in moments.items()}
     for name, weight in (weights or {}).items():
         if name in moments and weight != 1:

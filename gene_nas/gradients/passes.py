@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gene_nas.devices import backend_of
 from gene_nas.errors import UnmeasurableError
 from gene_nas.gradients.divisors import Divisors, UsingDivisors
 from gene_nas.gradients.isolation import SamplesAlone, gradients_alone, scratch_buffers
@@ -41,7 +42,8 @@ class Objective:
 
     @property
     def may_be_channels_last(self) -> bool:
-        return any(parameter.ndim == 4 for parameter in self.model.parameters())
+        has_images = any(parameter.ndim == 4 for parameter in self.model.parameters())
+        return has_images and backend_of(self.device).favours_channels_last
 
     @contextmanager
     def scratch_state(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from gene_nas.devices import widest_float
 from gene_nas.errors import UserError
 from gene_nas.gradients.driver import SampleGradients
 from gene_nas.gradients.factors import FACTORS, as_tensor
@@ -66,7 +67,7 @@ class PerSample:
 
     def losses(self, samples: SampleSet) -> Tensor:
         (losses,) = self.gradients(samples).reduce(VALUES).values()
-        return losses.double()
+        return losses.to(widest_float(losses.device))
 
     def mean_gradient(self, samples: SampleSet) -> Tensor:
         """The mean gradient over all parameters, as one vector."""
@@ -79,7 +80,9 @@ class PerSample:
     def mean_square(self, samples: SampleSet) -> Tensor:
         """The mean of |g_i|^2."""
         moments = self.gradients(samples).reduce(SAMPLE_MOMENTS).values()
-        return sum((each.squares.sum() for each in moments), self.zero.double()) / len(samples)
+        return sum((each.squares.sum() for each in moments), self.zero.to(widest_float(self.zero.device))) / len(
+            samples
+        )
 
     def gradient_rows(self, samples: SampleSet) -> Tensor:
         """Every gradient formed, with shape (samples, parameter entries)."""

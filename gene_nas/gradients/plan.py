@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary, WeakSet
 import torch
 from torch import nn
 
+from gene_nas.devices import backend_of
 from gene_nas.gradients.check import DISAGREEMENT, SelfCheck
 from gene_nas.gradients.isolation import SamplesAlone, scratch_buffers
 from gene_nas.gradients.passes import Objective, PassResult, batch_pass
@@ -144,8 +145,8 @@ def _chunk_size(result: PassResult, objective: Objective) -> int:
     # At its peak a pass holds about every ruled output, and three tensors the size of one weight's gradients.
     gradient_bytes = max((each.total.nbytes for each in result.results.values() if each.was_formed), default=0)
     held = sum(result.output_bytes) + 3 * gradient_bytes + 1
-    if objective.device.type == "cuda":
-        size = _GPU_MEMORY_SHARE * torch.cuda.get_device_properties(objective.device).total_memory / held
+    if memory := backend_of(objective.device).memory(objective.device):
+        size = _GPU_MEMORY_SHARE * memory / held
     else:
         # Every chunk reads the weights and adds to their gradients, which a large model must spread over more samples.
         weights = [parameter.nbytes for parameter in objective.model.parameters()]

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from gene_nas.config import Recipe
+from gene_nas.devices import send
 from gene_nas.gradients.isolation import scratch_attributes, scratch_buffers
 from gene_nas.gradients.losses import LossFn
 from gene_nas.gradients.weights import restoring_weights
@@ -133,7 +134,7 @@ class Candidate:
 
     def noise(self, *size: int) -> Tensor:
         """Return standard normal values that are the same for every candidate and device."""
-        return torch.randn(size, generator=torch.Generator().manual_seed(self.seed)).to(self.device)
+        return send(torch.randn(size, generator=torch.Generator().manual_seed(self.seed)), self.device)
 
 
 class Metric:

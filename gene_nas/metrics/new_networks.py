@@ -13,6 +13,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from gene_nas.devices import send
+
 _DRAWN_TOGETHER_FROM = 2048  # entries; below that, the extra operations cost more than they save
 _MOVED_TOGETHER_UP_TO = 2**20  # entries; a larger tensor is worth a copy of its own
 
@@ -93,7 +95,7 @@ def moved(model: nn.Module, device: torch.device) -> nn.Module:
                 by_type[tensor.dtype].append(tensor)
         copies = {}
         for group in by_type.values():
-            parts = torch.cat([each.flatten() for each in group]).to(device).split([each.numel() for each in group])
+            parts = send(torch.cat([each.flatten() for each in group]), device).split([each.numel() for each in group])
             for tensor, part in zip(group, parts, strict=True):
                 copies[id(tensor)] = torch.empty_like(tensor, device=device).copy_(part.view(tensor.shape))
-    return model._apply(lambda tensor: copies.get(id(tensor), tensor)).to(device)
+    return send(model._apply(lambda tensor: copies.get(id(tensor), tensor)), device)

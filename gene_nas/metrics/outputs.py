@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gene_nas.devices import in_float64
 from gene_nas.errors import UserError
 from gene_nas.gradients.samples import tensors
 
@@ -34,4 +35,4 @@ def agree(actual: Tensor, expected: Tensor) -> bool:
         return torch.equal(actual, expected)
     tolerance = max(_TOLERANCE, _ROUNDING_ERRORS * torch.finfo(expected.dtype).eps)
     scale = max(expected.nan_to_num(0, 0, 0).abs().max().item(), 1e-2)
-    return torch.allclose(actual.double(), expected.double(), rtol=0, atol=tolerance * scale, equal_nan=True)
+    return torch.allclose(in_float64(actual), in_float64(expected), rtol=0, atol=tolerance * scale, equal_nan=True)

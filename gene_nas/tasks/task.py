@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from gene_nas.config import Recipe
+from gene_nas.devices import send
 from gene_nas.errors import UserError, require_range
 from gene_nas.gradients.losses import IGNORED_CLASS, LossFn
 from gene_nas.gradients.samples import apply, call, tensors
@@ -208,7 +209,7 @@ class Task:
         if self.loss_fn is not None or not (counts := self.class_counts()):
             raise UserError("`class_weights` needs one class for each sample, and the default loss")
         weights = [sum(counts) / (len(counts) * count) if count else 0.0 for count in counts]
-        return nn.CrossEntropyLoss(torch.tensor(weights, device=device))
+        return nn.CrossEntropyLoss(send(torch.tensor(weights), device))
 
     def batches(self, recipe: Recipe, seed: int, like: Tensor) -> Batches:
         """Return the probe and the training batches, on the device and in the precision of the parameter `like`."""
@@ -232,9 +233,8 @@ class Task:
             targets = apply(lambda tensor: tensor.to(like.dtype), targets)
         else:
             targets = apply(lambda t: t if t.is_floating_point() or t.dtype == torch.bool else t.long(), targets)
-        return apply(
-            lambda t: t.detach().to(like.device, like.dtype if t.is_floating_point() else None), (inputs, targets)
-        )
+        pair = apply(lambda t: t.detach().to(like.dtype if t.is_floating_point() else t.dtype), (inputs, targets))
+        return apply(lambda tensor: send(tensor, like.device), pair)
 
     @cached_property
     def _wants_class_numbers(self) -> bool:

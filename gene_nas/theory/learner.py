@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gene_nas.devices import require_float64
 from gene_nas.errors import UserError, require_range
 from gene_nas.gradients.batch_objective import BatchObjective
 from gene_nas.gradients.divisors import NotingDivisors
@@ -80,6 +81,7 @@ def borrowed(
     The parameters stay the same objects, which a loss or an optimiser may refer to, but hold copies meanwhile.
     """
     learner = Learner(model, loss_fn)
+    require_float64(learner.zero.device, "a kernel along a training")
     originals = [(parameter, parameter.data, parameter.grad) for parameter in learner.parameters.values()]
     try:
         with measuring(model, learner.zero.device), scratch_buffers(model):

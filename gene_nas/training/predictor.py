@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gene_nas.devices import in_float64
 from gene_nas.errors import UserError
 from gene_nas.gradients.losses import logits
 from gene_nas.metrics.fast_paths import without_fast_paths
@@ -103,7 +104,8 @@ class TablePredictor(Predictor):
         if abs(mean) <= _MOST_MEAN_IN_FLOAT32 * deviation:
             return outputs * deviation + mean
         # The ONNX exporter would round a plain number to float32.
-        return outputs.double() * deviation + torch.tensor([mean], dtype=torch.float64, device=outputs.device)
+        outputs = in_float64(outputs)
+        return outputs * deviation + torch.tensor([mean], dtype=torch.float64, device=outputs.device)
 
 
 def make_predictor(network: nn.Module, interface: Interface) -> Predictor:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gene_nas.devices import in_float64
 from gene_nas.errors import UserError
 from gene_nas.metrics.metric import Candidate
 
@@ -35,7 +36,7 @@ def az_nas(candidate: Candidate) -> dict[str, float]:
 
 def entropy(features: Tensor) -> float:
     """Compute the entropy of the channels' covariance eigenvalues, scaled to sum to 1. A constant map has none."""
-    variances = torch.linalg.eigvalsh(_by_channel(features).T.cov().double()).clamp_min(0)
+    variances = torch.linalg.eigvalsh(in_float64(_by_channel(features).T.cov())).clamp_min(0)
     return torch.special.entr(variances / variances.sum()).sum().item() if variances.any() else 0.0
 
 
@@ -48,7 +49,7 @@ def isometry(x: Tensor, y: Tensor, v: Tensor) -> float:
     if u is None or not u.any() or torch.equal(u, v):
         return -math.inf
     u, v = _by_channel(F.pixel_unshuffle(u, x.shape[-1] // y.shape[-1])), _by_channel(v)
-    s = torch.linalg.matrix_norm((u.T @ v / len(v)).double(), 2).item()
+    s = torch.linalg.matrix_norm(in_float64(u.T @ v / len(v)), 2).item()
     return 2 - s - 1 / s
 
 

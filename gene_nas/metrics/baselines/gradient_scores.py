@@ -1,7 +1,6 @@
 """Scores from the gradients on a few samples: the first gradient's length, and label-gradient alignment."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from gene_nas.devices import float64_device, in_float64, sound_numerics
 from gene_nas.errors import UserError
 from gene_nas.gradients.losses import LossFn, batch_loss, require_loss_for
 from gene_nas.gradients.samples import Samples, apply, call, count, take, tensors
@@ -52,7 +52,9 @@ def loss_gradient_norm(model: nn.Module, inputs: Samples, targets: Samples, loss
 
 def _length(parts: list[Tensor]) -> float:
     """Compute a vector's length from its parts, in float64 since squares overflow, with one wait for the device."""
-    return torch.nn.utils.get_total_norm([part.double() for part in parts]).item()
+    if parts and float64_device(parts[0].device) != parts[0].device:
+        parts = [torch.cat([part.flatten() for part in parts])]
+    return torch.nn.utils.get_total_norm([in_float64(part) for part in parts]).item()
 
 
 @torch.enable_grad()
@@ -66,16 +68,15 @@ def alignment(model: nn.Module, inputs: Samples, targets: Samples) -> float:
         UserError: The targets are not classes or are all alike, or the classifier is all that is trained.
     """
     operations.require_visible_operations(model, "LGA")
-    same, parameters = _equal_labels(targets).double().flatten(), _trainable(model.eval())
+    same, parameters = in_float64(_equal_labels(targets)).flatten(), _trainable(model.eval())
     jacobian = parameters[0].new_empty(count(inputs), sum(each.numel() for each in parameters))
-    has_rnn = any(isinstance(module, nn.RNNBase) for module in model.modules())
     with torch.no_grad(), _FixedClassifier(None) as counting:
         call(model, apply(torch.clone, take(inputs, slice(1))))
-    with torch.backends.cudnn.flags(enabled=False) if has_rnn else nullcontext():  # it has no backward in evaluation
+    with sound_numerics(jacobian.device):
         for index, row in enumerate(jacobian):
             total = _summed_logits(model, take(inputs, slice(index, index + 1)), counting.layers)
             row.copy_(flat_gradient(total, parameters))
-    kernel = (jacobian @ jacobian.T).double().flatten()
+    kernel = in_float64(jacobian @ jacobian.T).flatten()
     return F.cosine_similarity(kernel - kernel.mean(), same - same.mean(), dim=0).item()
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gene_nas.devices import in_float64
 from gene_nas.errors import UserError
 from gene_nas.gradients.isolation import WithoutDropout, measuring, scratch_buffers
 from gene_nas.gradients.samples import Samples, apply, call, count, take, tensors
@@ -53,11 +54,11 @@ def log_determinant(kernel: Tensor) -> float:
 
 def agreements(model: nn.Module, inputs: Samples) -> Tensor:
     """Count, for each pair of samples, the units that are on for both or off for both."""
-    kernel = tensors(inputs)[0].new_zeros(count(inputs), count(inputs), dtype=torch.float64)
+    kernel = in_float64(tensors(inputs)[0].new_zeros(count(inputs), count(inputs)))
 
     def add(active: Tensor) -> None:
         signs = active.float().mul_(2).sub_(1)
-        kernel.add_((signs @ signs.T + signs.shape[1]) / 2)
+        kernel.add_(((signs @ signs.T + signs.shape[1]) / 2).to(kernel.device))
 
     visit_units(model, inputs, add)
     return kernel

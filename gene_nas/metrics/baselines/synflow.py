@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 
+from gene_nas.devices import float64_device
 from gene_nas.errors import UserError
-from gene_nas.gradients.samples import Samples, apply, call
+from gene_nas.gradients.samples import Samples, apply, call, tensors
 from gene_nas.metrics.baselines.linearised import Linearised
 from gene_nas.metrics.baselines.operations import require_visible_operations
 from gene_nas.metrics.metric import Candidate
@@ -43,6 +44,8 @@ def flows(model: nn.Module, sample: Samples) -> dict[str, float]:
     7.0
     """
     require_visible_operations(model, "SynFlow")
+    if (place := float64_device(device := tensors(sample)[0].device)) != device:
+        model, sample = model.to(place), apply(lambda tensor: tensor.to(place), sample)
     for module in model.modules():
         for name, child in module._modules.items():
             if type(child) in _BATCH_NORMS:  # the mode would pass them by too, but more slowly

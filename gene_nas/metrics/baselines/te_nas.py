@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gene_nas.devices import in_float64
 from gene_nas.errors import UserError
 from gene_nas.gradients.samples import Samples, call
 from gene_nas.metrics.baselines.gradient_scores import flat_gradient
@@ -81,7 +82,7 @@ def ntk_condition(model: nn.Module, inputs: Samples) -> float:
     weights = [each for name, each in model.named_parameters() if each.requires_grad and "bias" not in name]
     logits = predictions(call(model, inputs))
     totals = logits.reshape(len(logits), -1).sum(1)
-    jacobian = torch.stack([flat_gradient(total, weights, retain_graph=True) for total in totals]).double()
+    jacobian = in_float64(torch.stack([flat_gradient(total, weights, retain_graph=True) for total in totals]))
     lowest, *_, highest = torch.linalg.eigvalsh(jacobian @ jacobian.T).tolist()
     return highest / lowest if lowest > 0 else math.inf
 

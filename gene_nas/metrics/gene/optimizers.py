@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
 
+from gene_nas.devices import send, widest_float
 from gene_nas.errors import UnknownOptimizerError, UserError
 from gene_nas.gradients.driver import SampleGradients
 from gene_nas.gradients.moments import moment_tensors
@@ -77,8 +78,8 @@ class OptimizerMetric:
             if weights[name]:
                 sums += self._sums(parameters[name], groups[parameters[name]], moments, size, gain)
                 scales += [weights[name] / size**2, weights[name] / size]
-        terms = torch.stack(sums).double() if sums else torch.zeros(0, dtype=torch.float64)
-        a, b = (terms * terms.new_tensor(scales)).view(-1, 2).sum(0)
+        terms = torch.stack(sums).to(widest_float(sums[0].device)) if sums else torch.zeros(0, dtype=torch.float64)
+        a, b = (terms * send(torch.tensor(scales, dtype=terms.dtype), terms.device)).view(-1, 2).sum(0)
         return a, b
 
     def _groups(self) -> dict[Tensor, Group]:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gene_nas.config import Recipe
+from gene_nas.devices import send
 from gene_nas.tasks.images.image_set import ImageSet
 
 _PROBE_STREAM, _EPOCH_STREAM = 0, 1
@@ -21,10 +22,10 @@ class DeviceImages:
     def __init__(self, data: ImageSet, training: ImageSet, device: torch.device) -> None:
         with warnings.catch_warnings():  # Ray's shared arrays are read-only, and these tensors are only ever read
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            self.images = torch.from_numpy(data.images).to(device)
-            self.labels = torch.from_numpy(data.labels).to(device)
+            self.images = send(torch.from_numpy(data.images), device)
+            self.labels = send(torch.from_numpy(data.labels), device)
         statistics = training.mean, training.deviation
-        self._mean, self._deviation = (torch.tensor(values, device=device)[:, None, None] for values in statistics)
+        self._mean, self._deviation = (send(torch.tensor(values), device)[:, None, None] for values in statistics)
         self.device, self.flips, self.image_size = device, data.flips, data.image_size
 
     def __len__(self) -> int:
@@ -50,7 +51,7 @@ class ImageBatches:
         return len(self._data)
 
     def probe(self, size: int) -> tuple[Tensor, Tensor]:
-        picks = torch.tensor(_probe_order(self._seed, len(self._data))[:size]).to(self._data.device)
+        picks = send(torch.tensor(_probe_order(self._seed, len(self._data))[:size]), self._data.device)
         return self._data.normalise(self._data.pixels(picks, self._size)), self._data.labels[picks]
 
     def batch(self, step: int) -> tuple[Tensor, Tensor]:
@@ -74,7 +75,7 @@ class ImageBatches:
         order = random.permutation(count)
         top, left = random.integers(0, 2 * self._padding + 1, (2, count))
         flip = random.integers(0, 2, count) * (self._data.flips and self._recipe.flip)
-        return torch.from_numpy(np.stack([order, top, left, flip])).to(self._data.device)
+        return send(torch.from_numpy(np.stack([order, top, left, flip])), self._data.device)
 
 
 @lru_cache(maxsize=1)
