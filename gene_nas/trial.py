@@ -6,7 +6,7 @@ from typing import Any, Literal
 from gene_nas.config import Recipe
 
 Status = Literal["ok", "failed", "screened", "stopped", "over_limit"]
-Failure = Literal["error", "diverged", "device_error", "worker_died", "timeout"]
+Failure = Literal["error", "diverged", "device_error", "gpu_full", "worker_died", "timeout"]
 
 
 @dataclass(frozen=True)

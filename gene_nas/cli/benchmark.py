@@ -58,7 +58,7 @@ def benchmark(
     workers: options.Workers = None,
     device: options.Device = "auto",
     threads: options.Threads = 1,
-    workers_per_gpu: options.WorkersPerGpu = 1,
+    workers_per_gpu: options.WorkersPerGpu = None,
     ray_address: options.RayAddress = None,
     tasks: Annotated[
         str | None, Option(metavar="NAME,...", callback=options.lower, help="The tasks of small-data. [default: all]")

@@ -73,7 +73,7 @@ QualityMetric = Annotated[
 Device = Annotated[str, Option(metavar="auto|cpu|cuda|cuda:N|mps", callback=lower, help="auto takes CUDA GPUs if any.")]
 Threads = Annotated[int, Option(help="CPU threads of a worker. Another count rounds differently.")]
 Workers = Annotated[int | None, Option(help="1 runs in this process, without Ray. [default: all GPUs, else all cores]")]
-WorkersPerGpu = Annotated[int, Option(help="How many workers share a GPU.")]
+WorkersPerGpu = Annotated[int | None, Option(help="How many workers share a GPU. [default: as many as fit]")]
 RayAddress = Annotated[str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster.")]
 Score = Annotated[
     str | None,

@@ -82,7 +82,7 @@ def search(
     workers: options.Workers = None,
     device: options.Device = "auto",
     threads: options.Threads = 1,
-    workers_per_gpu: options.WorkersPerGpu = 1,
+    workers_per_gpu: options.WorkersPerGpu = None,
     ray_address: options.RayAddress = None,
     json: options.Json = False,
     **overrides: Any,

@@ -11,6 +11,8 @@ from gene_nas.devices.repairs import Repair
 
 Result = TypeVar("Result")
 
+CHUNK_MEMORY_SHARE = 1 / 16  # of a GPU's memory, for one worker's chunk of per-sample gradients
+
 
 class Backend:
     """A kind of device. A subclass overrides whatever differs from a CPU.

@@ -1,5 +1,6 @@
 """From a device's name to a device that works."""
 
+import os
 import re
 import warnings
 
@@ -69,6 +70,12 @@ def usable_gpus(name: str) -> list[torch.device]:
 def resolve_device(name: str) -> torch.device:
     """Return the device of one worker: the first that the name stands for. Raises `UserError` if there is none."""
     return next(iter(usable_gpus(name)), torch.device("cpu"))
+
+
+def hide_gpus() -> None:
+    """Make `auto` stand for the CPU in this process, which must not have used a GPU yet."""
+    for backend in BACKENDS.values():
+        os.environ.update(backend.showing([]))
 
 
 def describe(device: torch.device, threads: int) -> Hardware:

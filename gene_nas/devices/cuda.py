@@ -75,7 +75,7 @@ class Cuda(Backend):
             with torch.cuda.device(device), torch.cuda.stream(side):
                 work()  # cuBLAS and cuDNN set up each stream on first use, which a capture cannot hold
                 self.synchronize(device)
-                self.release_memory()  # the graph gets a pool of its own
+                torch.cuda.empty_cache()  # the graph gets a pool of its own
                 with _capturing(graph, device, self.generator(device)):
                     result = work()
         finally:

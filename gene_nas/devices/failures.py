@@ -3,6 +3,7 @@
 import torch
 
 from gene_nas.devices.choosing import backend_of
+from gene_nas.errors import UserError
 
 _CPU_MESSAGES = "can't allocate memory", "not enough memory", "std::bad_alloc", "could not create a primitive"
 _GPU_MESSAGES = "MPS backend out of memory", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED"
@@ -28,8 +29,22 @@ def is_broken(device: torch.device) -> bool:
     The error's type does not tell: cuBLAS and cuDNN report the same fault as a plain RuntimeError.
     """
     try:
-        backend_of(device).synchronize(device)
-        torch.ones(1, device=device).item()
+        _try_out(device)
     except RuntimeError as error:
         return not is_gpu_full(error)
     return False
+
+
+def require_working(device: torch.device) -> None:
+    """Raise a `UserError` if this process cannot compute on the device, as when other processes hold all of it."""
+    try:
+        _try_out(device)
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        advice = "If the card is nearly full or admits one process at a time, lower `workers_per_gpu`"
+        raise UserError(f"{device} cannot be used: {cause}. {advice}") from error
+
+
+def _try_out(device: torch.device) -> None:
+    backend_of(device).synchronize(device)
+    torch.ones(1, device=device).item()

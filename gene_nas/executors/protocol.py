@@ -20,7 +20,7 @@ MakeRunner = Callable[[], Runner]
 
 
 class WorkerInfo(NamedTuple):
-    """Where a worker runs. `gpu` is the one that Ray gave it."""
+    """Where a worker runs. `gpu` is the one that it was given, where there was a choice."""
 
     hardware: Hardware
     node: str = "local"
@@ -67,7 +67,11 @@ def spoils_worker(trial: Trial) -> bool:
     return trial.failure == "device_error"
 
 
+class UnpicklableError(UserError):
+    """What a worker needs cannot be sent to another process."""
+
+
 def unpicklable(cause: BaseException) -> UserError:
-    return UserError(
+    return UnpicklableError(
         f"the space, the task or a metric cannot be pickled ({cause}): set `workers` to 1, with no `timeout`"
     )

@@ -29,7 +29,10 @@ class _Actor:
         gc.set_threshold(_YOUNG_OBJECTS)
         if surroundings:
             surroundings.adopt()  # before the runner is unpickled
-        import torch  # noqa: F401
+        from gene_nas.devices import hide_gpus  # and with it torch
+
+        if not ray.get_gpu_ids():  # Ray shows such a worker every card, even those that it does not manage
+            hide_gpus()
 
     def start(self, make_runner: MakeRunner) -> WorkerInfo:
         self._runner = make_runner()

@@ -28,17 +28,30 @@ class _Queue:
 
 
 class Retrying:
-    """An executor that tries each job up to three times. The last attempt takes no checkpoint, which may be damaged."""
+    """An executor that tries each job up to three times. The last attempt takes no checkpoint, which may be damaged.
+
+    A job that finds its GPU full may only have been crowded out by other workers, so it waits until they are done, and
+    is then tried alone.
+    """
 
     def __init__(self, executor: Executor) -> None:
         self._executor, self.workers = executor, executor.workers
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
+        crowded_out: list[Job] = []
+        yield from self._run(jobs, crowded_out if len(self.workers) > 1 else None)
+        for job in crowded_out:
+            yield from self._run([job], None)
+
+    def _run(self, jobs: Iterable[Job], crowded_out: list[Job] | None) -> Iterator[Trial]:
         queue, failures = _Queue(jobs), Counter[int]()
         for trial in self._executor.run(queue):
             job = queue.drawn.pop(trial.index)
             if trial.is_settled:
                 yield trial
+                continue
+            if trial.failure == "gpu_full" and crowded_out is not None:
+                crowded_out.append(job)
                 continue
             failures[job.index] += 1
             if left := ATTEMPTS - failures[job.index]:

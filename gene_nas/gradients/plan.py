@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary, WeakSet
 import torch
 from torch import nn
 
-from gene_nas.devices import backend_of
+from gene_nas.devices import CHUNK_MEMORY_SHARE, backend_of
 from gene_nas.gradients.check import DISAGREEMENT, SelfCheck
 from gene_nas.gradients.isolation import SamplesAlone, scratch_buffers
 from gene_nas.gradients.passes import Objective, PassResult, batch_pass
@@ -31,7 +31,6 @@ _CHECKED_SAMPLES = 3
 # hardware, because the chunk size sets the order of summation and a score must not depend on its worker.
 _CPU_TENSOR_BYTES = 8 * 2**20
 _CPU_CHUNK_BYTES = 192 * 2**20
-_GPU_MEMORY_SHARE = 1 / 16  # several workers may share a card
 _LARGEST_CHUNK = 1024
 
 logger = logging.getLogger(__name__)
@@ -146,7 +145,7 @@ def _chunk_size(result: PassResult, objective: Objective) -> int:
     gradient_bytes = max((each.total.nbytes for each in result.results.values() if each.was_formed), default=0)
     held = sum(result.output_bytes) + 3 * gradient_bytes + 1
     if memory := backend_of(objective.device).memory(objective.device):
-        size = _GPU_MEMORY_SHARE * memory / held
+        size = CHUNK_MEMORY_SHARE * memory / held
     else:
         # Every chunk reads the weights and adds to their gradients, which a large model must spread over more samples.
         weights = [parameter.nbytes for parameter in objective.model.parameters()]

@@ -1,6 +1,7 @@
 """The worker, which turns a job into a trial."""
 
 import copy
+import gc
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 
 from gene_nas.config import Recipe
-from gene_nas.devices import describe, reproducible, resolve_device
+from gene_nas.devices import backend_of, describe, is_broken, is_gpu_full, reproducible, require_working, resolve_device
 from gene_nas.errors import DivergedError, UnmeasurableError, UserError
 from gene_nas.metrics.gene.metric import GeneMetric
 from gene_nas.metrics.metric import Candidate, Metric
@@ -43,7 +44,7 @@ def unmeasured(space: Space, index: int, arch: str, outputs: int, final_recipe: 
 
 
 def _failed(trial: Trial, error: Exception) -> Trial:
-    failure: Failure = "device_error" if isinstance(error, torch.AcceleratorError) else "error"
+    failure: Failure = "gpu_full" if is_gpu_full(error) else "error"
     reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
     if isinstance(error, DivergedError):
         failure, reason = "diverged", f"diverged: {error}"
@@ -55,6 +56,7 @@ class Worker:
 
     def __init__(self, space: Space, task: Task, device: str, threads: int) -> None:
         self.space, self.task, self.device = space, task, resolve_device(device)
+        require_working(self.device)
         self.hardware = describe(self.device, threads)
 
     def run(self, job: Job) -> Trial:
@@ -72,6 +74,12 @@ class Worker:
                     trial = self._measure(job, candidate, trial)
         except Exception as error:
             trial = _failed(trial, error)
+        if trial.status == "failed" and is_broken(self.device):
+            trial = replace(trial, failure="device_error")
+        elif trial.status == "failed" or job.stop != 0:
+            if trial.failure == "gpu_full":
+                gc.collect()  # the error's traceback holds the tensors
+            backend_of(self.device).release_memory()  # for the workers that share the card
         return replace(trial, seconds=round(time.perf_counter() - start, 3))
 
     def candidate(self, job: Job) -> Candidate:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from gene_nas.devices import backend_of
 from gene_nas.native.convolution import conv2d, method_for_shapes
 from gene_nas.native.heap import keep_freed_memory
 from gene_nas.native.library import is_available, is_eager, is_enabled
@@ -46,7 +47,8 @@ class ForwardPass:
             mode = _MixedOperations()
         elif self._has_images and is_enabled():
             mode = _CompiledOperations()
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed), mode:
+        caches = not backend_of(self._device).has_graphs  # a replay must convert the weights anew
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed, cache_enabled=caches), mode:
             yield
 
 

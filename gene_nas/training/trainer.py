@@ -19,6 +19,7 @@ from gene_nas.tasks.batches import Batches
 from gene_nas.tasks.seeding import seed_generators, step_seed
 from gene_nas.tasks.task import reference_tensor
 from gene_nas.training.forward import ForwardPass
+from gene_nas.training.replay import Replay, repays_graph
 
 
 def default_optimizer(model: nn.Module, recipe: Recipe) -> Optimizer:
@@ -69,6 +70,8 @@ class Trainer:
         self.total_steps, self.steps_per_epoch = recipe.total_steps(len(batches)), recipe.steps_per_epoch(len(batches))
         self.seconds, self._seed, self._device = 0.0, seed, reference_tensor(model).device
         self._forward_pass = ForwardPass(model, self._device, recipe.precision)
+        replays = repays_graph(self._device, self.total_steps)
+        self.replay = Replay(model, loss_fn, self.optimizer, self._device) if replays else None
         self._losses: list[float] = []
         self._unread: list[Tensor] = []
         if frozen_layers(model) is None:  # else the modes are its author's choice
@@ -84,8 +87,11 @@ class Trainer:
     def losses(self) -> list[float]:
         """The loss of each step's batch. Reading them waits for the device."""
         unread, self._unread = self._unread, []
-        for loss in torch.stack(unread).tolist() if unread else ():
-            self._record(loss)
+        if unread:
+            start, losses = time.perf_counter(), torch.stack(unread).tolist()
+            self.seconds += time.perf_counter() - start  # the device was still at those steps
+            for loss in losses:
+                self._record(loss)
         return self._losses
 
     def train_until(self, stop: int) -> None:
@@ -113,11 +119,18 @@ class Trainer:
 
     def take_step(self, inputs: Any, targets: Any) -> Tensor:
         """Lower the loss of one batch. Weights, their gradients and the loss are float32 at either precision."""
+        if self.replay:
+            loss = self.replay.run(self._differentiate, (inputs, targets))
+        else:
+            loss = self._differentiate(inputs, targets)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss
+
+    def _differentiate(self, inputs: Any, targets: Any) -> Tensor:
         with self._forward_pass():
             loss = batch_loss(call(self.model, inputs), targets, self.loss_fn)
         loss.backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
         return loss.detach()
 
     def _record(self, loss: float) -> None:

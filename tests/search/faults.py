@@ -31,6 +31,8 @@ class Faulty:
         time.sleep(3600 if fault == "hang" else self.seconds)
         if fault == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
+        if fault == "crowded" and len(attempts(self.log, job.index)) == 1:
+            return job.failed("gpu_full", "OutOfMemoryError: on purpose")
         if fault.endswith("Error"):
             return job.failed("device_error" if fault == "AcceleratorError" else "error", f"{fault}: on purpose")
         gene = float((job.index + job.seed) * (job.stop or 7) % 101)

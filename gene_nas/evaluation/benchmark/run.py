@@ -62,7 +62,7 @@ def run_benchmark(
     workers: int | None = None,
     device: str = "auto",
     threads: int = 1,
-    workers_per_gpu: int = 1,
+    workers_per_gpu: int | None = None,
     ray_address: str | None = None,
     on_progress: Callable[[str, float], object] | None = None,
     **recipe: Any,

@@ -1,0 +1,99 @@
+"""Workers on GPUs: how many start, where, and what follows a GPU's failure. The cards here are only described."""
+
+import os
+import threading
+from contextlib import closing
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+
+from gene_nas.config import Recipe
+from gene_nas.errors import UserError
+from gene_nas.executors import launch
+from gene_nas.executors.child import ChildExecutor, Seat
+from gene_nas.executors.placement import Placement
+from gene_nas.trial import Job, Trial
+from tests.devices.cards import describe_cards
+from tests.search.faults import Faulty, attempts, is_gone
+
+JOBS = [Job(index, str(index), Recipe(), 0) for index in range(6)]
+
+
+@pytest.fixture(autouse=True)
+def machine(monkeypatch):
+    monkeypatch.setattr(launch.joblib, "cpu_count", lambda: 2)
+    monkeypatch.setattr(launch, "_start_ray", lambda *_: pytest.fail("Ray was started"))
+    describe_cards(monkeypatch, (9, 0))
+
+
+def run(make_runner, **placement):
+    with launch.launch(Placement(**placement), make_runner, len(JOBS)) as executor:
+        return list(executor.run(JOBS))
+
+
+def test_several_children_share_one_card_and_each_is_replaced_alone(tmp_path):
+    faults = {0: "AcceleratorError once", 1: "crowded", 3: "kill once"}
+    trials = run(partial(Faulty, tmp_path / "log", faults))
+    assert sorted((trial.index, trial.status) for trial in trials) == [(index, "ok") for index in range(6)]
+    assert trials[-1].index == 1  # when it had the card to itself
+    processes = set(attempts(tmp_path / "log"))
+    assert 3 <= len(processes) <= 4
+    assert all(map(is_gone, processes))
+
+
+def test_without_ray_each_child_sees_its_own_card_and_none_that_torch_cannot_use(monkeypatch):
+    describe_cards(monkeypatch, (8, 0), (7, 0), (8, 6))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
+    monkeypatch.setattr(launch, "find_spec", lambda name: None)
+
+    def report(job):
+        return Trial(index=job.index, arch=os.environ["CUDA_VISIBLE_DEVICES"], status="ok")
+
+    with pytest.warns(UserWarning, match="cuda:1 is left out"):
+        trials = run(partial(SimpleNamespace, hardware=Faulty.hardware, run=report))
+    assert {(trial.gpu, trial.arch) for trial in trials} == {("0", "4"), ("2", "6")}
+
+
+def test_a_card_that_torch_cannot_use_leaves_the_search_all_cores(monkeypatch, tmp_path):
+    describe_cards(monkeypatch, (9, 0), has_driver=False)
+    monkeypatch.setattr(launch, "find_spec", lambda name: None)
+    with pytest.warns(UserWarning, match="its driver does not start"):
+        run(partial(Faulty, tmp_path / "log"))
+    assert len(set(attempts(tmp_path / "log"))) == 2
+
+
+def test_a_lone_worker_leaves_this_process_after_an_error_of_its_gpu(tmp_path):
+    trials = run(partial(Faulty, tmp_path / "log", {2: "AcceleratorError once"}), workers=1)
+    assert {trial.status for trial in trials} == {"ok"}
+    assert [attempts(tmp_path / "log", index) == [os.getpid()] for index in range(6)] == [True] * 2 + [False] * 4
+
+
+def test_what_cannot_be_pickled_runs_here_until_the_gpu_fails(tmp_path, caplog):
+    lock = threading.Lock()
+    with pytest.raises(UserError, match=r"2 left the GPU unusable.*cannot be pickled"):
+        run(lambda: lock and Faulty(tmp_path / "log", {2: "AcceleratorError"}))
+    assert "goes on with one worker" in caplog.text
+    assert attempts(tmp_path / "log") == [os.getpid()] * 3
+
+
+def test_a_child_that_the_card_does_not_admit_is_left_out(tmp_path, caplog):
+    def make_runner():
+        return Faulty(tmp_path / os.environ["ADMITTED"])
+
+    with closing(ChildExecutor(make_runner, None, [Seat(), Seat({"ADMITTED": "log"})])) as children:
+        children.start()
+        assert (len(children.workers), len(list(children.run(JOBS)))) == (1, 6)
+    assert "without 1 of its workers" in caplog.text
+
+
+@pytest.mark.parametrize(("given", "visible"), [([], ""), ([3], "3")])
+def test_an_actor_that_ray_gave_no_gpu_sees_none(monkeypatch, given, visible):
+    ray = pytest.importorskip("ray")
+    from gene_nas.executors import ray_executor
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    monkeypatch.setattr(ray, "get_gpu_ids", lambda: given)
+    monkeypatch.setattr(ray_executor.gc, "set_threshold", lambda _: None)
+    ray_executor._Actor(None)
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == visible
