@@ -143,7 +143,7 @@ def test_a_web_server_or_a_silent_port_is_not_taken_for_ray(run, server, monkeyp
         ("search --dataset cifar10 --data-dir nowhere", "nowhere is not a folder"),
         ("search --ray-address 127.0.0.1:9", "no Ray cluster answers"),
         (f"{SEARCH} --lr 1e30", "3 of 3 failed (the first: diverged"),
-        ("search --score zico", "unknown score 'zico'"),
+        ("search --score luck", "unknown score 'luck'"),
         ("search --screen gene", "unknown screen 'gene'"),
         ("search --no-stages --finalists 3", "--finalists needs a screen"),
         ("search --time-budget 0", "time_budget must be"),
