@@ -1,6 +1,7 @@
 """What the savings do to the score, on odd-indexed cells and real CIFAR-10. Nothing here is timed."""
 
 import json
+import os
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -18,6 +19,7 @@ from gene_nas.errors import UserError
 from gene_nas.metrics.gene.path import ProbedPath, Schedule
 from gene_nas.metrics.gene.schedules import Adaptive, Geometric
 from gene_nas.presets import preset_recipe
+from gene_nas.native.library import SWITCH
 from gene_nas.search.worker import Worker
 from gene_nas.trial import Job
 
@@ -64,6 +66,7 @@ def schedules(bench: Bench) -> Iterator[Table]:
 
 
 def _gene(bench: Bench, precision: str, seed: int, index: int) -> float:
+    os.environ[SWITCH] = "0"  # in the pool's process. With the compiled operations, these cells would keep float32
     job = Job(index, SPACE.arch(index), _SHORT.override(precision=precision), seed)
     path = bench.cache / f"gene-{bench.device}-{joblib.hash(job)}.json"
     if not path.exists():
