@@ -7,7 +7,7 @@ from pathlib import Path
 import joblib
 import torch
 
-from benchmarks import candidate, engine, fidelity, kernels, large_data, latency, machine, moments, probes, step
+from benchmarks import candidate, engine, fidelity, gpu, kernels, large_data, latency, machine, moments, probes, step
 from benchmarks.bench import Bench
 from gene_nas.devices import describe, resolve_device
 from gene_nas.errors import UserError
@@ -21,6 +21,7 @@ BENCHMARKS = {
     "step": step.step,
     "paper-cell": candidate.paper_cell,
     "probing-share": candidate.probing_share,
+    "gpu": gpu.first_gpu,
     "scaling": engine.scaling,
     "overhead": engine.overhead,
     "growth": engine.growth,

@@ -71,7 +71,7 @@ def _precision(worker: Worker) -> str:
     return "bfloat16" if worker.hardware.native_bfloat16 else "float32"
 
 
-def _published_step(arch: str, recipe: Recipe, device: str) -> Work:
+def published_step(arch: str, recipe: Recipe, device: str) -> Work:
     measure, probe = contenders.published(network(arch, False, device)), samples(recipe.probe_size, device)
     step = textbook_step(arch, recipe.batch_size, device)
     return lambda: (measure(*probe), step())
@@ -84,7 +84,7 @@ def paper_cell(bench: Bench) -> Iterator[Table]:
         recipe = recipe.override(steps=6, batch_size=8, probe_size=8)
     total = recipe.total_steps(len(worker.task.train))
     with own_process() as process:
-        process.submit(prepare, partial(_published_step, arch, recipe, bench.device), bench.device).result()
+        process.submit(prepare, partial(published_step, arch, recipe, bench.device), bench.device).result()
         pauses = [total * (2 * i + 1) // (2 * _PUBLISHED_STEPS) for i in range(_PUBLISHED_STEPS)]
         interludes = Interludes(lambda: process.submit(take_turn, bench.device).result(), pauses)
         training, meters = _run(worker, arch, [recipe, recipe.override(probe_gradients=128)], interludes)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gene_nas.api.bound import run_bound_experiment
+    from gene_nas.api.doctor import Diagnosis, diagnose
     from gene_nas.api.export import ExportedModel, export_model
     from gene_nas.api.load import load_model
     from gene_nas.api.predict import Predictions, predict
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "Candidate",
+    "Diagnosis",
     "DivergedError",
     "ExportedModel",
     "GeneScore",
@@ -49,6 +51,7 @@ __all__ = [
     "TrainingResult",
     "Trial",
     "UnknownOptimizerError",
+    "diagnose",
     "evaluate_runs",
     "export_model",
     "gene_score",
@@ -68,6 +71,7 @@ __all__ = [
 
 _MODULES = {
     "api.bound": ("run_bound_experiment",),
+    "api.doctor": ("Diagnosis", "diagnose"),
     "api.export": ("ExportedModel", "export_model"),
     "api.load": ("load_model",),
     "api.predict": ("Predictions", "predict"),

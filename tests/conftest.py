@@ -20,6 +20,7 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)  # on tensors this small, threads only wait for each other
 
 SLOW_FILES = "test_ray.py", "test_examples.py", "test_manual.py", "test_rivals.py", "test_reference_values.py"
+FAKE_MPS_FILES = "test_rivals.py", "test_contract.py", "test_train.py", "test_score.py"
 FLOAT64_FOLDERS = "gradients", "theory"
 
 
@@ -45,14 +46,14 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_generate_tests(metafunc):
-    """`gpu` is each usable GPU, or the fake one in both its guises. `device` is the CPU too."""
+    """`gpu` is each kind of usable GPU, and `device` the CPU too. The fake GPU is slow, so a `device` has one guise."""
+    path = metafunc.definition.path
     if metafunc.config.option.fake_device:
-        gpus, others = ["fake-cuda", "fake-mps"], []
+        gpus, devices = ["fake-cuda", "fake-mps"], ["fake-mps" if path.name in FAKE_MPS_FILES else "fake-cuda"]
     else:
-        gpus, others = sorted({each.type for each, fault in visible_devices().items() if not fault} - {"cpu"}), ["cpu"]
-    if metafunc.definition.path.parent.name in FLOAT64_FOLDERS:
-        gpus = [kind for kind in gpus if not kind.endswith("mps")]
-    for name, kinds in (("gpu", gpus), ("device", others + gpus)):
+        gpus = sorted({each.type for each, fault in visible_devices().items() if not fault} - {"cpu"})
+        devices = ["cpu", *(kind for kind in gpus if kind != "mps" or path.parent.name not in FLOAT64_FOLDERS)]
+    for name, kinds in (("gpu", gpus), ("device", devices)):
         if name in metafunc.fixturenames:
             metafunc.parametrize(name, kinds, indirect=True)
 

@@ -13,6 +13,7 @@ from gene_nas import __version__
 from gene_nas.cli.benchmark import benchmark
 from gene_nas.cli.bound import bound
 from gene_nas.cli.config_file import with_config
+from gene_nas.cli.doctor import doctor
 from gene_nas.cli.evaluate import evaluate
 from gene_nas.cli.export import export
 from gene_nas.cli.predict import predict
@@ -30,7 +31,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (search, score, report, train, predict, export, evaluate, benchmark, bound):
+for command in (search, score, report, train, predict, export, evaluate, benchmark, bound, doctor):
     app.command()(with_config(command))
 
 

@@ -47,6 +47,11 @@ class Backend:
         name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
         return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
 
+    def details(self, device: torch.device) -> str:
+        """Describe the device for a bug report."""
+        memory, native = self.memory(device), "native" if self.has_native_bfloat16(device) else "no native"
+        return ", ".join([self.name(device), *([f"{memory / 2**30:.0f} GiB"] if memory else []), f"{native} bfloat16"])
+
     def has_native_bfloat16(self, device: torch.device) -> bool:
         return any(torch.cpu.get_capabilities().get(feature) for feature in ("avx512_bf16", "amx_bf16"))
 

@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+import subprocess
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -43,6 +44,11 @@ class Cuda(Backend):
 
     def name(self, device: torch.device) -> str:
         return torch.cuda.get_device_properties(device).name
+
+    def details(self, device: torch.device) -> str:
+        major, minor = torch.cuda.get_device_capability(device)
+        libraries = f"CUDA {torch.version.cuda or torch.version.hip}, cuDNN {torch.backends.cudnn.version()}"
+        return f"{super().details(device)}, compute capability {major}.{minor}, {libraries}, driver {_driver()}"
 
     def has_native_bfloat16(self, device: torch.device) -> bool:
         return torch.cuda.get_device_properties(device).major >= _FIRST_WITH_BFLOAT16
@@ -94,6 +100,13 @@ def has_kernels_for(capability: tuple[int, int], built_for: Sequence[str]) -> bo
         (int(major), int(minor)) <= capability and (kind == "compute" or int(major) == capability[0])
         for kind, major, minor in targets
     )
+
+
+def _driver() -> str:
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        return subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout.partition("\n")[0]
+    return "unknown"
 
 
 @cache

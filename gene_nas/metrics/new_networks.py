@@ -91,8 +91,9 @@ def moved(model: nn.Module, device: torch.device) -> nn.Module:
         by_type = defaultdict(list)
         for tensor in tensors.values():
             is_plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
-            if is_plain and tensor.is_cpu and not tensor.is_quantized and 0 < tensor.numel() <= _MOVED_TOGETHER_UP_TO:
-                by_type[tensor.dtype].append(tensor)
+            is_plain &= tensor.device != device and not tensor.is_quantized
+            if is_plain and 0 < tensor.numel() <= _MOVED_TOGETHER_UP_TO:
+                by_type[tensor.dtype, tensor.device].append(tensor)
         copies = {}
         for group in by_type.values():
             parts = send(torch.cat([each.flatten() for each in group]), device).split([each.numel() for each in group])

@@ -5,7 +5,8 @@ kernel is the CPU's. So the dispatcher, vmap, autocast and autograd's device thr
 
 It refuses mixed devices, `.numpy()` and a CPU generator, and notes each kernel and each wait of the host. In the guise
 of CUDA or of MPS, it has the faults that are reported of that backend's kernels. It cannot show the faults that
-nobody has reported, nor a GPU's rounding or speed.
+nobody has reported, nor a GPU's rounding or speed. An error in a backward pass aborts the process under a backend that
+is written in Python, so a faulty backward kernel gives NaN here, where the real one may raise.
 """
 
 import ctypes
@@ -39,6 +40,8 @@ class _Simulated:
 
     def name(self, device):
         return "Simulated GPU"
+
+    details = name
 
     def has_native_bfloat16(self, device):
         return False
@@ -201,7 +204,7 @@ def _launch(op, args, kwargs):
     result = (op.overloadpacket if has_numbers else op)(*args, **kwargs)  # as in `x % 9`
     if _is_mps():
         if name in _MPS_NEEDS_CONTIGUOUS and not args[1].is_contiguous():
-            raise RuntimeError(f"{op}: buffer is not large enough")
+            _leaves(result)[0].fill_(torch.nan)
     elif name == "avg_pool2d_backward" and any(args[4]) and not args[1].is_contiguous():
         result.copy_(result.roll(args[4][0], -1))
     elif name in ("index_add_", "_adaptive_avg_pool2d_backward"):
@@ -290,13 +293,10 @@ def _gru_cell(inputs, hidden, state, input_bias=None, hidden_bias=None):
 
 
 def _cudnn_layer(kernel, keys, *args):
-    def refuse(_):
-        raise RuntimeError("cudnn RNN backward can only be called in training mode")
-
     with torch._C.DisableTorchFunction():
         outputs = kernel.call_boxed(keys, *args)
         if outputs[0].requires_grad and not (args[6] or args[0].is_cpu or _is_mps()):
-            outputs[0].register_hook(refuse)
+            outputs[0].register_hook(lambda gradient: gradient * torch.nan)
         return outputs
 
 

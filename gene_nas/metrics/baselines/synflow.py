@@ -14,7 +14,7 @@ from gene_nas.gradients.samples import Samples, apply, call, tensors
 from gene_nas.metrics.baselines.linearised import Linearised
 from gene_nas.metrics.baselines.operations import require_visible_operations
 from gene_nas.metrics.metric import Candidate
-from gene_nas.metrics.new_networks import collector_paused
+from gene_nas.metrics.new_networks import collector_paused, moved
 from gene_nas.metrics.outputs import predictions
 
 _BATCH_NORMS, _IDENTITY = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d), nn.Identity()
@@ -45,7 +45,7 @@ def flows(model: nn.Module, sample: Samples) -> dict[str, float]:
     """
     require_visible_operations(model, "SynFlow")
     if (place := float64_device(device := tensors(sample)[0].device)) != device:
-        model, sample = model.to(place), apply(lambda tensor: tensor.to(place), sample)
+        model, sample = moved(model, place), apply(lambda tensor: tensor.to(place), sample)
     for module in model.modules():
         for name, child in module._modules.items():
             if type(child) in _BATCH_NORMS:  # the mode would pass them by too, but more slowly
