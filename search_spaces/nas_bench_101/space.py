@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, ClassVar
 
-from search_spaces.nas_bench_101.cell import OPERATIONS, Cell
+from search_spaces.nas_bench_101.cell import OPERATIONS, Cell, Edge
 from search_spaces.nas_bench_101.drawing import draw_cell
 from search_spaces.nas_bench_101.stacks import stacked_size
 from search_spaces.protocol import ArchitectureError, NetworkShape, PublicTable, Size
@@ -72,7 +74,7 @@ class NasBench101:
         return stacked_size(Cell.parse(arch), shape)
 
     def neighbours(self, arch: str) -> list[str]:
-        """Return the cells with another operation on one node, an edge more or fewer, or a node put on an edge."""
+        """Return the cells with one other operation, an edge more or fewer, or a node more or fewer on an edge."""
         changed = {self.index(str(cell)) for cell in _changes(Cell.parse(arch)) if cell.is_valid}
         return [self.arch(index) for index in sorted(changed - {self.index(arch)})]
 
@@ -85,13 +87,29 @@ class NasBench101:
 
 
 def _changes(cell: Cell) -> Iterator[Cell]:
-    operations, edges = cell
-    for place, operation in itertools.product(range(len(operations)), OPERATIONS):
-        yield Cell(operations[:place] + operation + operations[place + 1 :], edges)
-    for edge in itertools.combinations(range(cell.output + 1), 2):
-        yield Cell(operations, tuple(sorted(set(edges) ^ {edge})))
+    """Yield what one mutation makes of a cell. Not all of these are valid."""
+    operations, edges = dict(enumerate(cell.operations, start=1)), set(cell.edges)
+    for node, operation in itertools.product(operations, OPERATIONS):
+        yield _sorted(operations | {node: operation}, edges)
+    for edge in itertools.product(range(cell.output), range(1, cell.output + 1)):
+        with suppress(CycleError):
+            yield _sorted(operations, edges ^ {edge})
     for (source, target), operation in itertools.product(edges, OPERATIONS):
-        new = source + 1  # the later nodes move up by one
-        kept = [(a + (a >= new), b + (b >= new)) for a, b in edges if (a, b) != (source, target)]
-        split = tuple(sorted([*kept, (source, new), (new, target + 1)]))
-        yield Cell(operations[:source] + operation + operations[source:], split)
+        new = cell.output + 1
+        yield _sorted(operations | {new: operation}, edges - {(source, target)} | {(source, new), (new, target)})
+    for node in operations:
+        if len(touching := sorted(edge for edge in edges if node in edge)) == 2:
+            bypass = touching[0][0], touching[1][1]
+            if bypass not in edges:
+                yield _sorted({n: each for n, each in operations.items() if n != node}, edges - {*touching} | {bypass})
+
+
+def _sorted(operations: dict[int, str], edges: set[Edge]) -> Cell:
+    """Return the cell of these inner nodes and edges, renumbered so that every edge leads to a later node."""
+    sources = {
+        node: [source for source, target in edges if target == node and source in operations] for node in operations
+    }
+    inner = list(TopologicalSorter(sources).static_order())
+    places = {node: place for place, node in enumerate([0, *inner])}
+    moved = ((places[source], places.get(target, len(places))) for source, target in edges)
+    return Cell("".join(operations[node] for node in inner), tuple(sorted(moved)))
