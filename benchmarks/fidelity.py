@@ -18,8 +18,8 @@ from gene_nas.config import DEFAULT_GROWTH, DEFAULT_TOLERANCE
 from gene_nas.errors import UserError
 from gene_nas.metrics.gene.path import ProbedPath, Schedule
 from gene_nas.metrics.gene.schedules import Adaptive, Geometric
-from gene_nas.presets import preset_recipe
 from gene_nas.native.library import SWITCH
+from gene_nas.presets import preset_recipe
 from gene_nas.search.worker import Worker
 from gene_nas.trial import Job
 

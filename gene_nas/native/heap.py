@@ -3,14 +3,12 @@
 import ctypes
 import os
 import platform
-from functools import cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's malloc.h
 _KEPT_BYTES = 2**29
 _LARGEST_BLOCK_BYTES = 2**25  # to which glibc would raise its threshold anyway
 
 
-@cache
 def keep_freed_memory() -> None:
     """Have glibc keep the memory that this process frees, up to a bound, unless the user has tuned it.
 

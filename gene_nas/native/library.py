@@ -15,6 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
+from gene_nas.native.heap import keep_freed_memory
+
 SWITCH = "GENE_NAS_NATIVE"
 
 _SOURCE = Path(__file__).with_name("operations.c")
@@ -75,6 +77,7 @@ def _load(command: list[str], path: Path) -> ctypes.CDLL:
     for name, (arrays, integers, reals) in _SIGNATURES.items():
         types = [ctypes.c_void_p] * arrays + [ctypes.c_long] * integers + [ctypes.c_double] * reals
         getattr(loaded, name).argtypes = types
+    keep_freed_memory()
     return loaded
 
 

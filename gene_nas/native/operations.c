@@ -139,10 +139,14 @@ INLINE void locate(Images x, long tile, int side, int margin, float *outside, fl
     }
 }
 
+INLINE void prefetch_floats(const float *start, long count) {
+    for (long i = 0; i < count; i += 16) __builtin_prefetch(start + i, 0, 2);
+}
+
 /* Ask for one 36th of the memory around the block of tiles from `first` on. It arrives during a matrix product. */
 INLINE void prefetch(Images x, long per_tile, long first, long part) {
     long length = ceil_div(BLOCK * per_tile * x.channels, 36), start = first * per_tile * x.channels + part * length;
-    if (x.data) for (long i = 0; i < length; i += 16) __builtin_prefetch(x.data + start + i, 0, 2);
+    if (x.data) prefetch_floats(x.data + start, length);
 }
 
 /* Each of these takes `count` tiles from `first` on, between images and 36 matrices [tile][channel]. */
@@ -237,13 +241,14 @@ int convolve_3x3(float *x, const float *w, const float *bias, float *y, float *z
         if (!dw) continue;
         transform_without_margins(zs, first, count, zeros, m);
         for (long top = 0; top < inputs; top += rows) {
+            float *taps = dw + (group * inputs + top) * 9 * outputs;
             EACH(p, 36) {
+                if (done + count == tiles) prefetch_floats(taps + p * rows * outputs / 4, rows * outputs / 4);
                 if (!y && !top) prefetch(xs, per_tile, first + count, p), prefetch(zs, per_tile, first + count, p);
                 float *sums = du + p * du_apart;
                 multiply(v + p * v_apart + top, 1, inputs, m + p * m_apart, sums, rows, outputs, count, done > 0);
             }
-            if (done + count < tiles) continue;
-            transform_weights_back(du, rows, outputs, dw + (group * inputs + top) * 9 * outputs);
+            if (done + count == tiles) transform_weights_back(du, rows, outputs, taps);
         }
     }
     free(u);

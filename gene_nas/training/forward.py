@@ -11,7 +11,6 @@ from torch.overrides import TorchFunctionMode
 
 from gene_nas.devices import backend_of
 from gene_nas.native.convolution import conv2d, method_for_shapes
-from gene_nas.native.heap import keep_freed_memory
 from gene_nas.native.library import is_available, is_eager, is_enabled
 from gene_nas.native.normalisation import batch_norm
 
@@ -26,30 +25,35 @@ _FEWEST_WEIGHTS = 2**16  # in the largest matrix of a model without convolutions
 class ForwardPass:
     """The context of a model's forward passes. Its choices follow from shapes and never from timings, so they repeat.
 
-    An accelerator gets torch's autocast and nothing else. On a CPU, a model with neither convolutions nor a large
-    matrix runs untouched in float32.
+    An accelerator gets torch's autocast and nothing else. On a CPU, a model that can gain from neither the compiled
+    operations nor bfloat16 runs untouched.
     """
 
     def __init__(self, model: nn.Module, device: torch.device, precision: str) -> None:
-        self._device, self._mixed, self._has_images = device, precision == "bfloat16", False
+        self._device, self._mixed, self._compiled = device, precision == "bfloat16", False
         if device.type == "cpu":
             layers = [module for module in model.modules() if isinstance(module, nn.modules.conv._ConvNd)]
             matrices = (p for p in model.parameters() if not nn.parameter.is_lazy(p) and p.ndim > 1)
-            self._has_images = any(isinstance(layer, nn.Conv2d) for layer in layers)
+            self._compiled = any(map(_may_be_compiled, layers))
             self._mixed &= bool(layers) or any(matrix.numel() >= _FEWEST_WEIGHTS for matrix in matrices)
-        if self._has_images and is_enabled():
-            keep_freed_memory()
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         mode: Any = nullcontext()
         if self._mixed and self._device.type == "cpu":
             mode = _MixedOperations()
-        elif self._has_images and is_enabled():
+        elif self._compiled and is_enabled():
             mode = _CompiledOperations()
         caches = not backend_of(self._device).has_graphs  # a replay must convert the weights anew
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed, cache_enabled=caches), mode:
             yield
+
+
+def _may_be_compiled(layer: nn.modules.conv._ConvNd) -> bool:
+    """Whether a layer has a compiled method for images that are large enough. Watching for it slows every operation."""
+    images = torch.Size([64, layer.in_channels, 32, 32])
+    weights = torch.Size([layer.out_channels, layer.in_channels // layer.groups, *layer.kernel_size])
+    return method_for_shapes(images, weights, layer.stride, layer.padding, layer.dilation, layer.groups) is not None
 
 
 class _CompiledOperations(TorchFunctionMode):

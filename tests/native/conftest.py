@@ -5,6 +5,15 @@ import pytest
 from gene_nas.native import convolution, library, normalisation
 
 
+@pytest.fixture(scope="session")
+def wide_library(tmp_path_factory):
+    """The code for AVX-512's 16 lanes, compiled for this processor."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(library, "LANES", 16)
+        patch.setattr(library.platformdirs, "user_cache_path", lambda _: tmp_path_factory.mktemp("wide"))
+        return library.library.__wrapped__()
+
+
 @pytest.fixture
 def calls(monkeypatch):
     """The names of the compiled functions that were called. They take tensors of any size."""

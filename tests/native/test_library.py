@@ -1,12 +1,15 @@
 """Building the compiled operations, and doing without them."""
 
 import logging
+import platform
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
 
-from gene_nas.native import library
+from gene_nas.native import heap, library
 from gene_nas.native.convolution import conv2d
 
 
@@ -62,3 +65,20 @@ def test_without_a_compiler_torch_does_the_work(cache, calls, monkeypatch, caplo
         assert torch.equal(conv2d(x, weight, padding=1), torch.conv2d(x, weight, padding=1))
     assert "could not be built" in caplog.text
     assert not calls and not list(cache.glob("*"))
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it tunes glibc")
+@pytest.mark.parametrize("tuned", [False, True])
+def test_freed_memory_is_kept_unless_the_user_has_tuned_that(tuned):
+    program = """
+import resource, runpy, sys
+runpy.run_path(sys.argv[1])["keep_freed_memory"]()
+for _ in range(3):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    blocks = [b"x" * 2**20 for _ in range(32)]
+    del blocks
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+    environment = {"MALLOC_TRIM_THRESHOLD_": "0"} if tuned else {}
+    faults = int(subprocess.check_output([sys.executable, "-c", program, heap.__file__], env=environment))
+    assert (faults > 1000) == tuned

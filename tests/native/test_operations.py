@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
+from gene_nas.native import library
 from gene_nas.native.convolution import conv2d, method_for
 from gene_nas.native.library import LANES, SWITCH
 from gene_nas.native.normalisation import Normalisation, batch_norm
@@ -193,3 +194,12 @@ def test_wrong_shapes_get_the_errors_of_torch(calls):
         batch_norm(x, None, None, short, short, True)
     with pytest.raises(ValueError, match="more than 1 value"):
         batch_norm(images(1, LANES, 1, 1), None, None, torch.ones(LANES), torch.ones(LANES), True)
+
+
+def test_sixteen_lanes_agree_with_torch(calls, wide_library, monkeypatch):
+    monkeypatch.setattr(library, "library", lambda: wide_library)
+    x, vectors = images(5, 176, 7, 11), torch.randn(2, 176)
+    for weight, groups in ((torch.randn(48, 176, 3, 3), 1), (torch.randn(176, 1, 3, 3), 176)):
+        assert_agrees(*(partial(f, padding=1, groups=groups) for f in (conv2d, F.conv2d)), x, weight)
+    assert_agrees(*(lambda x, w, b, f=f: f(x, None, None, w, b, True) for f in (batch_norm, F.batch_norm)), x, *vectors)
+    assert len(calls) == 6
