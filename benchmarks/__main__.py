@@ -7,17 +7,31 @@ from pathlib import Path
 import joblib
 import torch
 
-from benchmarks import candidate, engine, fidelity, gpu, kernels, large_data, latency, machine, moments, probes, step
-from benchmarks.bench import Bench
+from benchmarks import (
+    candidate,
+    compare,
+    engine,
+    fidelity,
+    gpu,
+    kernel_machine,
+    kernels,
+    large_data,
+    latency,
+    moments,
+    probes,
+    step,
+)
+from benchmarks.bench import RELEASE, Bench
 from gene_nas.devices import describe, resolve_device
 from gene_nas.errors import UserError
 
 BENCHMARKS = {
+    "compare": compare.compare,
     "moments": moments.moments,
     "memory": moments.memory,
     "probes": probes.probes,
     "kernels": kernels.kernels,
-    "relu-machine": machine.relu,
+    "relu-machine": kernel_machine.relu,
     "step": step.step,
     "paper-cell": candidate.paper_cell,
     "probing-share": candidate.probing_share,
@@ -41,6 +55,7 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, help="CIFAR-10; without it, timings use random images")
     parser.add_argument("--cache", type=Path, default=Path("runs/benchmarks"), help="lets untimed benchmarks resume")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, only to check that the timed ones run")
+    parser.add_argument("--against", default=RELEASE, metavar="REVISION", help="for compare; by default the release")
     options = parser.parse_args()
     if unknown := set(options.names) - BENCHMARKS.keys():
         parser.error(f"unknown benchmark {', '.join(unknown)}: choose from {', '.join(BENCHMARKS)}")
@@ -51,8 +66,9 @@ def main() -> None:
         versions = f"torch {torch.__version__}, Python {platform.python_version()}"
         print(f"# {hardware.name}, {joblib.cpu_count()} cores, {native} bfloat16, {versions}\n")
         for name in options.names or BENCHMARKS:
+            bench = Bench(device, options.data_dir, options.cache, options.quick, options.against)
             try:
-                for table in BENCHMARKS[name](Bench(device, options.data_dir, options.cache, options.quick)):
+                for table in BENCHMARKS[name](bench):
                     print(table, flush=True)
             except UserError as error:
                 print(f"{name} was not run: {error}\n", flush=True)

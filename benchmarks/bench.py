@@ -12,6 +12,8 @@ from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.tasks.images.image_set import ImageSet
 from gene_nas.tasks.images.task import ImageTask
 
+RELEASE = "217f919"
+
 
 @dataclass(frozen=True)
 class Bench:
@@ -21,6 +23,7 @@ class Bench:
     data_dir: Path | None
     cache: Path
     quick: bool
+    revision: str = RELEASE  # what `compare` sets today's code against
 
     @property
     def cells(self) -> dict[str, str]:

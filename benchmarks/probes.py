@@ -1,4 +1,4 @@
-"""What a probe costs in Adam's metric, and what a score costs with a user's loss, as ratios within one run."""
+"""What a probe costs in Adam's metric, and with a user's loss, as ratios within one run."""
 
 import statistics
 import time
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from benchmarks.bench import Bench, Table
 from benchmarks.timing import Work, timed
-from gene_nas import GeneTracker, gene_score
+from gene_nas import GeneTracker
 
 _CLASSES, _WORDS, _VOCABULARY = 10, 1000, 30_000
 _LEAST_ROUNDS, _LEAST_SECONDS = 9, 5
@@ -92,8 +92,3 @@ def probes(bench: Bench) -> Iterator[Table]:
         )
         rows.append([name, *_compared(plain, others, bench)])
     yield Table(f"A probe of {count} samples", ["", "plain", "in Adam's metric", "with a loss_fn"], rows)
-    data = torch.randn(1000, 20), torch.randint(_CLASSES, (1000,))
-    score = partial(gene_score, _mlp(20, 64), data, steps=2 if bench.quick else 200, device=bench.device)
-    others = [partial(score, loss_fn=loss_fn) for loss_fn in (nn.CrossEntropyLoss(), _own_loss)]
-    row = [next(iter(_MODELS)), *_compared(score, others, bench)]
-    yield Table("gene_score", ["", "default loss", "a loss module", "a function"], [row])
