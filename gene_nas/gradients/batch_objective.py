@@ -7,7 +7,9 @@ over the batch is first divided by N, which leaves each sample the gradient of i
 
 import logging
 import math
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -30,8 +32,8 @@ from gene_nas.gradients.losses import (
     own_losses,
     require_loss_for,
 )
-from gene_nas.gradients.passes import Objective, loop_pass
-from gene_nas.gradients.reductions import VALUES
+from gene_nas.gradients.passes import Objective, batch_pass, loop_pass
+from gene_nas.gradients.reductions import VALUES, Reduction
 from gene_nas.gradients.samples import Samples, apply, count, take, tensors
 from gene_nas.gradients.weights import restoring_weights
 
@@ -43,6 +45,27 @@ logger = logging.getLogger(__name__)
 
 class _UnlikeOutputs(Exception):
     """A sample's outputs do not have the size that the trial batches showed."""
+
+
+@dataclass(frozen=True)
+class _InOnePass(SampleGradients):
+    """The gradients of samples that fit one chunk, so that the loss can be called inside the pass that gives them.
+
+    A part of the samples, or a pass that does anything but what was checked, is left to `in_two_passes`.
+    """
+
+    in_two_passes: Callable[[], SampleGradients]
+
+    def __getitem__(self, span: slice) -> SampleGradients:
+        return self.in_two_passes()[span]
+
+    def reduce(self, reduction: Reduction) -> dict[str, Any]:
+        plan, size = self.plan, len(self)
+        with suppress(Exception):  # an error of the model's or the loss's own comes again below
+            result = batch_pass(self.objective, self.inputs, self.targets, reduction, plan.ruled, plan.channels_last)
+            if result.results and plan.covers(result, size):
+                return result.results
+        return self.in_two_passes().reduce(reduction)
 
 
 class BatchObjective:
@@ -93,6 +116,27 @@ class BatchObjective:
         if self.form.takes_batches and not self._is_known_additive:
             self._require_additive()
         return SampleGradients.planned(self._own_objective(inputs, targets), inputs, targets)
+
+    def gradients_to_reduce(self, size: int | None = None) -> SampleGradients:
+        """The same as `gradients`, for one reduction of all of them. That can save a user's loss its extra pass."""
+        form = self.form
+        if not form.differentiated or form.reads_model or len(form.layouts) < len(tensors(form.outputs)):
+            return self.gradients(size)
+        inputs, targets = take((self._inputs, self._targets), slice(size))
+        try:
+            planned = self._planned_linear(inputs, apply(torch.clone, targets))
+        except _UnlikeOutputs:
+            return self.gradients(size)
+        plan, samples = planned.plan, count(inputs)
+        if plan.vmap or plan.unruled or not 1 < samples <= plan.chunk_size:
+            return self.gradients(size)
+
+        def equal_shares(outputs: Any, targets: Samples) -> Tensor:
+            total = self._total_loss(form.outputs, targets, self._rows(outputs, samples))
+            return (total / samples).expand(samples)
+
+        objective = replace(planned.objective, loss=planned.objective.loss._replace(compute=equal_shares))
+        return _InOnePass(objective, inputs, targets, plan, partial(self.gradients, size))
 
     def mean_loss_alone(self) -> float | None:
         """The mean loss of the outputs that the samples have alone, or None if the loss needs more than those."""
@@ -146,11 +190,8 @@ class BatchObjective:
         """The gradients and the mean loss, from a forward pass for every y_i and one call of the loss for dL/dy_i."""
         form, loss_fn, size = self.form, self._loss_fn, count(inputs)
         assert loss_fn is not None
-        own = self._own_objective(inputs, targets)
-        key = own.loss.key, form.differentiated, form.reads_model
-        loss = SampleLoss(partial(self._linear_losses, own.loss), key, takes_vmap=not form.reads_model)
-        trial = {k: self._trial_weights(k).expand(size, -1) for k in form.differentiated}
-        gradients = SampleGradients.planned(replace(own, loss=loss), inputs, (trial, targets))
+        gradients = self._planned_linear(inputs, targets)
+        key, (trial, _) = gradients.objective.loss.key, gradients.targets
         as_rows = SampleLoss(lambda outputs, targets: list(self._rows(outputs, count(targets)).values()), key)
         reading = replace(gradients, objective=replace(gradients.objective, loss=as_rows))
         with restoring_generators(tensors(inputs)[0].device):  # the next pass draws the same numbers, if any
@@ -159,17 +200,28 @@ class BatchObjective:
             if form.reads_model or len(form.layouts) < len(tensors(outputs)):
                 with torch.no_grad(), gradients.objective.scratch_state():
                     outputs = batch_outputs(self._model, loss_fn, inputs)  # for what cannot be cut into samples
-
-        def loss_of(rows: dict[int, Tensor]) -> Tensor:
-            whole = replaced(outputs, {k: form.layouts[k].batch(each) for k, each in rows.items()})
-            return batch_loss(whole, apply(torch.clone, targets), loss_fn) * (1 if form.is_sum else size)
-
+        loss_of = partial(self._total_loss, outputs, targets)
         total, weights = loss_gradients(loss_of, dict(zip(form.layouts, values, strict=True)))
         if not form.reads_model and reaches(total, self._model):  # a penalty has been switched on
             self._form = form._replace(reads_model=True)
             return self._linearised(inputs, targets)
         weights = weights or {k: torch.zeros_like(each) for k, each in trial.items()}
         return replace(gradients, targets=(weights, targets)), total.detach() / size
+
+    def _planned_linear(self, inputs: Samples, targets: Samples) -> SampleGradients:
+        """The gradients of <w_i, y_i> for trial weights w_i, on the plan that serves any weights."""
+        form, own = self.form, self._own_objective(inputs, targets)
+        key = own.loss.key, form.differentiated, form.reads_model
+        loss = SampleLoss(partial(self._linear_losses, own.loss), key, takes_vmap=not form.reads_model)
+        trial = {k: self._trial_weights(k).expand(count(inputs), -1) for k in form.differentiated}
+        return SampleGradients.planned(replace(own, loss=loss), inputs, (trial, targets))
+
+    def _total_loss(self, outputs: Any, targets: Samples, rows: dict[int, Tensor]) -> Tensor:
+        """N times the mean loss of a batch's `outputs`, with these rows in place of those that hold samples."""
+        whole = replaced(outputs, {k: self.form.layouts[k].batch(each) for k, each in rows.items()})
+        return batch_loss(whole, apply(torch.clone, targets), self._loss_fn) * (
+            1 if self.form.is_sum else count(targets)
+        )
 
     def _trial_weights(self, k: int) -> Tensor:
         """A stand-in for dL/dy of one output, with which the plan is checked. The true one may be zero there."""

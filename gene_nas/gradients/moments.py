@@ -59,7 +59,8 @@ def gradient_moments(
     """
     inputs, targets = samples_for(model, inputs, targets)
     with measuring(model, tensors(inputs)[0].device):
-        mean_grad_sq, sample_grad_sq = moment_tensors(BatchObjective(model, inputs, targets, loss_fn).gradients())
+        gradients = BatchObjective(model, inputs, targets, loss_fn).gradients_to_reduce()
+        mean_grad_sq, sample_grad_sq = moment_tensors(gradients)
     moments = GradientMoments(mean_grad_sq.item(), sample_grad_sq)
     if not math.isfinite(moments.mean_grad_sq):
         require_finite(inputs, targets)

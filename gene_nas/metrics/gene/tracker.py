@@ -132,7 +132,7 @@ class GeneTracker:
         """The moments (a, b) at the present weights."""
         k, n = self._gradient_samples, self._probe_size
         with self._measuring():
-            gradients, gain = self._objective.gradients(k), self._gain()
+            gradients, gain = self._objective.gradients_to_reduce(k), self._gain()
             if self._metric is None:
                 a, squares = moment_tensors(gradients, dict.fromkeys(gradients.objective.parameters, gain))
                 b = squares.mean(dtype=a.dtype)
