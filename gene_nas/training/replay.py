@@ -155,9 +155,15 @@ class Replay:
         """Compute a step in both ways, and keep the eager results."""
         buffers = [each for each in graph.state.tensors if not (each.requires_grad or each.is_cpu)]
         with self._undone(graph.state):
-            replayed = [self._replay(graph, batch)], graph.gradients, [each.clone() for each in buffers]
+            replayed_loss, replayed_buffers = self._replay(graph, batch), [each.clone() for each in buffers]
         loss, gradients = self._from_zero(differentiate, batch)
-        errors = torch.stack([_error(*pair, loss) for pair in zip(replayed, ([loss], gradients, buffers), strict=True)])
+        errors = torch.stack(
+            [
+                _error([replayed_loss], [loss], loss),
+                _error(graph.gradients, gradients, loss),
+                _error(replayed_buffers, buffers, loss),
+            ]
+        )
         for part, error in zip(("loss", "gradients", "buffers"), errors.tolist(), strict=True):
             if error > _TOLERANCE:
                 doubt = "" if self.replays <= 2 else ", as may the replays since the last check"
