@@ -33,7 +33,7 @@ def main(out):
         faulty = partial(Faulty, out / "faults.log", faults, 0.1)
         search(problem(data), settings(), joined(device="cpu", timeout=0.05), out / "faults", make_runner=faulty)
         try:
-            search(problem(data), settings(), joined(workers=5), out / "refused")
+            search(problem(data), settings(), joined(workers=5, workers_per_gpu=1), out / "refused")
         except UserError as error:
             (out / "refusal").write_text(str(error))
 
