@@ -43,9 +43,11 @@ static void multiply(const float *a, long a_row, long a_step, const float *b, fl
                      int add) {
     long j = 0;
     for (; j + 2 * LANES <= n; j += 2 * LANES)
-        for (long i = 0; i < m; i += 4) multiply_block(4, 2, a + i * a_row, a_row, a_step, b + j, c + i * n + j, n, k, add);
+        for (long i = 0; i < m; i += 4)
+            multiply_block(4, 2, a + i * a_row, a_row, a_step, b + j, c + i * n + j, n, k, add);
     if (j < n)
-        for (long i = 0; i < m; i += 8) multiply_block(8, 1, a + i * a_row, a_row, a_step, b + j, c + i * n + j, n, k, add);
+        for (long i = 0; i < m; i += 8)
+            multiply_block(8, 1, a + i * a_row, a_row, a_step, b + j, c + i * n + j, n, k, add);
 }
 
 /* ---- 3x3 convolution at stride 1, by Winograd's F(4x4, 3x3) (Lavin and Gray, 2016) ----
@@ -200,8 +202,10 @@ static void transform_weights(const float *w, const long *strides, long inputs, 
 /* From 36 matrices [input][output] to mirrored weights [input][row][column][output]. */
 static void transform_weights_back(const float *from, long inputs, long outputs, float *w) {
     long apart = plane(inputs, outputs);
-    EACH(c, inputs) EACH_VECTOR(o, outputs)
-        TRANSFORM(to_weights, 6, 3, ENTRY(from, c * outputs + o), AT(w + (9 * c + 8 - 3 * i - j) * outputs + o) = value);
+    EACH(c, inputs) EACH_VECTOR(o, outputs) {
+        float *last = w + (9 * c + 8) * outputs + o;
+        TRANSFORM(to_weights, 6, 3, ENTRY(from, c * outputs + o), AT(last - (3 * i + j) * outputs) = value);
+    }
 }
 
 /* With a padding of 1, compute either or both of two things from x. They share its transform.
@@ -227,14 +231,15 @@ int convolve_3x3(float *x, const float *w, const float *bias, float *y, float *z
     float *zeros = memset(m + 36 * m_apart, 0, widest * sizeof(float)), *unused = zeros + widest;
     if (y) transform_weights(w, (long[]){by_output, by_input, by_row, by_column}, inputs, outputs, u);
     EACH(group, groups) for (long done = 0; done < tiles; done += BLOCK) {
-        long first = group * tiles + done, count = least(BLOCK, tiles - done), spare = -count & 7;
+        long first = group * tiles + done, count = least(BLOCK, tiles - done), spare = 8 * ceil_div(count, 8) - count;
         transform_with_margins(xs, first, count, zeros, v);
         if (y) {
             EACH(p, 36) {
                 prefetch(xs, per_tile, first + count, p);
                 prefetch(ys, per_tile, first, p), prefetch(zs, per_tile, first, p);
-                if (spare) memset(v + p * v_apart + count * inputs, 0, spare * inputs * sizeof(float));
-                multiply(v + p * v_apart, inputs, 1, u + p * u_apart, m + p * m_apart, count + spare, outputs, inputs, 0);
+                float *left = v + p * v_apart;
+                if (spare) memset(left + count * inputs, 0, spare * inputs * sizeof(float));
+                multiply(left, inputs, 1, u + p * u_apart, m + p * m_apart, count + spare, outputs, inputs, 0);
             }
             transform_back(ys, first, count, unused, bias ? bias : zeros, m);
         }
@@ -307,7 +312,8 @@ static Span outputs_within(long low, long high, long stride, long outputs) {
 
 /* The gradients dx and dw[group], each if it is given, from the gradient g of the output. */
 int convolve_depthwise_backward(const float *x, const float *w, const float *g, float *dx, float *dw, long groups,
-                                long samples, long height, long width, long channels, long size, long stride, long pad) {
+                                long samples, long height, long width, long channels, long size, long stride,
+                                long pad) {
     long down = (height + 2 * pad - size) / stride + 1, across = (width + 2 * pad - size) / stride + 1;
     long each = samples / groups;
     /* The outputs that read each row and each column of the input, and those that use each of the kernel. */
