@@ -16,8 +16,8 @@ from gene_nas.executors import ray_cluster
 from gene_nas.executors.child import ChildExecutor, Seat
 from gene_nas.executors.deferred import Deferred
 from gene_nas.executors.own_code import Surroundings, own_sources
-from gene_nas.executors.placement import Node, Placement
-from gene_nas.executors.protocol import Executor, MakeRunner, UnpicklableError
+from gene_nas.executors.placement import Placement
+from gene_nas.executors.protocol import Executor, MakeRunner, Node, UnpicklableError
 from gene_nas.executors.rescue import Rescued
 from gene_nas.executors.retries import Retrying
 

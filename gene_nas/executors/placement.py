@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gene_nas.devices import CHUNK_MEMORY_SHARE, parse_device
 from gene_nas.errors import UserError, require_positive, require_range
+from gene_nas.executors.protocol import Node
 
 _MOST_WORKERS_PER_GPU = 64
 _WORKER_GPU_MEMORY = 3 * 2**30  # an allowance for a process's context, its data and a training
@@ -14,20 +15,6 @@ _ASSUMED_GPU_MEMORY = 16 * 2**30
 _MOST_THREADS = 1024
 _LONGEST_TIMEOUT = 1_000_000
 _RAY_RESOURCE_UNITS = 10_000  # Ray counts in ten-thousandths
-
-
-class Node(NamedTuple):
-    """A machine. `gpu_memory` is the bytes of its smallest card, which a cluster does not tell."""
-
-    cpus: int
-    gpus: int
-    gpu_memory: int | None = None
-
-    def workers_per_gpu(self, threads: int) -> int:
-        """Return how many workers each card has memory and cores for."""
-        memory = self.gpu_memory or _ASSUMED_GPU_MEMORY
-        by_memory = int(memory / (_WORKER_GPU_MEMORY + CHUNK_MEMORY_SHARE * memory))
-        return max(1, min(by_memory, self.cpus // (threads * self.gpus)))
 
 
 class Slots(NamedTuple):
@@ -68,7 +55,7 @@ class Placement:
         kind, _ = parse_device(self.device)
         gpus = 0 if kind == "cpu" else sum(node.gpus for node in nodes)
         if gpus:
-            fitting = min(node.workers_per_gpu(self.threads) for node in nodes if node.gpus)
+            fitting = min(_workers_per_gpu(node, self.threads) for node in nodes if node.gpus)
             per_gpu = self.workers_per_gpu or (_MOST_WORKERS_PER_GPU if self.workers else fitting)
             room, reason = gpus * per_gpu, f"{gpus} GPUs, at `workers_per_gpu` {per_gpu}"
         elif kind not in ("auto", "cpu"):
@@ -84,3 +71,10 @@ class Placement:
             return Slots(workers, self.threads, 0)
         # Ray fills one card before it opens the next, so each worker reserves the largest share that lets all fit.
         return Slots(workers, 0, _RAY_RESOURCE_UNITS // math.ceil(workers / gpus) / _RAY_RESOURCE_UNITS)
+
+
+def _workers_per_gpu(node: Node, threads: int) -> int:
+    """Return how many workers each card of a machine has memory and cores for."""
+    memory = node.gpu_memory or _ASSUMED_GPU_MEMORY
+    by_memory = int(memory / (_WORKER_GPU_MEMORY + CHUNK_MEMORY_SHARE * memory))
+    return max(1, min(by_memory, node.cpus // (threads * node.gpus)))

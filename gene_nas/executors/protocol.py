@@ -19,6 +19,14 @@ class Runner(Protocol):
 MakeRunner = Callable[[], Runner]
 
 
+class Node(NamedTuple):
+    """A machine. `gpu_memory` is the bytes of its smallest card, which a cluster does not tell."""
+
+    cpus: int
+    gpus: int
+    gpu_memory: int | None = None
+
+
 class WorkerInfo(NamedTuple):
     """Where a worker runs. `gpu` is the one that it was given, where there was a choice."""
 

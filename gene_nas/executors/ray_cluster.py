@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 
 import search_spaces
 from gene_nas.errors import UserError
-from gene_nas.executors.placement import Node
+from gene_nas.executors.protocol import Node
 
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray reads it once
 _CONNECT_SECONDS = 7

@@ -52,6 +52,10 @@ def test_the_user_s_code_has_its_imports_but_not_the_terminal(tmp_path, monkeypa
     assert capfd.readouterr() == ("", "chatter\n")
 
 
+def test_a_child_imports_torch_only_for_a_runner_that_needs_it():
+    assert list(reasons(lambda: "torch" in sys.modules)) == ["False"]
+
+
 def test_a_runner_that_cannot_be_built_is_named():
     for make_runner, cause in ((lambda: 1 / 0, "division by zero"), (lambda: os._exit(3), "exit code 3")):
         with pytest.raises(UserError, match=f"a worker could not start: {cause}"):

@@ -1,7 +1,8 @@
 import pytest
 
 from gene_nas.errors import UserError
-from gene_nas.executors.placement import Node, Placement, Slots
+from gene_nas.executors.placement import Placement, Slots
+from gene_nas.executors.protocol import Node
 
 GIB = 2**30
 CPUS, GPUS = [Node(3, 0), Node(3, 0)], [Node(8, 2), Node(8, 1)]
