@@ -24,7 +24,7 @@ PAGES = [
     "README.md",
     "CHANGELOG.md",
     "results/README.md",
-    *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md")),
+    *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")),
 ]
 COMMANDS = typer.main.get_command(app).commands
 
@@ -116,7 +116,7 @@ def test_every_flag_is_in_the_manual():
 
 
 def test_every_public_name_is_in_the_api_page():
-    assert {*gene_nas.__all__, *search_spaces.__all__} <= {*re.findall(r"\w+", text_of("docs/api.md"))}
+    assert {*gene_nas.__all__, *search_spaces.__all__} <= {*re.findall(r"\w+", text_of("docs/reference/api.md"))}
 
 
 @pytest.mark.parametrize("page", PAGES)

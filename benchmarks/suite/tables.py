@@ -92,5 +92,5 @@ def markdown(stored: dict[str, Stored]) -> str:
     }
     minutes = sum(task["seconds"] for task in stored.values()) / 60
     cost = f"They took {minutes:.0f} minutes of CPU time on {hardware}."
-    head = f"# The suite's tables\n\n{cost} [The method](../../docs/own-problems.md) explains them.\n"
+    head = f"# The suite's tables\n\n{cost} [The method](../../docs/explanation/own-problems.md) explains them.\n"
     return "\n".join([head, *(f"## {title}\n\n{table}" for title, table in sections.items())])

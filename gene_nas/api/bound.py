@@ -40,8 +40,9 @@ def run_bound_experiment(
 ) -> dict[str, Any]:
     """Train a small network on two classes, and compare it with its kernel machine and its generalisation bound.
 
-    The arguments are the flags of `gene-nas bound`, which docs/theory.md describes. Only the levels of label noise
-    that `out` does not yet hold are computed, so the same call resumes, and another level extends the folder.
+    The arguments are the flags of `gene-nas bound`, which docs/explanation/theory.md describes. Only the levels of
+    label noise that `out` does not yet hold are computed, so the same call resumes, and another level extends the
+    folder.
 
     Args:
         dataset: `digits`, `mnist` or `cifar10`.

@@ -51,7 +51,7 @@ class Diagnosis:
 def diagnose(device: str | None = None, *, callback: Callable[[Diagnosis], object] | None = None) -> Diagnosis:
     """Describe this installation, and check that each visible device gives the right answers.
 
-    A GPU that torch sees and cannot use is a failed check. docs/devices.md describes the others.
+    A GPU that torch sees and cannot use is a failed check. docs/guides/devices.md describes the others.
 
     Args:
         device: The one device to check, as `cpu` or `cuda:1`. The default is all.

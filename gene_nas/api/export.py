@@ -29,7 +29,8 @@ class ExportedModel:
 
     Attributes:
         path: The file.
-        metadata: What the file's metadata holds, such as `input`, `output` and `class_names`. docs/ship.md lists it.
+        metadata: What the file's metadata holds, such as `input`, `output` and `class_names`. docs/guides/predict.md
+            lists it.
     """
 
     path: Path

@@ -35,7 +35,7 @@ def load_model(path: PathLike, space: SpaceLike | None = None) -> Predictor:
 
     Returns:
         An `nn.Module` on the CPU and in evaluation mode, which does its own preprocessing. It gives a logit for each
-        of its `class_names`, or a regression's numbers. docs/ship.md says what it takes.
+        of its `class_names`, or a regression's numbers. docs/guides/predict.md says what it takes.
 
     Raises:
         ValueError: If the file is damaged, or the space does not build its network.

@@ -51,7 +51,7 @@ def gene_score(
         optimizer: A function from the copy's parameters to an optimiser. The default is SGD at the rate `lr`.
         callback: `callback(step, score)` is called `reports` times, the last at the end.
 
-    docs/api.md describes the other arguments.
+    docs/reference/api.md describes the other arguments.
 
     Returns:
         Gene and its two parts. Lower is better.

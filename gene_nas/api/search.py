@@ -81,8 +81,8 @@ def run_search(
 ) -> SearchResult:
     """Draw candidates from a space, train them on a task, and rank them. The same call resumes.
 
-    Every argument is a flag of `gene-nas search`, which docs/cli.md describes. One that is left out is taken from the
-    run in `out` if there is one, and else from the preset, fitted to the data.
+    Every argument is a flag of `gene-nas search`, which docs/reference/cli.md describes. One that is left out is taken
+    from the run in `out` if there is one, and else from the preset, fitted to the data.
 
     Args:
         space: A function `build(trial)` or `build(trial, task)` that returns a model or `(model, optimiser)`; a mapping

@@ -46,7 +46,7 @@ class TrainingResult:
     Attributes:
         path: Its folder, which `load_model`, `predict`, `export_model` and `write_report` take.
         model: The trained model, as `load_model` gives it.
-        result: The figures of `training.json`, which docs/train.md describes.
+        result: The figures of `training.json`, which docs/guides/train.md describes.
         settings: What determined the weights.
     """
 
@@ -80,7 +80,8 @@ def train_model(
 ) -> TrainingResult:
     """Train a search's winner in full, test it on samples that the search never saw, and save it.
 
-    The same call resumes. The keyword arguments are the flags of `gene-nas train`, which docs/train.md describes.
+    The same call resumes. The keyword arguments are the flags of `gene-nas train`, which docs/guides/train.md
+    describes.
 
     Args:
         run: What `run_search` returned, or a run folder; or one candidate's string, number or mapping of choices.

@@ -1,4 +1,7 @@
-"""`model.safetensors`: a network's tensors, and as JSON all that builds it again. docs/ship.md describes it."""
+"""`model.safetensors`: a network's tensors, and as JSON all that builds it again.
+
+docs/guides/predict.md describes it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

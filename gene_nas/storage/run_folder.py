@@ -1,4 +1,4 @@
-"""A search on disk: `run.json`, `trials.jsonl` and `summary.json`. docs/run-format.md describes them."""
+"""A search on disk: `run.json`, `trials.jsonl` and `summary.json`. docs/reference/formats.md describes them."""
 
 import json
 import shutil

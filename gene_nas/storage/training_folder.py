@@ -14,7 +14,10 @@ MODEL_FILE = "model.safetensors"
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingRecord:
-    """The content of `training.json`. docs/train.md describes the fields of `result`, which is None until the end."""
+    """The content of `training.json`.
+
+    docs/guides/train.md describes the fields of `result`, which is None until the end.
+    """
 
     settings: dict[str, Any]
     data_sha256: list[str]

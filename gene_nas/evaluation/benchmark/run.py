@@ -69,8 +69,8 @@ def run_benchmark(
 ) -> list[Table]:
     """Compare a search with other scores on NAS-Bench-201, by the true accuracy of what they select.
 
-    The arguments are the flags of `gene-nas benchmark`, which docs/benchmark.md describes. Only what `out` does not
-    yet hold is measured, so the same call resumes, or reloads with no images.
+    The arguments are the flags of `gene-nas benchmark`, which docs/guides/benchmark.md describes. Only what `out` does
+    not yet hold is measured, so the same call resumes, or reloads with no images.
 
     Args:
         comparisons: Any of `regret`, `random-cells`, `training-free`, `ablation`, `paper-pools` and `paper-training`.

@@ -43,7 +43,10 @@ class Dataset:
         return callable(self.source) or (data_dir is not None and (data_dir / self.source).is_dir())
 
     def load(self, data_dir: Path | None) -> Arrays:
-        """Return all inputs and targets. Raises `UserError` if the files are not as docs/trust.md describes them."""
+        """Return all inputs and targets.
+
+        Raises `UserError` if the files are not as docs/explanation/trust.md describes them.
+        """
         if callable(self.source):
             inputs, targets = self.source()
         else:
