@@ -17,6 +17,7 @@ from gene_nas.gradients.row_operations import ROW_TESTS, Call
 from gene_nas.gradients.samples import Samples, apply, call, count, tensors
 from gene_nas.gradients.tape import Tape
 
+_TRUSTED_PACKAGES = "torch.", "gene_nas.gradients.", "gene_nas.native."  # whose backward passes the rules know
 _QUERIES = {"size", "dim", "ndimension", "len", "numel", "stride", "is_contiguous", "is_floating_point"}
 _BLANKS = {"zeros", "new_zeros"}
 _FACTORIES = {"new_zeros", "new_ones", "new_full"}  # these read only the type and the device of their tensor
@@ -41,7 +42,7 @@ def row_by_row_calls(
             return "an output is computed where its operations cannot be followed, as in TorchScript"
         for node in graph_nodes(tensors(outputs)):
             custom = getattr(node, "_forward_cls", None)
-            if custom and not custom.__module__.startswith(("torch.", f"{__package__}.")):
+            if custom and not custom.__module__.startswith(_TRUSTED_PACKAGES):
                 return f"the backward pass of {custom.__name__} is not known to keep the samples apart"
         outputs = apply(torch.clone, outputs)
         with _Watch(audit) as watch:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from gene_nas import Task, gradient_moments
+from gene_nas import Task, gradient_moments, gradient_paths
 from gene_nas.config import Recipe
 from gene_nas.native.library import SWITCH
 from gene_nas.training.forward import ForwardPass
@@ -55,6 +55,11 @@ def test_a_model_with_activation_checkpoints_trains(calls):
     expected = trained(model, inputs.double(), targets)
     torch.testing.assert_close(trained(model, inputs, targets), expected, rtol=0, atol=1e-5, check_dtype=False)
     assert "convolve_depthwise" in calls and "convolve_3x3" not in calls
+
+
+def test_the_compiled_operations_keep_a_model_on_the_rules(calls):
+    assert set(gradient_paths(network(), *data()).values()) == {"rule"}
+    assert "normalise" in calls
 
 
 def test_moments_agree_with_float64(calls):
