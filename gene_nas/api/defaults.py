@@ -6,6 +6,7 @@ from typing import Any
 
 from gene_nas import presets
 from gene_nas.api.spaces import SpaceSource
+from gene_nas.api.stand_in import fitted_to_space
 from gene_nas.config import NO_SCREEN, Recipe, Strategy
 from gene_nas.errors import UserError, require_choice
 from gene_nas.metrics.quality import QUALITY_METRICS
@@ -18,6 +19,7 @@ from search_spaces import BENCHMARKS, NetworkShape
 
 _OF_THE_PROBLEM = ("resolution", "flip", "class_weights")  # fields of a search's recipe that always hold for its winner
 _OF_THE_TRAINING = ("init", "batch_size", "augment", "lr", "overrides_lr", "decay", "momentum", "weight_decay")
+_OF_THE_STAND_IN = ("resolution", "channels", "cells_per_stage", "precision")
 _OF_A_BENCHMARK = ("init", "batch_size", "augment", "lr", "warmup_steps", "decay", "momentum", "weight_decay")
 
 
@@ -73,11 +75,11 @@ def default_recipes(
     if not (space.scalable and has_images):
         recipe = replace(recipe, resolution=None, init="pytorch", augment=recipe.augment and has_images)
     if not is_own or preset != DEFAULT_PRESET:
-        return recipe.override(**given), final.override(**inherited(space, given))
+        return fitted_to_space(recipe, preset, space, task.outputs, given), final.override(**inherited(space, given))
     final = final.override(**inherited(space, given, (*_OF_THE_PROBLEM, *_OF_THE_TRAINING)))
-    stand_in = {
-        name: getattr(recipe, name) for name in ("resolution", "cells_per_stage", "precision") if space.scalable
-    }
+    if has_images:
+        recipe = fitted_to_space(recipe, preset, space, task.outputs, {})
+    stand_in = {name: getattr(recipe, name) for name in _OF_THE_STAND_IN if space.scalable}
     recipe = presets.racing_recipe(final, size, has_images).override(**stand_in | dict(given))
     if recipe.warmup_steps and "warmup_steps" not in given:
         recipe = presets.with_warmup(recipe, size)

@@ -9,6 +9,7 @@ from typer import Argument, Context, Exit, Option
 
 from gene_nas.cli import options
 from gene_nas.errors import UserError
+from search_spaces import BENCHMARKS
 
 _COMPARISONS = ("regret", "random-cells", "training-free", "ablation", "paper-pools", "paper-training")
 _HALVES = ("odd", "even")
@@ -26,6 +27,9 @@ def benchmark(
             metavar="[NAME]...", help=f"Any of {', '.join(_COMPARISONS)}; or {_SMALL_DATA} alone. [default: regret]"
         ),
     ] = None,
+    space: Annotated[
+        str, Option(metavar="NAME", help=f"The benchmark: {', '.join(BENCHMARKS)}, or FILE.py:NAME.")
+    ] = "nb201",
     dataset: Annotated[str, Option(metavar="cifar10|cifar100", callback=options.dataset_name)] = "cifar10",
     data_dir: options.DataDir = None,
     truth: options.Truth = None,

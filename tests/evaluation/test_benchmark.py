@@ -10,13 +10,16 @@ from scipy.stats import spearmanr
 
 from gene_nas import Metric, Score, run_benchmark
 from gene_nas.api.own_metrics import OwnMetrics
+from gene_nas.api.spaces import find_space
 from gene_nas.cli.benchmark import _COMPARISONS
 from gene_nas.config import Strategy
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.cache import TrialCache
 from gene_nas.evaluation.benchmark.pools import replay, resample, standard_error
 from gene_nas.evaluation.benchmark.run import COMPARISONS, Comparison, compare
-from gene_nas.evaluation.benchmark.setup import Benchmark, Table, draw_sample
+from gene_nas.evaluation.benchmark.sample import shuffled_half
+from gene_nas.evaluation.benchmark.setup import Benchmark, Table
+from gene_nas.evaluation.regret import reachable
 from gene_nas.evaluation.truth import Truth
 from gene_nas.executors.placement import Placement
 from gene_nas.scores import SCORES
@@ -25,6 +28,7 @@ from gene_nas.search.samplers import random_pool
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.tasks.images.task import ImageTask
+from search_spaces import Naap440, NasBench201, NasBenchMacro, NetworkShape
 from tests.search.fakes import SPACE, Staged, problem, settings
 from tests.tasks.files import write_cifar
 
@@ -38,7 +42,7 @@ def cache(digits, tmp_path):
     """Opens the same folder each time."""
     with ExitStack() as stack:
         yield lambda load=lambda: ImageTask(digits), runner=Staged, own=None, path=tmp_path: TrialCache(
-            ScoreFolder(path), load, Placement(workers=1), stack, own, make_runner=runner
+            ScoreFolder(path), NasBench201(), load, Placement(workers=1), stack, own, make_runner=runner
         )
 
 
@@ -201,12 +205,41 @@ def test_a_comparison_with_its_own_data_reads_neither_images_nor_truth(tmp_path,
         ({"against": 3}, "`against` is a int"),
         ({"stepz": 3}, "'stepz'"),
         ({"cells": 100}, "cells must be"),
+        ({"space": "convnet"}, "needs a numbered SearchSpace"),
     ],
 )
 def test_mistakes_are_named_and_leave_nothing(tmp_path, truth, arguments, cause):
     with pytest.raises(UserError, match=cause):
         run_benchmark(**arguments, truth=truth, data_dir=tmp_path / "none", out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_no_network_is_in_both_halves():
+    space = NasBenchMacro()
+    even, odd = ([space.same_as(space.arch(index)) for index in shuffled_half(space, half)] for half in ("even", "odd"))
+    assert len(even) + len(odd) == len(space) and set(even).isdisjoint(odd)
+    assert (len(set(even)), len(set(odd))) == (1985, 1984)
+
+
+class Outsiders(Naap440):
+    name, public_tables = "mine", {}
+
+
+@pytest.mark.parametrize("space", ["naap-440", Outsiders()])
+def test_another_space_is_judged_on_the_cells_that_its_table_has(tmp_path, space):
+    write_cifar(tmp_path / "data", CIFARS["cifar10"])
+    networks, table = Naap440(), tmp_path / "table.csv"
+    sizes = {networks.arch(i): networks.size(networks.arch(i), NetworkShape()).macs for i in range(440) if i % 3}
+    table.write_text("arch,accuracy\n" + "".join(f"{arch},{50 + macs / 1e5}\n" for arch, macs in sizes.items()))
+    options = {"space": space, "truth": table, "data_dir": tmp_path / "data", "out": tmp_path / "out", "workers": 1}
+    options |= {"score": "flops", "against": ["params"], "probe_size": 8}
+    (correlations,) = run_benchmark("training-free", **options)
+    assert correlations.rows[0]["spearman"] == pytest.approx(1) and correlations.rows[1]["spearman"] < 0.95
+    assert correlations.note.startswith("146 odd")
+    (folder,) = (tmp_path / "out/scores").iterdir()
+    assert folder.name.startswith("naap-440-" if space == "naap-440" else "Outsiders-")
+    with pytest.raises(UserError, match="the paper's pools are cells of nb201"):
+        run_benchmark("paper-pools", **options)
 
 
 def test_the_standard_error_is_the_spread_over_samples_of_cells():
@@ -226,16 +259,16 @@ def test_the_tables_of_a_truth_that_the_screen_knows(cache, tmp_path, monkeypatc
     accuracies = {index: index / 200 * SPACE.is_connected(SPACE.arch(index)) for index in range(len(SPACE))}
 
     def opened(benchmark):
-        vars(benchmark).update(cache=cache(), truth=Truth("cifar10", "", accuracies))
+        vars(benchmark).update(cache=cache(), recipe=STAGED.recipe, truth=Truth("cifar10", "", accuracies))
         return benchmark
 
     benchmark = opened(Benchmark(
         dataset="cifar10", data_dir=None, truth_path=None, judge_by="cifar10", out=tmp_path, strategy=STAGED.strategy,
-        recipe=STAGED.recipe, recipe_name="smoke", baselines=["logsynflow"], own=OwnMetrics(), half="odd",
-        sample=draw_sample("odd", 200), random_cells=30, seed=0, placement=Placement(), stack=None, on_progress=None,
+        preset="smoke", recipe_changes={}, space=find_space("nb201"), baselines=["logsynflow"], own=OwnMetrics(),
+        half="odd", cells=200, random_cells=30, seed=0, placement=Placement(), stack=None, on_progress=None,
     ))  # fmt: skip
     assert {index % 2 for index in benchmark.sample} == {1}
-    assert {index % 2 for index in draw_sample("even", 200)} == {0}
+    assert {index % 2 for index in shuffled_half(SPACE, "even")} == {0}
     staged, gene, screen = compare("regret", benchmark)[0].rows
     assert (screen["regret"], screen["core-seconds"], staged["core-seconds"] < gene["core-seconds"]) == (0, 100, True)
     assert gene["regret"] > 0
@@ -248,6 +281,8 @@ def test_the_tables_of_a_truth_that_the_screen_knows(cache, tmp_path, monkeypatc
     expected = spearmanr(some, [accuracies[index] for index in some]).statistic
     assert compare("random-cells", benchmark)[0].rows[1]["spearman"] == pytest.approx(expected)
     (free,) = compare("training-free", benchmark)[0].rows
+    some = reachable(NasBench201(), benchmark.sample)[:30]
+    expected = spearmanr(some, [accuracies[index] for index in some]).statistic
     assert (free["score"], free["spearman"]) == ("logsynflow", pytest.approx(expected))
     with pytest.raises(UserError, match="no score to compare"):
         compare("training-free", opened(replace(benchmark, strategy=Strategy(), baselines=["tse"])))

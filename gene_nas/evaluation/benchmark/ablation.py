@@ -7,7 +7,7 @@ import numpy as np
 
 from gene_nas.config import Recipe
 from gene_nas.evaluation.benchmark.pools import resample
-from gene_nas.evaluation.benchmark.setup import Benchmark, Table, draw_paper_pools
+from gene_nas.evaluation.benchmark.setup import Benchmark, Table
 from gene_nas.evaluation.regret import GENE_PARTS, correlations
 from gene_nas.presets import preset_recipe
 from gene_nas.scores import SCORES
@@ -31,7 +31,7 @@ def ablation(benchmark: Benchmark) -> Iterator[Table]:
 
 def paper_training(benchmark: Benchmark) -> Iterator[Table]:
     """Compare L_S, U_sgd and Gene on one pool's finalists, under the paper's training."""
-    cells = benchmark.screened(draw_paper_pools()[_POOL_SEED], _POOL_SEED)[:_GROUP]
+    cells = benchmark.screened(benchmark.paper_pools()[_POOL_SEED], _POOL_SEED)[:_GROUP]
     recipe = preset_recipe("paper", benchmark.dataset).override(probe_schedule="geometric", precision="auto")
     yield Table(
         "The parts of Gene, under the paper's training",

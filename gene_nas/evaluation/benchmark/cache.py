@@ -22,10 +22,7 @@ from gene_nas.search.worker import Worker, unmeasured
 from gene_nas.storage.score_folder import ImagesRecord, JobKind, JournalRecord, ScoreFolder, ScoresRecord
 from gene_nas.tasks.task import Task
 from gene_nas.trial import Job, Trial
-from search_spaces import NasBench201, NumberedSpace
-
-CELLS = NasBench201()
-_SPACE = NumberedSpace(CELLS)
+from search_spaces import NumberedSpace, SearchSpace
 
 
 class _CoreTimed(Worker):
@@ -38,7 +35,7 @@ class _CoreTimed(Worker):
 
 
 class TrialCache:
-    """Gives the trials of NAS-Bench-201's cells, and measures each only once.
+    """Gives the trials of a benchmark's cells, and measures each only once.
 
     The task is loaded and workers are started only if something is missing. The workers last as long as `stack`.
     `on_progress` is given the title of each measurement, and the share of it that is done.
@@ -47,6 +44,7 @@ class TrialCache:
     def __init__(
         self,
         folder: ScoreFolder,
+        space: SearchSpace,
         load_task: Callable[[], Task],
         placement: Placement,
         stack: ExitStack,
@@ -56,6 +54,7 @@ class TrialCache:
     ) -> None:
         self._folder, self._load_task, self._placement, self._stack = folder, cache(load_task), placement, stack
         self._own, self._on_progress, self._make_runner = own or OwnMetrics(), on_progress, make_runner
+        self._space = NumberedSpace(space)
         self._scratch = Path(stack.enter_context(TemporaryDirectory()))
         self._reached: dict[tuple[JobKind, int], JobKind] = {}  # by training and cell, the job that left a checkpoint
         if not folder.is_started:
@@ -63,7 +62,7 @@ class TrialCache:
         self._record = folder.read_record()
         self.train_size = self._record.data.images
         self.unmeasured = cache(
-            lambda index: unmeasured(_SPACE, index, CELLS.arch(index), self._record.data.classes, None)
+            lambda index: unmeasured(self._space, index, space.arch(index), self._record.data.classes, None)
         )
 
     def trials(
@@ -125,7 +124,7 @@ class TrialCache:
 
         def job(index: int) -> Job:
             checkpoint = self._checkpoint(training, index).read_bytes() if index in starts else None
-            return Job(index, CELLS.arch(index), recipe, kind.seed, metrics, kind.stop, checkpoint)
+            return Job(index, self._space.arch(index), recipe, kind.seed, metrics, kind.stop, checkpoint)
 
         title = f"Measuring {len(cells):,} {'cell' if len(cells) == 1 else 'cells'} for {kind.name}"
         show = partial(self._on_progress or (lambda *_: None), title)
@@ -160,9 +159,9 @@ class TrialCache:
             )
         placement = self._placement
         runner = self._make_runner or partial(
-            _CoreTimed, _SPACE, self._load_task(), placement.device, placement.threads
+            _CoreTimed, self._space, self._load_task(), placement.device, placement.threads
         )
-        return self._stack.enter_context(launch(placement, runner, len(CELLS)))
+        return self._stack.enter_context(launch(placement, runner, len(self._space)))
 
     def _describe_images(self) -> ImagesRecord:
         task = self._load_task()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gene_nas.evaluation.benchmark.pools import replay
-from gene_nas.evaluation.benchmark.setup import Benchmark, Table, draw_paper_pools
+from gene_nas.evaluation.benchmark.setup import Benchmark, Table
 
 _FIGURES = ("mean", "deviation", "best")
 _PUBLISHED: dict[str, dict[str, tuple[float | None, ...]]] = {  # Chen et al., 2023
@@ -28,7 +28,7 @@ _ONE_HALF = (
 
 def paper_pools(benchmark: Benchmark) -> Iterator[Table]:
     """Compare the accuracy of what each score selects from the paper's four pools."""
-    pools, truth = draw_paper_pools(), benchmark.truth
+    pools, truth = benchmark.paper_pools(), benchmark.truth
     has_both = truth.both_halves.keys() >= set().union(*pools.values())
 
     def accuracies(cells: Sequence[int | None]) -> np.ndarray:

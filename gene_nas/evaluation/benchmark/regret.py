@@ -3,13 +3,18 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+import scipy
+
 from gene_nas.config import Strategy
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.pools import replay, resample, standard_error
-from gene_nas.evaluation.benchmark.setup import POOL_SIZE, Benchmark, Table
-from gene_nas.evaluation.regret import correlations
+from gene_nas.evaluation.benchmark.sample import POOL_SIZE
+from gene_nas.evaluation.benchmark.setup import Benchmark, Table
+from gene_nas.evaluation.regret import correlations, reachable
+from gene_nas.search.ranking import merits
 
-_POOLS = 10_000
+_POOLS, _BOOTSTRAPS = 10_000, 1000
 _TRAINED_MARGIN = 1.5  # times the finalists' share of the sample: one pool in twenty would reach further down
 _INTERVAL = 1.96  # standard errors, for 95%
 
@@ -47,7 +52,8 @@ def random_cells(benchmark: Benchmark) -> Iterator[Table]:
 
 def training_free(benchmark: Benchmark) -> Iterator[Table]:
     """Compare the rank correlation of the scores that need no training."""
-    cells, own = benchmark.sample[: benchmark.random_cells], benchmark.strategy
+    cells, own = reachable(benchmark.space.definition, benchmark.sample)[: benchmark.random_cells], benchmark.strategy
+    kind = "with no unreachable branch" if hasattr(benchmark.space.definition, "is_reachable") else "drawn at random"
     names = dict.fromkeys([own.score, *([own.screen] if own.screens else []), *benchmark.baselines])
     rows = [
         {"score": name} | _correlations(benchmark, name, cells)
@@ -58,7 +64,8 @@ def training_free(benchmark: Benchmark) -> Iterator[Table]:
         raise UserError("training-free has no score to compare: name one that needs no training in `against`")
     yield Table(
         "Rank correlation of the training-free scores",
-        f"{len(cells)} {benchmark.half}-indexed cells, disconnected ones included, with seed {benchmark.seed}.",
+        f"{len(cells)} {benchmark.half}-indexed cells {kind}, with seed {benchmark.seed}. "
+        "The interval of Spearman's correlation is about 95%, by the bootstrap.",
         rows,
     )
 
@@ -67,7 +74,19 @@ def _correlations(benchmark: Benchmark, name: str, cells: Sequence[int]) -> dict
     accuracy = dict(zip(cells, benchmark.accuracies(cells), strict=True))
     score = benchmark.strategy.score_named(name)
     trials = benchmark.cache.trials(cells, score, benchmark.recipe, benchmark.seed).values()
-    return correlations([trial for trial in trials if trial.status == "ok"], score, accuracy)
+    measured = [trial for trial in trials if trial.status == "ok"]
+    figures = correlations(measured, score, accuracy)
+    if figures["spearman"] is None:
+        return figures
+    interval = _spearman_interval(merits(measured, score), np.array([accuracy[trial.index] for trial in measured]))
+    return {"spearman": figures["spearman"], "interval of spearman": interval, "kendall": figures["kendall"]}
+
+
+def _spearman_interval(values: np.ndarray, accuracies: np.ndarray) -> float:
+    draws = np.random.default_rng(0).integers(len(values), size=(_BOOTSTRAPS, len(values)))
+    ranks = [scipy.stats.rankdata(each[draws], axis=1) - (len(values) + 1) / 2 for each in (values, accuracies)]
+    lengths = np.linalg.norm(ranks[0], axis=1) * np.linalg.norm(ranks[1], axis=1)
+    return _INTERVAL * float(np.std((ranks[0] * ranks[1]).sum(1)[lengths > 0] / lengths[lengths > 0]))
 
 
 def _regrets(

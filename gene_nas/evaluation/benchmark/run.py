@@ -7,20 +7,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gene_nas.api.own_metrics import OwnMetrics, ScoreLike
-from gene_nas.api.spaces import PathLike
+from gene_nas.api.spaces import PathLike, SpaceLike, find_space
 from gene_nas.config import Recipe, Strategy
 from gene_nas.errors import UserError, require_choice, require_range, require_seed
 from gene_nas.evaluation.benchmark.ablation import ablation, paper_training
-from gene_nas.evaluation.benchmark.cache import CELLS
 from gene_nas.evaluation.benchmark.paper import paper_pools
 from gene_nas.evaluation.benchmark.regret import random_cells, regret, training_free
 from gene_nas.evaluation.benchmark.report import as_markdown, plot_regret
-from gene_nas.evaluation.benchmark.setup import POOL_SIZE, Benchmark, Table, draw_sample
+from gene_nas.evaluation.benchmark.sample import HALVES, POOL_SIZE
+from gene_nas.evaluation.benchmark.setup import Benchmark, Table
 from gene_nas.evaluation.truth import TRUTH_DATASETS
 from gene_nas.executors.placement import Placement
 from gene_nas.presets import DEFAULT_PRESET, dataset_name, preset_recipe, preset_strategy
 from gene_nas.scores import SCORES
 from gene_nas.tasks.images.cifar import CIFARS
+from search_spaces import BENCHMARKS, NasBench201, Space
 
 
 class Comparison(NamedTuple):
@@ -45,6 +46,7 @@ def run_benchmark(
     comparisons: str | Sequence[str] = "regret",
     dataset: str = "cifar10",
     *,
+    space: SpaceLike = NasBench201.name,
     data_dir: PathLike | None = None,
     truth: PathLike | None = None,
     judge_by: str | None = None,
@@ -67,13 +69,14 @@ def run_benchmark(
     on_progress: Callable[[str, float], object] | None = None,
     **recipe: Any,
 ) -> list[Table]:
-    """Compare a search with other scores on NAS-Bench-201, by the true accuracy of what they select.
+    """Compare a search with other scores on a benchmark, by the true accuracy of what they select.
 
     The arguments are the flags of `gene-nas benchmark`, which docs/guides/benchmark.md describes. Only what `out` does
     not yet hold is measured, so the same call resumes, or reloads with no images.
 
     Args:
         comparisons: Any of `regret`, `random-cells`, `training-free`, `ablation`, `paper-pools` and `paper-training`.
+        space: A benchmark's name, or any other `SearchSpace` whose accuracies `truth` holds.
         truth: A NATS-Bench folder or a CSV file. The public table is fetched by default.
         score: What the search selects by: a name, `file.py:name`, a `Metric`, a `Score`, or a
             `function(model, inputs, targets)` of the trained model, where higher is better.
@@ -102,12 +105,18 @@ def run_benchmark(
         require_choice("comparison", name, tuple(COMPARISONS))
     require_choice("dataset", dataset := dataset_name(dataset), tuple(CIFARS))
     require_choice("judge_by", judge_by := dataset_name(judge_by or dataset), TRUTH_DATASETS)
-    require_choice("half", half, ("odd", "even"))
-    require_range("cells", cells, POOL_SIZE + 1, len(CELLS) // 2)
+    require_choice("half", half, HALVES)
+    require_range("cells", cells, POOL_SIZE + 1)
     require_range("random_cells", random_cells, 3)
     require_seed("seed", seed)
     for name in recipe:
         require_choice("field of the recipe", name, tuple(field.name for field in fields(Recipe)))
+    preset_recipe(preset, dataset).override(**recipe)
+    source = find_space(space)
+    if not source.scalable or isinstance(source.definition, Space):
+        raise UserError(
+            f"a benchmark needs a numbered SearchSpace, such as {', '.join(BENCHMARKS)}, and {source.name} is none"
+        )
     own = OwnMetrics()
     chosen = {
         role: own.add(given, role, after_training=role == "score")
@@ -119,22 +128,23 @@ def run_benchmark(
     _require_no_validation(strategy, baselines)
     placement = Placement(
         workers=workers, device=device, threads=threads, workers_per_gpu=workers_per_gpu, ray_address=ray_address,
-        own_modules=bool(own.metrics),
+        own_modules=bool(own.metrics) or source.name not in BENCHMARKS,
     )  # fmt: skip
     with ExitStack() as stack:
         benchmark = Benchmark(
+            space=source,
             dataset=dataset,
             data_dir=Path(data_dir).expanduser() if data_dir else None,
             truth_path=Path(truth).expanduser() if truth else None,
             judge_by=judge_by,
             out=Path(out).expanduser(),
             strategy=strategy,
-            recipe=preset_recipe(preset, dataset).override(**recipe),
-            recipe_name=", ".join([preset, *_changes(recipe)]),
+            preset=preset,
+            recipe_changes=recipe,
             baselines=baselines,
             own=own,
             half=half,
-            sample=draw_sample(half, cells),
+            cells=cells,
             random_cells=random_cells,
             seed=seed,
             placement=placement,
@@ -150,8 +160,9 @@ def compare(name: str, benchmark: Benchmark) -> list[Table]:
     title, stem = comparison.title, name
     if title is None:
         truth, dataset = benchmark.truth, benchmark.dataset  # a mistake in the truth shows before anything is measured
-        title = f"Searching on {dataset}, judged by {truth.dataset} {truth.split} accuracy"
-        stem = "-".join(dict.fromkeys([dataset, truth.dataset or dataset, name]))
+        searched = f"{benchmark.space.name} " if benchmark.prefix else ""
+        title = f"Searching {searched}on {dataset}, judged by {truth.dataset} {truth.split} accuracy"
+        stem = benchmark.prefix + "-".join(dict.fromkeys([dataset, truth.dataset or dataset, name]))
         if benchmark.half == "even":
             stem += "-even"
     tables = list(comparison.tables(benchmark))
@@ -182,8 +193,3 @@ def _require_no_validation(strategy: Strategy, baselines: Sequence[str]) -> None
             raise UserError(
                 f"{name} needs validation samples, and a benchmark trains on all the images: choose another"
             )
-
-
-def _changes(recipe: dict[str, Any]) -> list[str]:
-    """Return the changes to the preset's recipe as words, in the recipe's own order."""
-    return [f"{each.name} {recipe[each.name]}" for each in fields(Recipe) if recipe.get(each.name) is not None]

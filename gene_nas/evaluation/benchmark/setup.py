@@ -1,38 +1,32 @@
 """What every comparison is given, and what it returns."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gene_nas.api.code_state import state_digest
 from gene_nas.api.datasets import Loading, find_data, load_task
 from gene_nas.api.own_metrics import OwnMetrics
-from gene_nas.api.spaces import find_space
+from gene_nas.api.spaces import SpaceSource
+from gene_nas.api.stand_in import fitted_to_space
 from gene_nas.config import Recipe, Strategy
 from gene_nas.errors import UserError
-from gene_nas.evaluation.benchmark.cache import CELLS, TrialCache
+from gene_nas.evaluation.benchmark.cache import TrialCache
+from gene_nas.evaluation.benchmark.sample import POOL_SIZE, draw_paper_pools, shuffled_half
 from gene_nas.evaluation.truth import Truth, load_truth
 from gene_nas.executors.placement import Placement
+from gene_nas.presets import preset_recipe
 from gene_nas.search.ranking import rank
-from gene_nas.search.samplers import random_pool
 from gene_nas.storage.score_folder import ScoreFolder
-
-POOL_SIZE = 100
-
-
-def draw_sample(half: str, count: int) -> list[int]:
-    """Return random cells with `odd` or with `even` indices. A larger sample begins with the smaller one."""
-    return np.random.default_rng(0).permutation(np.arange(half == "odd", len(CELLS), 2))[:count].tolist()
-
-
-def draw_paper_pools() -> dict[int, list[int]]:
-    """Return the pools of the paper's table, by seed."""
-    return {seed: random_pool(len(CELLS), POOL_SIZE, seed) for seed in (1, 2, 3, 4)}
+from gene_nas.tasks.images.cifar import CIFARS
+from search_spaces import BENCHMARKS, NasBench201
 
 
 class Table(NamedTuple):
@@ -51,18 +45,19 @@ class Benchmark:
     opens in `stack` lasts until all comparisons end.
     """
 
+    space: SpaceSource
     dataset: str
     data_dir: Path | None
     truth_path: Path | None
     judge_by: str
     out: Path
     strategy: Strategy
-    recipe: Recipe
-    recipe_name: str
+    preset: str
+    recipe_changes: Mapping[str, Any]
     baselines: Sequence[str]
     own: OwnMetrics
     half: str
-    sample: Sequence[int]
+    cells: int
     random_cells: int
     seed: int
     placement: Placement
@@ -70,15 +65,58 @@ class Benchmark:
     on_progress: Callable[[str, float], object] | None
 
     @cached_property
+    def recipe(self) -> Recipe:
+        """The recipe that a search of this space would train by."""
+        recipe, classes = preset_recipe(self.preset, self.dataset), CIFARS[self.dataset].classes
+        return fitted_to_space(recipe, self.preset, self.space, classes, self.recipe_changes)
+
+    @property
+    def recipe_name(self) -> str:
+        """The preset and the changes to its recipe, in the recipe's own order."""
+        changes = ((each.name, self.recipe_changes.get(each.name)) for each in fields(Recipe))
+        return ", ".join([self.preset, *(f"{name} {value}" for name, value in changes if value is not None)])
+
+    @cached_property
+    def prefix(self) -> str:
+        """What the names of this space's files begin with. That of the user's own space changes with its code."""
+        if self.space.name in BENCHMARKS:
+            return "" if self.space.name == NasBench201.name else f"{self.space.name}-"
+        name = re.sub(r"\W+", "-", type(self.space.definition).__name__)
+        return f"{name}-{state_digest(self.space.definition)[-8:]}-"
+
+    @cached_property
+    def _half(self) -> list[int]:
+        return shuffled_half(self.space.definition, self.half)
+
+    @cached_property
     def truth(self) -> Truth:
-        return load_truth(self.truth_path, self.judge_by, CELLS, set(self.sample).union(*draw_paper_pools().values()))
+        pools = draw_paper_pools().values() if self.space.name == NasBench201.name else ()
+        wanted = {*self._half[: self.cells]}.union(*pools)
+        return load_truth(self.truth_path, self.judge_by, self.space.definition, wanted)
+
+    @cached_property
+    def sample(self) -> list[int]:
+        """Random cells of the half that have a true accuracy. A larger sample begins with the smaller one."""
+        cells = [index for index in self._half if index in self.truth.accuracies][: self.cells]
+        if len(cells) <= POOL_SIZE:
+            raise UserError(
+                f"the ground truth has accuracies for {len(cells)} {self.half}-indexed cells, and pools of {POOL_SIZE} "
+                "need more: give a whole table"
+            )
+        return cells
 
     @cached_property
     def cache(self) -> TrialCache:
-        folder, space = ScoreFolder(self.out / "scores" / self.dataset), find_space(CELLS.name)
+        folder, space = ScoreFolder(self.out / "scores" / f"{self.prefix}{self.dataset}"), self.space
         load = partial(load_task, find_data(self.dataset, self.data_dir, space), space, Loading(test=False))
         self.stack.enter_context(folder.locked())
-        return TrialCache(folder, load, self.placement, self.stack, self.own, self.on_progress)
+        return TrialCache(folder, space.definition, load, self.placement, self.stack, self.own, self.on_progress)
+
+    def paper_pools(self) -> dict[int, list[int]]:
+        """Return the pools of the paper's table, by seed."""
+        if self.space.name != NasBench201.name:
+            raise UserError(f"the paper's pools are cells of {NasBench201.name}, and not of {self.space.name}")
+        return draw_paper_pools()
 
     def screened(self, cells: Sequence[int], seed: int) -> list[int]:
         """Return the cells in the screen's order, best first, or as they are if there is no screen."""

@@ -1,0 +1,48 @@
+from dataclasses import replace
+
+import pytest
+
+from gene_nas.api.spaces import find_space
+from gene_nas.api.stand_in import fitted_to_space
+from gene_nas.presets import preset_recipe
+from search_spaces import Naap440, Size
+
+
+def fitted(space, preset="fast", **given):
+    recipe = fitted_to_space(preset_recipe(preset, "cifar10"), preset, find_space(space), 10, given)
+    return recipe.resolution, recipe.channels, recipe.steps, recipe.warmup_steps
+
+
+class Sized(Naap440):
+    """Its networks cost `macs` at full size, in proportion to their pixels and to the square of their width."""
+
+    def __init__(self, macs):
+        self.macs = macs
+
+    def size(self, arch, shape):
+        return Size(1, self.macs * shape.resolution**2 * shape.channels**2 // 512**2)
+
+
+@pytest.mark.parametrize(
+    ("macs", "expected"),
+    [
+        (10**3, (32, 16, 2400, 160)),
+        (2 * 10**6, (32, 16, 1200, 80)),
+        (10**7, (32, 16, 600, 40)),
+        (4 * 10**7, (16, 16, 600, 40)),
+        (6 * 10**8, (16, 4, 600, 40)),
+        (10**12, (16, 1, 600, 40)),
+    ],
+)
+def test_the_stand_in_follows_from_the_size_alone(macs, expected):
+    assert fitted(Sized(macs)) == expected
+
+
+def test_a_space_that_cannot_be_narrowed_keeps_its_channels():
+    assert fitted("nats-size") == fitted("nb201") == (16, 16, 600, 40)
+
+
+def test_what_the_user_gives_and_other_presets_are_kept():
+    assert fitted("naap-440", steps=100, resolution=16) == (16, 16, 100, 40)
+    paper = preset_recipe("paper", "cifar10")
+    assert fitted_to_space(paper, "paper", find_space("nas-bench-101"), 10, {"lr": 1}) == replace(paper, lr=1)
