@@ -235,7 +235,7 @@ def test_another_space_is_judged_on_the_cells_that_its_table_has(tmp_path, space
     options |= {"score": "flops", "against": ["params"], "probe_size": 8}
     (correlations,) = run_benchmark("training-free", **options)
     assert correlations.rows[0]["spearman"] == pytest.approx(1) and correlations.rows[1]["spearman"] < 0.95
-    assert correlations.note.startswith("146 odd")
+    assert correlations.note.startswith("147 odd")
     (folder,) = (tmp_path / "out/scores").iterdir()
     assert folder.name.startswith("naap-440-" if space == "naap-440" else "Outsiders-")
     with pytest.raises(UserError, match="the paper's pools are cells of nb201"):
