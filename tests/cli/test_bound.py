@@ -57,11 +57,11 @@ def test_a_sweep_of_a_stochastic_flow_on_mnist_is_never_lost(bound, tmp_path, mo
     assert (tmp_path / "here/bound.json").read_text() == saved
 
 
-@pytest.mark.parametrize(("folder", "count"), [("mnist-seed0", 1), ("mnist-label-noise", 6)])
-def test_published_results_open_with_or_without_a_digest(folder, count):
-    out = Path(__file__).parents[2] / "results/bounds" / folder
-    report = json.loads((out / "bound.json").read_text())
-    assert len(BoundFolder(out).levels(report["settings"], report.get("data_sha256", "any"))) == count
+def test_a_folder_with_no_digest_of_its_images_opens(tmp_path):
+    report = json.loads((Path(__file__).parents[1] / "released/format-1/bound/bound.json").read_text())
+    del report["data_sha256"]
+    (tmp_path / "bound.json").write_text(json.dumps(report))
+    assert list(BoundFolder(tmp_path).levels(report["settings"], "any")) == [report["label_noise"]]
 
 
 def test_format_1_opens_and_is_extended(tmp_path):

@@ -57,11 +57,11 @@ def drawn(found):
 
 
 def test_a_stored_run_is_reported_without_torch():
-    run = ROOT / "results/cifar10-staged-seed1"
+    run = ROOT / "tests/released/format-1/oldest-cut"
     code = "import sys, gene_nas.cli as cli; cli.app(standalone_mode=False); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, "report", run, "--out", Path.cwd() / "a/b.html"], cwd=ROOT, check=True)
     text, best = Path("a/b.html").read_text(), json.loads((run / "summary.json").read_text())["best"]
-    assert f"Selected: cell {best['index']}" in text
+    assert f"Best so far: cell {best['index']}" in text
     assert "This run has no curves" in text
     edges = re.findall(r'class="edge (\w+)" data-edge="(\d)_\d"', text)
     assert [f"{operation}~{source}" for operation, source in edges] == re.findall(r"\w+~\d", best["arch"])

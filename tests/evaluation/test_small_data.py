@@ -70,15 +70,14 @@ def test_it_skips_what_is_absent_resumes_and_reloads(quick, monkeypatch, capsys)
     assert unbroken.tables[0].rows == resumed["tables"][0]["rows"]
 
 
-def test_the_published_tables_follow_from_the_stored_curves(tmp_path, monkeypatch):
-    published = Path(__file__).parents[2] / "results" / "small-data"
-    out = shutil.copytree(published, tmp_path / "out", ignore=shutil.ignore_patterns("*.md", "*.png"))
+def test_the_tables_and_the_figure_follow_from_the_stored_curves(quick, monkeypatch):
+    measured = run_small_data_benchmark("wine", splits=1, out="measured")
+    shutil.copytree("measured", "copy", ignore=shutil.ignore_patterns("*.md", "*.png"))
     monkeypatch.setattr(run, "measure_search", lambda search, *_: pytest.fail(f"{search} is not stored"))
-    result = run_small_data_benchmark(out=out)
-    assert result.skipped == []
-    assert (out / "tables.md").read_text() == (published / "tables.md").read_text()
-    with Image.open(result.figure) as drawn, Image.open(published / "estimates.png") as stored:
-        assert drawn.size == stored.size
+    reloaded = run_small_data_benchmark("wine", splits=1, out="copy")
+    assert Path("copy/tables.md").read_bytes() == Path("measured/tables.md").read_bytes()
+    with Image.open(reloaded.figure) as again, Image.open(measured.figure) as first:
+        assert again.tobytes() == first.tobytes()
 
 
 @pytest.mark.parametrize("task", ["banking77", "spoken-digits", "cifar10"])
