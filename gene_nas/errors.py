@@ -1,6 +1,8 @@
 """The errors that users meet."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class UserError(ValueError):
@@ -18,8 +20,25 @@ class UnknownOptimizerError(UnmeasurableError):
     """Gene cannot be measured under this optimiser, because the metric in which it moves is not known."""
 
 
+class MissingExtraError(UserError, ModuleNotFoundError):
+    """A feature needs packages that only one of the extras installs."""
+
+    @classmethod
+    def of(cls, extra: str, feature: str) -> "MissingExtraError":
+        return cls(f"{feature} needs the extra `{extra}`: pip install 'gene-nas[{extra}]'")
+
+
 class DivergedError(ArithmeticError):
     """Training left the range in which a score means anything."""
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Turn a failed import into an error that says which extra to install."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtraError.of(extra, feature) from error
 
 
 def require_range(name: str, value: float, low: float, high: float = math.inf) -> None:

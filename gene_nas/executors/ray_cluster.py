@@ -25,6 +25,8 @@ _CONNECT_SECONDS = 7
 _UNUSED_STARTERS = "start_api_server", "start_monitor", "start_log_monitor"
 _PACKAGES = [str(Path(__file__).parents[1]), *search_spaces.__path__]
 
+_logger = logging.getLogger(__name__)
+
 
 @contextmanager
 def private_environment() -> Iterator[None]:
@@ -126,7 +128,11 @@ def _require_listener(address: str) -> None:
 
 def _check_health(target: str) -> None:
     """Make gRPC's standard health check. A server that declines it, for want of a token, still speaks gRPC."""
-    import grpc
+    try:
+        import grpc
+    except ImportError:  # Ray joins without it
+        _logger.warning("Without the extra `cluster`, a port that is not Ray's takes minutes to be refused.")
+        return
 
     with grpc.insecure_channel(target, options=[("grpc.enable_http_proxy", 0)]) as channel:  # as Ray connects
         try:

@@ -8,15 +8,17 @@ from functools import partial
 from typing import Any
 
 import torch
-from accelerate import Accelerator
-from accelerate.optimizer import AcceleratedOptimizer
 from torch import Tensor, nn
-from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from gene_nas.errors import UserError, require_range
+from gene_nas.errors import UserError, needs_extra, require_range
 from gene_nas.gradients.losses import IGNORED_CLASS
 from gene_nas.integrations.monitor import GeneMonitor, gradient_norm
 from gene_nas.integrations.probe import ProbeLoss
+
+with needs_extra("huggingface", "the callback for Hugging Face's Trainer"):
+    from accelerate import Accelerator
+    from accelerate.optimizer import AcceleratedOptimizer
+    from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 __all__ = ["GeneCallback"]
 

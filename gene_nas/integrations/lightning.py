@@ -7,14 +7,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.loggers.logger import DummyLogger
-from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 from torch import Tensor
 from torch.optim import Optimizer
 
-from gene_nas.errors import UserError
+from gene_nas.errors import UserError, needs_extra
 from gene_nas.integrations.monitor import GeneMonitor, gradient_norm
+
+with needs_extra("lightning", "the callback for Lightning"):
+    from lightning.pytorch import Callback, LightningModule, Trainer
+    from lightning.pytorch.loggers.logger import DummyLogger
+    from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 
 __all__ = ["GeneCallback"]
 

@@ -2,11 +2,14 @@
 
 from typing import Any
 
-import nni
-from nni.nas.evaluator import FunctionalEvaluator
 from torch import nn
 
 from gene_nas.api.score import gene_score
+from gene_nas.errors import needs_extra
+
+with needs_extra("nni", "the adapter for NNI"):
+    import nni
+    from nni.nas.evaluator import FunctionalEvaluator
 
 __all__ = ["gene_evaluator"]
 

@@ -4,12 +4,14 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-import optuna
 from torch import nn
 
 from gene_nas.api.score import gene_score
-from gene_nas.errors import DivergedError
+from gene_nas.errors import DivergedError, needs_extra
 from gene_nas.trial import GeneScore
+
+with needs_extra("optuna", "the adapter for Optuna"):
+    import optuna
 
 __all__ = ["report_gene"]
 

@@ -3,11 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
-from ray import tune
 from torch import nn
 
 from gene_nas.api.score import gene_score
+from gene_nas.errors import needs_extra
 from gene_nas.trial import GeneScore
+
+with needs_extra("tune", "the adapter for Ray Tune"):
+    from ray import tune
 
 __all__ = ["report_gene", "tune_config"]
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
-from gene_nas.errors import UserError
+from gene_nas.errors import MissingExtraError, UserError
 from gene_nas.search.samplers import Sampler, SearchState
 from search_spaces import ChoiceSpace, Space
 from search_spaces.choices import Categories, Distribution
@@ -27,7 +27,7 @@ class TpeSampler(Sampler):
                 "the sampler tpe needs a space of choices: a function that calls trial.suggest_int and so on"
             )
         if find_spec("optuna") is None:
-            raise UserError("the sampler tpe needs Optuna: install the extra optuna")
+            raise MissingExtraError.of("optuna", "the sampler tpe")
         self.generations = generations
         self._distributions: dict[str, dict[str, Any]] = {}
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from gene_nas.errors import UserError
+from gene_nas.errors import MissingExtraError
 from gene_nas.gradients.samples import Samples, apply, call, count, take, tensors
 from gene_nas.metrics import onnx_graph
 from gene_nas.metrics.fast_paths import without_fast_paths
@@ -132,7 +132,7 @@ def export_table_onnx(model: TablePredictor, about: Mapping[str, object]) -> byt
 def require_onnx() -> None:
     """Raise a `UserError` if the extra `onnx` is not installed."""
     if not onnx_graph.has_onnx():
-        raise UserError("export to ONNX needs the extra `onnx`: pip install 'gene-nas[onnx]'")
+        raise MissingExtraError.of("onnx", "export to ONNX")
 
 
 def _checked_example(example: Samples) -> Samples:

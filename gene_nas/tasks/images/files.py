@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from gene_nas.errors import UserError
+from gene_nas.errors import MissingExtraError, UserError, needs_extra
 from gene_nas.tasks.images.image_set import WHITE
 from gene_nas.tasks.images.pixel_range import Range, find_pixel_range
 from gene_nas.tasks.images.pixels import OUTLIER_LIMITS, Size, convert_bytes, convert_values, gather
@@ -101,6 +101,8 @@ def _naming(path: Path) -> Iterator[None]:
     """Turn a decoder's failure into a `UserError` that names the file."""
     try:
         yield
+    except MissingExtraError:
+        raise
     except Exception as error:  # a damaged file can raise nearly anything
         if isinstance(error, UnidentifiedImageError) and path.read_bytes()[4:12].startswith(_HEIC_BRANDS):
             raise UserError(f"the image {path} is HEIC, which is not supported: convert it to JPEG or PNG") from error
@@ -134,7 +136,8 @@ def _is_deep(image: Any) -> bool:
 
 
 def _decode(path: Path) -> np.ndarray:
-    import cv2
+    with needs_extra("deep-images", f"the image {path}, which may have more than 8 bits a channel,"):
+        import cv2
 
     values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from gene_nas.errors import UserError
+from gene_nas.errors import UserError, needs_extra
 
 GAPS = frozenset(
     {"", "?", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", "(null)", "(blank)", "#n/a", "#na", "#nv"}
@@ -66,11 +66,17 @@ def cell_error(cells: pd.Series, position: int, problem: str) -> UserError:
     return UserError(f"{place}: {str(cells.iloc[position])[:60]!r} in the column {cells.name!r} {problem}")
 
 
+def text_type() -> pd.StringDtype:
+    """Return the type of a column of text. It is Arrow's, which the extra `tables` installs."""
+    with needs_extra("tables", "a table"):
+        return pd.StringDtype("pyarrow")
+
+
 def as_text(cells: pd.Series) -> pd.Series:
     """Cells of any type as trimmed text, in which a missing value is empty."""
     if cells.dtype == object or isinstance(cells.dtype, pd.CategoricalDtype):
         cells = cells.astype(object).map(str, na_action="ignore")
-    return cells.astype(pd.StringDtype("pyarrow")).fillna("").str.strip()
+    return cells.astype(text_type()).fillna("").str.strip()
 
 
 def is_among(text: pd.Series, words: frozenset[str]) -> np.ndarray:

@@ -4,8 +4,6 @@ import re
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from gene_nas.tasks.tables.cells import GAPS_AMONG_NUMBERS, as_text, cell_error, is_among
 
@@ -119,6 +117,9 @@ def _matches(text: pd.Series, pattern: str) -> np.ndarray:
 
 def _cast(text: pd.Series) -> np.ndarray | None:
     """The column's values if all its cells are empty or plain numbers, which is the common and quick case."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
     cells = pa.array(text)
     try:
         for part in (cells[:100], cells):  # a cast that fails is slow, so a few cells go first
@@ -144,6 +145,8 @@ def _is_number(text: pd.Series, unit: str) -> np.ndarray:
 
 
 def _read_formatted(text: pd.Series, unit: str, mark: str | None, separator: str | None) -> np.ndarray:
+    import pyarrow as pa
+
     is_filled = ~is_among(text, GAPS_AMONG_NUMBERS | _INFINITIES)
     text = text[is_filled]
     bare = _bare(text, unit)

@@ -9,12 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.csv as arrow_csv
-import pyarrow.parquet as parquet
 
-from gene_nas.errors import UserError
-from gene_nas.tasks.tables.cells import find_columns, name_key
+from gene_nas.errors import UserError, needs_extra
+from gene_nas.tasks.tables.cells import find_columns, name_key, text_type
 from gene_nas.tasks.tables.layout import Layout, ends_in_totals, find_layout, without_decoration
 from gene_nas.tasks.tables.numbers import shown_decimal_mark
 
@@ -51,6 +48,9 @@ def read_table(path: Path, columns: Sequence[str] = (), *, keeps_empty_rows: boo
     Example:
         >>> frame = read_table(Path("customers.csv"), ["churned"])  # doctest: +SKIP
     """
+    with needs_extra("tables", "a table"):
+        import pyarrow as pa
+
     path = Path(path)
     if path.suffix.lower() not in TABLE_SUFFIXES:
         raise UserError(f"{path} is not a table that can be read: save it as {', '.join(TABLE_SUFFIXES)}")
@@ -86,6 +86,9 @@ def _require_size(path: Path, rows: int, columns: int) -> None:
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
+    import pyarrow as pa
+    import pyarrow.parquet as parquet
+
     with parquet.ParquetFile(path) as file:
         _require_size(path, file.metadata.num_rows, file.metadata.num_columns)
         unpacked = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
@@ -147,6 +150,9 @@ def _require_utf8(path: Path, content: bytes) -> None:
 
 def _split_cells(path: Path, content: bytes, start: int, layout: Layout) -> pd.DataFrame:
     """The cells from byte `start` on as trimmed text, indexed by the line on which each row starts."""
+    import pyarrow as pa
+    import pyarrow.csv as arrow_csv
+
     skipped: list[int] = []
     misfits: list[arrow_csv.InvalidRow] = []
 
@@ -180,7 +186,7 @@ def _split_cells(path: Path, content: bytes, start: int, layout: Layout) -> pd.D
     breaks = np.zeros(len(table), dtype=int)
     cells = {}
     for name in names:
-        text = pd.Series(table[name], dtype=pd.StringDtype("pyarrow"))
+        text = pd.Series(table[name], dtype=text_type())
         table = table.drop_columns(name)
         if has_quotes:
             breaks += text.str.count("\n").to_numpy(int)
