@@ -52,6 +52,8 @@ HOLDOUT = VALIDATION = 0.2
 MOST_VALIDATION_SAMPLES = 10_000
 OWN_SCORE = "validation-loss"  # of a user's problem
 IMAGE_SAMPLES, ROW_SAMPLES = 24, 32  # candidates of a user's problem
+FIRST_RUN = "convnet", "digits", DEFAULT_PRESET  # the search with no arguments, which has to end in well under a minute
+FIRST_RUN_SAMPLES, FIRST_RUN_EPOCHS = 16, 12
 
 _FEW_IMAGES, _MANY_CLASSES, _MOST_EPOCHS = 5000, 50, 20
 _FULL_LR, _SMALLEST_BATCH, _FEWEST_STEPS_PER_EPOCH = 0.1, 16, 16

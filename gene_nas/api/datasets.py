@@ -47,7 +47,7 @@ class DataSource:
     def default_space(self) -> str:
         if self.kind == "task":
             return "convnet" if len(self.content.input_shape) == 3 else "mlp"
-        return "nb201" if self.name in DATASETS else "convnet" if self.kind == "images" else "mlp"
+        return "nb201" if self.name in CIFARS else "convnet" if self.kind == "images" else "mlp"
 
 
 @dataclass(frozen=True, kw_only=True)

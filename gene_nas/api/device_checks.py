@@ -150,7 +150,7 @@ def _gradient(model: nn.Module, loss: Tensor) -> Tensor:
 
 def _verdict(errors: list[float], tolerance: float) -> Verdict:
     worst = float(np.abs(errors).max())
-    return worst <= tolerance, f"relative error {worst:.0e}, of at most {tolerance:.0e}"
+    return worst <= tolerance, f"relative error {worst:.0e}, where {tolerance:.0e} is allowed"
 
 
 CHECKS: dict[str, Callable[[torch.device], Verdict]] = {

@@ -41,9 +41,9 @@ class OwnMetrics:
             source, given = given, _instance(load_object(given, "score", _looks_like_metric), given)
         if isinstance(given, Score):
             metrics_for(given.weights)
-            name, score = f"own_{role}", replace(given, weights=dict(given.weights), source=source)
-            while self.scores.setdefault(name, score) != score:
-                name = f"{name}_{role}"
+            name, score = _formula(given), replace(given, weights=dict(given.weights), source=source)
+            while name in _RESERVED or self.scores.setdefault(name, score) != score:
+                name = f"own {name}"
             return name
         if isinstance(given, Metric):
             metric, wish = copy.copy(given), given.name or type(given).__name__
@@ -72,6 +72,22 @@ class OwnMetrics:
                 self.scores[name] = score
             else:
                 self.add(require_findable(score.source or "", role), role, score.trained)
+
+
+def _formula(score: Score) -> str:
+    """Return a score's sum in writing, which serves as its name.
+
+    >>> _formula(Score({"validation_loss": -1, "parameters": -1e-6}))
+    'validation_loss + 1e-06 parameters'
+    >>> _formula(Score({"naswot": 1, "macs": -0.5}, "logarithms"))
+    'log(naswot) - 0.5 log(macs)'
+    """
+    form = {"values": "{}", "logarithms": "log({})", "ranks": "rank({})", "log ranks": "log(rank({}))"}[score.over]
+    terms = []
+    for name, weight in score.weights.items():
+        factor = "" if abs(weight) == 1 else f"{abs(weight):g} "
+        terms.append(f"{'-' if score.sign * weight < 0 else '+'} {factor}{form.format(name)}")
+    return " ".join(terms).removeprefix("+ ")
 
 
 def _looks_like_metric(value: Any, module: ModuleType) -> bool:

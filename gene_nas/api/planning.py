@@ -172,11 +172,15 @@ def _new(given: Options, chosen: Options, space: SpaceSource, data: DataSource) 
     if len(task.train) < given.get("probe_size", 0) <= len(whole.train):  # the probe that was asked for needs them all
         task = whole.split(holdout := given.get("holdout", 0.0), validation := given.get("validation_share", 0.0))
     final_size = len(task.train) + (len(task.validation or ()) if validation else 0)
-    recipe, final = defaults.default_recipes(space, task, data.name, preset, _fields_of(Recipe, given), final_size)
+    flags = _fields_of(Recipe, given)
+    usual = presets.IMAGE_SAMPLES if isinstance(task, ImageTask) else presets.ROW_SAMPLES
+    if (space.name, data.name, preset) == presets.FIRST_RUN:
+        usual = presets.FIRST_RUN_SAMPLES
+        flags = flags if "steps" in flags else {"epochs": presets.FIRST_RUN_EPOCHS} | flags
+    recipe, final = defaults.default_recipes(space, task, data.name, preset, flags, final_size)
     is_plain = bool(given.get("no_stages") or ("cells" in given and "samples" not in given))
     strategy = defaults.default_strategy(space, task, is_own, preset, chosen, is_plain)
     cells = _pool(space.bind(task.shape(recipe)), given, strategy, seed)
-    usual = presets.IMAGE_SAMPLES if isinstance(task, ImageTask) else presets.ROW_SAMPLES
     samples = len(cells) or given.get("samples", presets.BENCHMARK_SAMPLES if space.scalable else usual)
     if strategy.score_named(strategy.score).needs_validation and not is_plain and "halvings" not in chosen:
         generations = 1 if strategy.sampler in ("random", "exhaustive") else strategy.generations

@@ -1,16 +1,33 @@
 """Results, on standard output."""
 
 import json
+import shutil
+import sys
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
-from rich.console import Console
-from rich.table import Column, Table
+from rich.cells import cell_len
 
 from gene_nas.report import evidence
 
-_UNWRAPPED_WIDTH = 1000  # a cell's string stays in one piece, to be copied
+WIDTH = 100
+_GAP = "  "
 _MOST_CONFUSION_COLUMNS, _LONGEST_HEADING = 10, 12
+
+Columns = Sequence[Sequence[str]]  # each is a heading and its cells
+
+
+def wrapped(text: str) -> str:
+    """Return the text in lines that fit a terminal. A path or a cell's string stays in one piece, to be copied."""
+    options: dict[str, Any] = {"subsequent_indent": "  ", "break_long_words": False, "break_on_hyphens": False}
+    return "\n".join(textwrap.fill(line, WIDTH, **options) for line in text.split("\n"))
+
+
+def say(*lines: str) -> None:
+    """Print sentences, wrapped. A command that is to be copied is printed plainly."""
+    print(*map(wrapped, lines), sep="\n", flush=True)
 
 
 def print_json(value: dict[str, Any]) -> None:
@@ -21,13 +38,32 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else noun + 's'}"
 
 
+def fits(columns: Columns) -> bool:
+    """Return whether a table of these columns fits 100 columns, or the terminal if that is wider."""
+    room = max(WIDTH, shutil.get_terminal_size().columns if sys.stdout.isatty() else 0)
+    return sum(max(map(cell_len, column)) + len(_GAP) for column in columns) - len(_GAP) <= room
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], text: str) -> None:
-    """Print a table whose column `text` is set to the left."""
-    columns = (Column(name, justify="left" if name == text else "right") for name in header)
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(str, row))
-    Console(width=_UNWRAPPED_WIDTH, highlight=False, markup=False, emoji=False).print(table)
+    """Print a table whose column `text` is set to the left. What does not fit goes on below, after the first column."""
+    first, *others = zip_longest(header, *([*map(str, row)] for row in rows), fillvalue="")
+    blocks = [[first]]
+    for column in others:
+        if len(blocks[-1]) > 1 and not fits([*blocks[-1], column]):
+            blocks.append([first])
+        blocks[-1].append(column)
+    print(*(_table_text(block, text) for block in blocks), sep="\n\n")
+
+
+def _table_text(columns: Columns, text: str) -> str:
+    padded = []
+    for column in columns:
+        width = max(map(cell_len, column))
+        spaces = (" " * (width - cell_len(cell)) for cell in column)
+        padded.append(
+            [cell + pad if column[0] == text else pad + cell for cell, pad in zip(column, spaces, strict=True)]
+        )
+    return "\n".join(_GAP.join(row).rstrip() for row in zip(*padded, strict=True))
 
 
 def print_evidence(
@@ -37,9 +73,9 @@ def print_evidence(
     noun: str,
 ) -> None:
     """Print a model's quality beside its baselines'."""
-    print(evidence.headline(own, split, noun))
+    say(evidence.headline(own, split, noun))
     for name, other in (baselines or {}).items():
-        print(f"  against {evidence.with_interval(other)} for {name}")
+        say(f"  against {evidence.with_interval(other)} for {name}")
 
 
 def print_classes(own: evidence.Assessment, names: Sequence[str] | None, noun: str, is_weighted: bool) -> None:
@@ -57,7 +93,7 @@ def print_classes(own: evidence.Assessment, names: Sequence[str] | None, noun: s
     if len(rows) < len(own["support"]):
         print(f"These are the {len(rows)} classes of the lowest recall, of {len(own['support']):,}.")
     if missed := [row.name for row in rows if row.recall == 0]:
-        print(f"Never predicted right: {', '.join(missed)}.{'' if is_weighted else ' --class-weights may help.'}")
+        say(f"Never predicted right: {', '.join(missed)}.{'' if is_weighted else ' --class-weights may help.'}")
 
 
 def _shortened(name: str) -> str:

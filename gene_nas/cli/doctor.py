@@ -27,12 +27,18 @@ def doctor(
         display.print_json(asdict(diagnosis) | {"passed": diagnosis.passed})
     if failed := [f"{check.name} on {check.device}" for check in diagnosis.checks if not check.passed]:
         raise UserError(f"these checks failed: {', '.join(failed)}")
+    if not json:
+        print(
+            "\nAll checks passed. A first search needs no data of yours, and downloads nothing.\nNext: gene-nas search"
+        )
 
 
 def _print_latest(diagnosis: "Diagnosis") -> None:
     """Print each line at once, since a faulty driver may end the process."""
+    from gene_nas.cli.display import say
+
     if diagnosis.checks:
         check = diagnosis.checks[-1]
-        print(f"{check.device:<7} {check.name:<17} {'ok' if check.passed else 'FAILED':<7} {check.detail}", flush=True)
+        say(f"{check.device:<7} {check.name:<17} {'ok' if check.passed else 'FAILED':<7} {check.detail}")
     else:
-        print(*(f"{name}: {value}" for name, value in diagnosis.facts.items()), "", sep="\n", flush=True)
+        say(*(f"{name}: {value}" for name, value in diagnosis.facts.items()), "")

@@ -1,5 +1,6 @@
 """`gene-nas evaluate`."""
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,16 +28,16 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Look up the true accuracy of the candidate that a search selected."""
-    from gene_nas.cli import display
+    from gene_nas.cli.display import print_json, say
     from gene_nas.evaluation.regret import evaluate_runs
     from gene_nas.evaluation.truth import Truth
 
     figures = evaluate_runs(runs, truth, epoch=epoch, dataset=dataset)
     if json:
-        display.print_json(figures)
+        print_json(figures)
         return
     source = Truth(accuracies={}, **figures["truth"])
-    print(f"Truth: {source.describe()}")
+    say(f"Truth: {source.describe()}")
     if figures["runs"]:
         _print_regrets(figures, source.text)
         if figures.get("half_of_test_images"):
@@ -44,17 +45,17 @@ def evaluate(
         _print_correlations(figures["runs"])
     for each in figures.get("trainings", ()):
         tested = "" if each["test_accuracy"] is None else f", and its own test gave {each['test_accuracy']:.2f}%"
-        print(
+        say(
             f"\n{each['training']}: the true accuracy of {each['arch']} is {source.text(each['true_accuracy'])}{tested}"
         )
+    flags = [*(["--truth", str(truth)] if truth else []), *(["--dataset", dataset] if dataset else [])]
+    print(f"\nNext: {shlex.join(['gene-nas', 'report', *map(str, runs), *flags])}")
 
 
 def _print_regrets(figures: dict[str, Any], text: Callable[[float], str]) -> None:
-    from gene_nas.cli.display import print_table
+    from gene_nas.cli.display import print_table, say
 
-    print(
-        f"Selected by {figures['selected_by']}" + (f" after epoch {figures['epoch']}\n" if figures["epoch"] else "\n")
-    )
+    say(f"Selected by {figures['selected_by']}" + (f" after epoch {figures['epoch']}\n" if figures["epoch"] else "\n"))
     names, rows = ("selected_accuracy", "pool_best_accuracy", "regret"), []
     for run in figures["runs"]:
         selected = run["selected_index" if figures["truth"]["dataset"] else "selected_arch"]
@@ -63,31 +64,36 @@ def _print_regrets(figures: dict[str, Any], text: Callable[[float], str]) -> Non
     if "aggregate" in figures:
         for statistic in ("mean", "deviation", "best"):
             rows.append([statistic, *(text(figures["aggregate"][name][statistic]) for name in names)])
-    print_table(("run", "accuracy", "pool's best", "regret", "selected", "true rank"), rows, text="run")
+    print_table(("run", "accuracy", "best drawn", "regret", "selected", "true rank"), rows, text="run")
+    say("The regret is how far the selected candidate's true accuracy lies below that of the best one drawn.")
 
 
 def _print_both_halves(figures: dict[str, Any]) -> None:
     """Give the accuracy by which a CIFAR-100 search compares with the paper's, or say that the truth lacks it."""
+    from gene_nas.cli.display import say
     from gene_nas.evaluation.regret import BOTH_HALVES
 
-    print("\nThese accuracies are on half of the test images, and those of Gene's paper are on all 10,000.")
+    say("\nThese accuracies are on half of the test images, and those of Gene's paper are on all 10,000.")
     if BOTH_HALVES in figures:
-        print(f"On all of them, the selected cell has {figures[BOTH_HALVES]:.2f}.")
+        say(f"On all of them, the selected cell has {figures[BOTH_HALVES]:.2f}.")
     elif spread := figures.get("aggregate", {}).get(BOTH_HALVES):
-        print(
+        say(
             "On all of them, the mean is {mean:.2f}, the deviation {deviation:.2f} and the best {best:.2f}.".format(
                 **spread
             )
         )
     else:
-        print("To compare, give --truth a NATS-Bench folder, or a table with cifar100_valid and cifar100_test.")
+        say("To compare, give --truth a NATS-Bench folder, or a table with cifar100_valid and cifar100_test.")
 
 
 def _print_correlations(runs: list[dict[str, Any]]) -> None:
-    from gene_nas.cli.display import print_table
+    from gene_nas.cli.display import print_table, say
     from gene_nas.report.wording import label
 
-    print("\nSpearman / Kendall correlation with accuracy, over the candidates scored in full; 1 is a perfect ranking")
+    say(
+        "\nHow well each score ranks the candidates that were scored in full: 1 is perfect, 0 is chance.",
+        "The two figures are Spearman's and Kendall's correlation with the true accuracy.",
+    )
     scores = list(dict.fromkeys(score for run in runs for score in run["correlations"]))
     rows = [
         (run["run"], run["cells_scored"], *(_pair(run["correlations"].get(score, {})) for score in scores))
@@ -101,9 +107,7 @@ def _print_correlations(runs: list[dict[str, Any]]) -> None:
                 if run["finished"]
                 else "the run is unfinished"
             )
-            print(
-                f"\n{run['run']}: these figures cover {run['cells_judged']} of {run['pool_size']} candidates; {cause}."
-            )
+            say(f"\n{run['run']}: these figures cover {run['cells_judged']} of {run['pool_size']} candidates; {cause}.")
 
 
 def _pair(correlations: dict[str, float | None]) -> str:

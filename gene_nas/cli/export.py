@@ -1,5 +1,6 @@
 """`gene-nas export`."""
 
+import math
 import sys
 import textwrap
 from contextlib import redirect_stdout
@@ -30,11 +31,16 @@ def export(
     if json:
         display.print_json({"out": str(exported.path), "bytes": size, **metadata})
         return
-    print(f"Wrote {exported.path} ({size:,} bytes). In ONNX Runtime it gives the model's outputs.")
+    display.say(f"Wrote {exported.path} ({_size_text(size)}). In ONNX Runtime it gives the model's outputs.")
     for described in metadata["input"].split("; "):
-        print("Input {!r}: {}".format(*described.split(": ", 1)))
-    print(f"Output: {metadata['output']}")
+        display.say("Input {!r}: {}".format(*described.split(": ", 1)))
+    display.say(f"Output: {metadata['output']}")
     for key, title in _LISTS.items():
         if metadata.get(key):
-            print(textwrap.shorten(f"{title}, in order: {', '.join(metadata[key])}", 200, placeholder=" ..."))
-    print(f"The file's metadata has all of this, under {', '.join(metadata)}")
+            display.say(textwrap.shorten(f"{title}, in order: {', '.join(metadata[key])}", 200, placeholder=" ..."))
+    display.say(f"The file's metadata has all of this, under {', '.join(metadata)}")
+    print(f"\nNext, in Python: onnxruntime.InferenceSession({str(exported.path)!r})")
+
+
+def _size_text(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{math.ceil(size / 1e3)} kB"

@@ -41,7 +41,7 @@ Space = Annotated[
         "--space",
         metavar="|".join([*BUILT_IN, "FILE.py:NAME"]),
         help="What to search. Your own is a function of a trial, or a mapping from names to factories. "
-        "[default: mlp for a table, convnet for your images, else nb201]",
+        "[default: mlp for a table, nb201 for CIFAR, convnet for other images]",
     ),
 ]
 Dataset = Annotated[

@@ -1,5 +1,6 @@
 """`gene-nas predict`."""
 
+import shlex
 import sys
 import time
 from contextlib import redirect_stdout
@@ -36,16 +37,16 @@ def predict(
     from gene_nas.cli import display
     from gene_nas.cli.progress import progress_bar
 
-    with redirect_stdout(sys.stderr), progress_bar(1, seconds=10) as bar:  # the user's code may print
+    with redirect_stdout(sys.stderr), progress_bar(1, seconds=10, outliers=1) as bar:  # the user's code may print
         started = time.monotonic()
 
         def show(share: float) -> None:
             if time.monotonic() - started > _SECONDS_BEFORE_PROGRESS and share < 1:
-                bar.update(share, lambda left: f"Predicting: {int(100 * share)}%, {left}")
+                bar.update(share, lambda left: f"Predicting: {int(100 * share)}%{left}")
 
         result = api.predict(folder, inputs, space=space, out=out, device=device, on_progress=show)
     for notice in result.notices:
-        print(notice, file=sys.stderr)
+        print(display.wrapped(notice), file=sys.stderr)
     if json:
         shares = result.probabilities
         display.print_json(
@@ -58,7 +59,11 @@ def predict(
                 "out": out and str(out),
             }
         )
-    elif out:
-        print(f"Wrote {display.counted(len(result), 'prediction')} to {out}", file=sys.stderr)
+        return
+    if out:
+        print(display.wrapped(f"Wrote {display.counted(len(result), 'prediction')} to {out}"), file=sys.stderr)
     else:
         sys.stdout.buffer.write(api.predictions_csv(result))
+        sys.stdout.flush()
+    export = ["gene-nas", "export", str(folder), "--out", "model.onnx", *(["--space", space] if space else [])]
+    print(f"To predict without this package, export the model.\nNext: {shlex.join(export)}", file=sys.stderr)

@@ -6,13 +6,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from gene_nas.cli.display import counted
-from gene_nas.cli.search_output import score_text
+from gene_nas.cli.display import counted, wrapped
+from gene_nas.cli.search_output import rounded, score_label
 from gene_nas.search.ranking import rank, with_scores
 from gene_nas.search.result import candidate_name
 from gene_nas.search.runner import StageProgress
@@ -20,6 +19,22 @@ from gene_nas.trial import Trial
 
 _WAIT_PER_LINE = 20  # times what a line costs to make: ranking 100,000 trials takes a while
 _MOST_FAILURES = 20
+_SECONDS_BETWEEN_LINES = 5  # of a search's log
+_BAR_WIDTH = 10
+
+
+def duration(seconds: float) -> str:
+    """Return a time as roughly as an estimate deserves.
+
+    >>> [duration(seconds) for seconds in (0.2, 23, 200, 4900)]
+    ['1 s', '25 s', '3 min', '1 h 20 min']
+    """
+    if seconds < 90:
+        return f"{max(round(seconds), 1) if seconds < 10 else 5 * round(seconds / 5)} s"
+    if seconds < 3600:
+        return f"{round(seconds / 60)} min"
+    hours, minutes = divmod(10 * round(seconds / 600), 60)
+    return f"{hours:,} h" + (f" {minutes} min" if minutes and hours < 10 else "")
 
 
 class ProgressBar:
@@ -54,16 +69,16 @@ class ProgressBar:
         )
 
     def _time_left(self) -> str:
+        """Return a clause that can follow a count, which is empty at the end and until there is an estimate."""
         spent, to_do = self._last_time - self._start, self._total - self._last_done
         seconds = spent - sum(seconds for seconds, _ in self._longest)
         work = self._last_done - self._first - sum(work for _, work in self._longest)
-        if work <= 0 < to_do:
-            return "time left unknown"
-        left = min(seconds / work * to_do, self._allowed - spent) if to_do > 0 else 0
-        return f"{timedelta(seconds=round(max(left, 0)))} left"
+        if work <= 0 or to_do <= 0:
+            return ""
+        return f", about {duration(min(seconds / work * to_do, self._allowed - spent))} left"
 
     def say(self, text: str) -> None:
-        self._bar.console.print(text)
+        self._bar.console.print(wrapped(text))
 
 
 @contextmanager
@@ -72,7 +87,7 @@ def progress_bar(
 ) -> Iterator[ProgressBar]:
     """Show one piece of work, of which `done` is behind it, and which stops after `allowed` seconds in any case."""
     console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
-    columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+    columns = BarColumn(_BAR_WIDTH), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         yield ProgressBar(bar, total, done, seconds, allowed, outliers)
 
@@ -87,7 +102,7 @@ def titled_progress() -> Iterator[Callable[[str, float], None]]:
             stack.close()
             bars.clear()
             bars[title] = stack.enter_context(progress_bar(1, seconds=10))
-        bars[title].update(share, lambda left: f"{title}: {int(100 * share)}%" + (f", {left}" if 0 < share < 1 else ""))
+        bars[title].update(share, lambda left: f"{title}: {int(100 * share)}%{left}")
 
     with ExitStack() as stack:
         yield show
@@ -99,10 +114,14 @@ def watch_stage(trials: Iterable[Trial], progress: StageProgress, noun: str) -> 
 
     def line(left: str) -> str:
         leaders = with_scores(rank(done, stage.score, stage.status), stage.score)
-        best = f"score {score_text(leaders[0], stage.score)}, {candidate_name(leaders[0], noun)}" if leaders else "none"
-        return f"{len(done)}/{size}, {left}, best so far: {best}"
+        count = f"{len(done):,} of {size:,}{left}"
+        if not leaders:
+            return count
+        (score,) = rounded([leaders[0].score], stage.score.measurement)
+        return f"{count}. Best so far: {candidate_name(leaders[0], noun)}, with {score or 'no finite score'}"
 
-    with progress_bar(size, len(done), allowed=progress.seconds_allowed) as bar:
+    # The wait for the first trial includes the start of the workers and their imports.
+    with progress_bar(size, len(done), _SECONDS_BETWEEN_LINES, progress.seconds_allowed, outliers=1) as bar:
         bar.say(_title(progress, noun))
         for trial in trials:
             yield trial
@@ -115,10 +134,13 @@ def watch_stage(trials: Iterable[Trial], progress: StageProgress, noun: str) -> 
 
 def _title(progress: StageProgress, noun: str) -> str:
     stage, entrants = progress.stage, counted(progress.size, noun)
-    if stage.stop:
-        title = f"Training {entrants} to step {stage.stop:,}, to rank them by {stage.score_name}"
+    score = f"{score_label(stage.score_name, stage.score)} ({stage.score.direction})"
+    if stage.start:
+        title = f"Training the best {entrants} further, to step {stage.stop:,}"
+    elif stage.stop:
+        title = f"Training {entrants} for {counted(stage.stop, 'step')}, to rank them by {score}"
     else:
-        title = f"{'Screening' if stage.status == 'screened' else 'Scoring'} {entrants} by {stage.score_name}"
+        title = f"{'Screening' if stage.status == 'screened' else 'Scoring'} {entrants}, untrained, by {score}"
     if stage.repeat:
         title += f" (repeat {stage.repeat + 1})"
     return f"{title}. {len(progress.done):,} are done already" if progress.done else title

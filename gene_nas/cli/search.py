@@ -22,7 +22,7 @@ def search(
     data_dir: options.DataDir = None,
     preset: options.Preset = None,
     samples: Annotated[
-        int | None, Option(help="How many candidates to draw. [default: 100 cells, all named models, or by the data]")
+        int | None, Option(help="How many candidates to draw. [default: 100 cells, all named models, or 16 to 32]")
     ] = None,
     cells: Annotated[
         Path | None,
@@ -104,9 +104,11 @@ def search(
         with redirect_stdout(sys.stderr):  # Ray prints there, and so may the user's code
             plan = plan_search(flags)
             settings = plan.settings
-            print(f"Searching {settings.space} on {settings.dataset}, with the preset {settings.preset}")
+            display.say(
+                f"Searching the space {settings.space} on {settings.dataset}, with the preset {settings.preset}"
+            )
             search_output.print_data(plan.problem.task, settings.dataset, data_dir, plan.held_out)
-            print(f"The run folder is {plan.out}")
+            display.say(f"The run folder is {plan.out}")
             noun = "cell" if settings.space in BENCHMARKS else "model"
             saved = f" The finished {noun}s are in {plan.out}."
             run = plan.run(partial(progress.watch_stage, noun=noun))

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from gene_nas.cli.display import counted, print_classes, print_evidence, print_table
+from gene_nas.cli.display import counted, fits, print_classes, print_evidence, print_table, say, wrapped
 from gene_nas.presets import DATASETS
 from gene_nas.report.evidence import selection_caveat
-from gene_nas.report.wording import choice_text, label, number
+from gene_nas.report.wording import QUALITY_OF, choice_text, choices_text, label, number
 from gene_nas.scores import GENE_PARTS, SIZES, Score, validation_name
 from gene_nas.search.ranking import front
 from gene_nas.search.result import FATES, RunState, choice_column
@@ -37,11 +37,29 @@ def print_data(task: Task, dataset: str, data_dir: Path | None, unseen: int = 0)
             f"{name} ({count:,})" for name, count in list(zip(names, counts, strict=False))[:_MOST_CLASSES]
         )
         lines.append(f"Classes: {shown}{', ...' if len(names) > _MOST_CLASSES else ''}")
-    print(*lines, *([] if dataset in DATASETS else task.describe()), sep="\n", file=sys.stderr)
+    print(*map(wrapped, [*lines, *([] if dataset in DATASETS else task.describe())]), sep="\n", file=sys.stderr)
 
 
-def score_text(trial: Trial, score: Score) -> str:
-    return number(trial.score, score.measurement) or "not finite"
+def rounded(values: Sequence[float | None], measurement: str | None) -> list[str]:
+    """Return values with three digits, or with up to five if it takes that to tell them apart.
+
+    >>> rounded([0.027251, 58.746, 12345.6, None], None), rounded([2.3012, 2.3041], "gene")
+    (['0.0273', '58.7', '12,346', ''], ['2.301', '2.304'])
+    """
+
+    def text(value: float | None, digits: int) -> str:
+        if value is None or isinstance(value, int) or measurement in (*QUALITY_OF, "latency_ms"):
+            return number(value, measurement)
+        return f"{value:,.0f}" if 10**digits - 1 <= abs(value) < 1e9 else f"{value:#.{digits}g}".removesuffix(".")
+
+    options = [[text(value, digits) for value in values] for digits in (3, 4, 5)]
+    return max(options, key=lambda texts: len(set(texts)))
+
+
+def score_label(name: str, score: Score) -> str:
+    """Return what a score is called in a sentence."""
+    measurement = score.measurement or ""
+    return label(measurement) if measurement in ("gene", "validation_loss", *QUALITY_OF) else name
 
 
 def print_search(run: RunState, sample_noun: str) -> None:
@@ -49,27 +67,28 @@ def print_search(run: RunState, sample_noun: str) -> None:
     ranking, strategy, noun = run.ranking(), run.strategy, run.noun
     best = ranking[0]
     for notice in run.notices():
-        print(notice)
+        say(notice)
     if best.assessment:
         print_evidence(best.assessment, run.record.baselines, "validation", sample_noun)
-        print(selection_caveat(sample_noun, run.settings.holdout))
+        say(selection_caveat(sample_noun, run.settings.holdout))
         print_classes(best.assessment, run.record.class_names, sample_noun, run.settings.recipe.class_weights)
         print()
     _print_ranking(run)
     fates = ", ".join(f"{count:,} {FATES[name]}" for name, count in run.counts().items() if count)
     untried = run.pool_size - len(run.trials)
-    stored = f", {untried:,} not yet tried. The others" if untried else ". All"
-    print(f"\nOf {counted(run.pool_size, noun)}: {fates}{stored} are in {run.path / 'trials.jsonl'}")
+    say(f"\nOf {counted(run.pool_size, noun)}: {fates}" + (f", {untried:,} not yet tried." if untried else "."))
     _print_failures(run)
     if not run.finished:
-        print("The time budget ended the search early. The same command goes on with it.")
+        say("The time budget ended the search early. The same command goes on with it.")
     if any(trial.repeats for trial in ranking) and len(ranking) > 1:
-        print(_verdict(ranking, noun))
+        say(_verdict(ranking, noun))
     screen = f", after a screen by {strategy.screen}" if strategy.screens else ""
-    print(f"Selected by {strategy.score}{screen}: {run.name(best)}")
-    if noun == "cell" or best.params:
-        print(best.arch)
-    print(f"Next: gene-nas train {shlex.quote(str(run.path))}")
+    say(f"Selected by {score_label(strategy.score, run.score)}{screen}: {run.name(best)}")
+    if best.params or noun == "cell":
+        say(f"  {choices_text(best.params) or best.arch}")
+    path = shlex.quote(str(run.path))
+    print(f"\nFor a page with charts: gene-nas report {path}")
+    print(f"Next: gene-nas train {path}")
 
 
 def _print_ranking(run: RunState) -> None:
@@ -83,45 +102,65 @@ def _print_ranking(run: RunState) -> None:
         if place < _BEST_ROWS or run.settings.cells or any(trial.index in members for members in fronts.values())
     )
     shown = {place + 1: ranking[place] for place, _ in zip(places, range(_MOST_ROWS), strict=False)}
-    quality = [validation_name(run.strategy.metric), "validation_loss"] if run.strategy.metric else []
-    parts = ["gene"] if quality else list(GENE_PARTS)
-    names = dict.fromkeys([*quality, *parts, *score.weights, *run.strategy.all_limits, *sizes])
-    columns: dict[str, list[str]] = {
-        "rank": list(map(str, shown)),
-        "score": [score_text(trial, score) for trial in shown.values()],
-        "index": [str(trial.index) for trial in shown.values()],
-    }
-    for name in names:
-        marks = [
-            "*" if trial.index in fronts.get(name, ()) else " " if name in SIZES else "" for trial in shown.values()
-        ]
-        texts = [number(trial.value(name), name) for trial in shown.values()]
-        if any(texts) and (name != score.measurement or name in fronts):
-            columns[label(name)] = [text + mark for text, mark in zip(texts, marks, strict=True)]
-    if any(trial.repeats for trial in ranking):
-        columns["deviation"] = [number(trial.deviation) for trial in shown.values()]
-        columns["against the best"] = [_noise(trial, place) for place, trial in shown.items()]
-    choices = dict.fromkeys(name for trial in shown.values() for name in trial.params)
-    for name in choices:
-        columns[choice_column(name, columns)] = [choice_text(trial.params.get(name, "")) for trial in shown.values()]
-    if not choices:
-        columns[noun] = [trial.arch for trial in shown.values()]
-    print_table(list(columns), zip(*columns.values(), strict=True), text=noun)
-    print(f"The score is {label(score.measurement or run.strategy.score)}; {score.direction}.", end=" ")
-    print(f"* marks the front: no {noun} above it is as small{', or as fast' if 'latency_ms' in sizes else ''}.")
+    columns = _measured_columns(run, shown, fronts)
+    _print_with_choices(columns, list(shown.values()), noun)
+    smaller = "as small, or as fast" if "latency_ms" in sizes else "as small"
+    say(f"The score is {score_label(run.strategy.score, score)}; {score.direction}. * No {noun} above it is {smaller}.")
+    if "L_S" in columns or "U_sgd" in columns:
+        say("Gene = L_S + 2 U_sgd: the training loss, plus a term for the risk of overfitting.")
+    elif "Gene" in columns:
+        say("Gene is the training loss plus a term for the risk of overfitting. It is not the score here.")
     idle = [place for place, trial in enumerate(ranking, start=1) if trial.beats_constant is False]
     if idle and ranking[0].beats_constant:
-        print(
-            f"Rank {idle[0]} and below do no better than a constant prediction, so they come last whatever their score."
-        )
+        say(f"Rank {idle[0]} and below come last whatever their score: they do no better than a constant prediction.")
     if len(shown) < len(ranking):
-        print(f"{len(ranking) - len(shown):,} more are ranked in the report.")
+        say(f"{len(ranking) - len(shown):,} more are ranked in the report.")
+
+
+def _measured_columns(run: RunState, shown: dict[int, Trial], fronts: dict[str, set[int]]) -> dict[str, list[str]]:
+    """Return the cells under each heading, for the trials by their rank. A star marks the members of a front."""
+    trials, score = list(shown.values()), run.score
+    quality = [validation_name(run.strategy.metric), "validation_loss"] if run.strategy.metric else []
+    parts = ["gene"] if quality else list(GENE_PARTS)
+    columns = {
+        "rank": list(map(str, shown)),
+        "score": [text or "not finite" for text in rounded([trial.score for trial in trials], score.measurement)],
+        run.noun if run.noun == "cell" or trials[0].params else "index": [str(trial.index) for trial in trials],
+    }
+    for name in dict.fromkeys([*quality, *parts, *score.weights, *run.strategy.all_limits, *fronts]):
+        marks = ["*" if trial.index in fronts.get(name, ()) else " " if name in SIZES else "" for trial in trials]
+        texts = rounded([trial.value(name) for trial in trials], name)
+        if any(texts) and (name != score.measurement or name in fronts):
+            columns[label(name)] = [text + mark for text, mark in zip(texts, marks, strict=True)]
+    if any(trial.repeats for trial in run.ranking()):
+        columns["deviation"] = rounded([trial.deviation for trial in trials], None)
+        columns["against the best"] = [_noise(trial, place) for place, trial in shown.items()]
+    return columns
+
+
+def _print_with_choices(columns: dict[str, list[str]], trials: list[Trial], noun: str) -> None:
+    """Print the table with what each candidate is: beside it, or else below it. A cell may go by its number alone."""
+
+    def table(cells: dict[str, list[str]]) -> None:
+        print_table(list(cells), zip(*cells.values(), strict=True), text="name")
+
+    choices: dict[str, list[str]] = {}
+    for name in dict.fromkeys(name for trial in trials for name in trial.params):
+        choices[choice_column(name, [*columns, *choices])] = [choice_text(t.params.get(name, "")) for t in trials]
+    described = choices or {"name": [trial.arch for trial in trials]}
+    if fits([[heading, *cells] for heading, cells in (columns | described).items()]):
+        table(columns | described)
+        return
+    table(columns)
+    if choices or noun != "cell":
+        print()
+        table({"rank": columns["rank"]} | described)
 
 
 def _print_failures(run: RunState) -> None:
     failures = sorted(run.failures(), key=lambda trial: -trial.stage)
     for trial in failures[:_MOST_FAILURES]:
-        print(f"Failed: {run.name(trial)}: {trial.reason}")
+        say(f"Failed: {run.name(trial)}: {trial.reason}")
     if len(failures) > _MOST_FAILURES:
         print(f"{len(failures) - _MOST_FAILURES:,} more failures are in the report.")
 
@@ -148,13 +187,17 @@ def print_trial(trial: Trial, noun: str, score_name: str, score: Score) -> None:
     if score.is_relative:
         print(f"Score ({score_name}): a sum of ranks, which only a search can give")
     else:
-        print(f"Score {score_text(trial, score)} ({score_name}; {score.direction})")
-    print(f"{noun.capitalize()} {trial.arch}" if trial.params else f"{noun.capitalize()} {trial.index}: {trial.arch}")
+        print(f"Score {number(trial.score, score.measurement) or 'not finite'} ({score_name}; {score.direction})")
+    say(
+        f"{noun.capitalize()}: {choices_text(trial.params)}"
+        if trial.params
+        else f"{noun.capitalize()} {trial.index}: {trial.arch}"
+    )
     macs = "uncounted" if trial.macs is None else f"{trial.macs:,}"
     print(f"{trial.parameters:,} parameters and {macs} multiply-adds at full size")
     print(f"Measured in {trial.seconds:.1f} s on {trial.device}")
     if trial.measures:
-        print(", ".join(f"{label(n)} {number(v, n) or 'not finite'}" for n, v in trial.measures.items()))
+        say(", ".join(f"{label(n)} {number(v, n) or 'not finite'}" for n, v in trial.measures.items()))
     for epoch, each in enumerate(trial.epochs, start=1):
         print(f"Gene after epoch {epoch}: {each.gene:.4f}")
     if trial.gene is not None:

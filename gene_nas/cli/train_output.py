@@ -8,7 +8,7 @@ from typing import Any
 
 from gene_nas.api.export import describe_output
 from gene_nas.api.winner import TrainingPlan
-from gene_nas.cli.display import counted, print_classes, print_evidence
+from gene_nas.cli.display import counted, print_classes, print_evidence, say
 from gene_nas.cli.progress import progress_bar
 from gene_nas.cli.search_output import print_data
 from gene_nas.metrics.quality import QUALITY_METRICS
@@ -23,17 +23,17 @@ _ONE_OFF_WAITS = 2  # the first step and the first validation load libraries
 
 def print_plan(plan: TrainingPlan, data_dir: Path | None) -> None:
     task = plan.task
-    print(f"Training {plan.name} of {plan.source.name} on {plan.dataset}")
+    say(f"Training {plan.name} of the space {plan.source.name} on {plan.dataset}")
     if params := plan.space.params(plan.arch):
-        print(f"Choices: {choices_text(params)}")
+        say(f"Choices: {choices_text(params)}")
     for warning in plan.warnings:
-        print(f"Warning: {warning}")
+        say(f"Warning: {warning}")
     print_data(task, plan.dataset, data_dir)
     if task.test:
-        print(f"{counted(len(task.test), f'{task.test_name} {task.noun}')}, for the test at the end")
+        say(f"{counted(len(task.test), f'{task.test_name} {task.noun}')}, for the test at the end")
     else:
-        print(f"The model will not be tested: {_why_untested(plan)}")
-    print(f"The folder is {plan.folder.path}")
+        say(f"The model will not be tested: {_why_untested(plan)}")
+    say(f"The folder is {plan.folder.path}")
 
 
 def _why_untested(plan: TrainingPlan) -> str:
@@ -53,12 +53,12 @@ def watch(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> No
     def line(left: str) -> str:
         epoch, step = divmod(trainer.step - 1, per_epoch)
         text = f"Epoch {epoch + 1}/{epochs}" + ("" if step + 1 == per_epoch else f", step {step + 1}/{per_epoch}")
-        text += f": training loss {statistics.fmean(trainer.losses[epoch * per_epoch :]):.4f}"
+        text += f": training loss {statistics.fmean(trainer.losses[epoch * per_epoch :]):#.3g}"
         if point := latest_point():
-            text += f", {curve.split} loss {'not finite' if point['loss'] is None else format(point['loss'], '.4f')}"
+            text += f", {curve.split} loss {'not finite' if point['loss'] is None else format(point['loss'], '#.3g')}"
             if point["metric"] is not None:
                 text += f", {QUALITY_METRICS[curve.metric].label} {quality_text(curve.metric, point['metric'])}"
-        return f"{text}, {left}"
+        return text + left
 
     def latest_point() -> dict[str, Any] | None:
         return curve.points[-1] if curve.points and curve.points[-1]["epoch"] * per_epoch == trainer.step else None
@@ -75,16 +75,16 @@ def watch(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> No
 def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
     names, split = result["class_names"], result["tested_on"]
     for notice in result.get("notices", ()):
-        print(notice)
+        say(notice)
     if result.get("quality"):
         print_evidence(result["quality"], result["baselines"], split, plan.task.noun)
         print_classes(result["quality"], names, plan.task.noun, plan.recipe.class_weights)
     elif result["accuracy"] is not None:
-        print(f"{split.capitalize()} accuracy: {result['accuracy']:.2f}% of {result['test_samples']:,} images")
+        say(f"{split.capitalize()} accuracy: {result['accuracy']:.2f}% of {result['test_samples']:,} images")
     elif split:
-        print(f"{split.capitalize()} loss: {result['test_loss']:.4g}")
+        say(f"{split.capitalize()} loss: {result['test_loss']:.4g}")
     else:
-        print(f"No accuracy or other figure: {_why_untested(plan)}")
+        say(f"No accuracy or other figure: {_why_untested(plan)}")
     _print_model(result, plan)
 
 
@@ -92,16 +92,20 @@ def _print_model(result: dict[str, Any], plan: TrainingPlan) -> None:
     """Print what was saved, and the commands that use it."""
     folder, names, interface = plan.folder, result["class_names"], plan.task.interface(plan.recipe)
     own_space = None if plan.space_name else plan.source.name
-    print(f"\nWeights: gene_nas.load_model({str(folder.model)!r}{f', {own_space!r}' if own_space else ''})")
+    loading = f"gene_nas.load_model({str(folder.path)!r}{f', {own_space!r}' if own_space else ''})"
     if result["export_error"]:
-        print(f"Not exported, since torch.export cannot follow this model: {result['export_error']}")
+        print(f"\nThe model is saved. To load it in Python:\n  {loading}")
+        say(f"Not exported, since torch.export cannot follow this model: {result['export_error']}")
     else:
-        print(f"With torch alone: torch.export.load({str(folder.exported)!r}).module()")
-    print(f"Input: {result['input']}{', as model.encode(data_frame) gives it' if interface.table else ''}")
+        print(f"\nThe model is saved. To load it in Python, with this package or with torch alone:\n  {loading}")
+        print(f"  torch.export.load({str(folder.exported)!r}).module()")
+    say(f"Input: {result['input']}{', as model.encode(data_frame) gives it' if interface.table else ''}")
     order = f", in the order {', '.join(names[:10])}{', ...' if len(names) > 10 else ''}" if names else ""
-    print(f"Output: {describe_output(interface)}{order}")
+    say(f"Output: {describe_output(interface)}{order}")
     path, space = shlex.quote(str(folder.path)), f" --space {shlex.quote(own_space)}" if own_space else ""
     new = "NEW.csv" if interface.table else "IMAGES" if interface.images else "NEW.npy"
-    print(f"\nNext: gene-nas predict {path} {new}{space}")
+    meaning = "an image file or a folder of them" if interface.images else f"your file of new {plan.task.noun}s"
+    print(f"\nBelow, {new} stands for {meaning}.")
+    print(f"Next: gene-nas predict {path} {new}{space}")
     if not result["export_error"]:
-        print(f"      gene-nas export {path} --out model.onnx{space}")
+        print(f"  or: gene-nas export {path} --out model.onnx{space}")

@@ -37,7 +37,7 @@ def test_search_score_and_evaluate_agree(run, tmp_path):
     status, out, err = run(f"{SEARCH} {data} --seed 1 --train-seed 5 --out run --json")
     best = json.loads(out)["best"]
     assert status == 0
-    assert f"3/3, 0:00:00 left, best so far: score {best['score']:#.5g}, cell {best['index']}" in err
+    assert f"3 of 3. Best so far: cell {best['index']}, with {best['score']:#.3g}" in err
     assert json.loads((tmp_path / "run/summary.json").read_text())["best"] == best
     for cell in (best["index"], best["arch"]):
         assert json.loads(run(f"score {cell} {QUICK} {data} --seed 5 --json")[1])["gene"] == best["gene"]
@@ -60,8 +60,8 @@ def test_flags_override_single_fields_of_the_stored_recipe(run, tmp_path):
 
 def test_a_search_cut_by_its_budget_counts_the_cells_it_never_tried(run):
     shown = run(f"{SEARCH} --seed 1 --time-budget 1e-9")[1]
-    assert "Of 3 cells: 1 scored in full, 2 not yet tried. The others are in" in shown
-    assert "Of 3 cells: 3 scored in full. All are in" in run(f"{SEARCH} --seed 1")[1]
+    assert "Of 3 cells: 1 scored in full, 2 not yet tried." in shown
+    assert "Of 3 cells: 3 scored in full." in run(f"{SEARCH} --seed 1")[1]
 
 
 def test_a_staged_search_says_what_chose_and_is_judged_on_its_whole_pool(run, tmp_path):
@@ -82,7 +82,7 @@ def test_plain_searches_train_every_cell_and_select_by_gene(run, flags):
 
 
 def test_a_training_free_score_is_shown_without_gene(run):
-    assert "Gene" not in run("search --score logsynflow --samples 2 --workers 1")[1]
+    assert "Gene" not in run("search --space nb201 --score logsynflow --samples 2 --workers 1")[1]
     assert "logsynflow" in run("score 5 --score logsynflow")[1]
 
 
@@ -92,7 +92,7 @@ def test_the_user_s_models_on_the_user_s_images(run, tmp_path, digits, monkeypat
     own = f"--space {write_models(tmp_path)} --dataset Mine.npz --steps 3"
     status, out, err = run(f"search {own} --score gene --repeats 2 --workers 1")
     assert status == 0
-    assert all(words in out for words in ("[/bold] net :x:", "paired t-test over 2 seeds", "Selected by gene: model"))
+    assert all(words in out for words in ("[/bold] net :x:", "paired t-test over 2 seeds", "Selected by Gene: model"))
     assert "kept unseen for the final test\nClasses: 0 (" in err
     assert "Model broken failed: ZeroDivisionError" in err
     report = json.loads(run(f"search {own} --score gene --repeats 2 --workers 1 --json")[1])
@@ -211,7 +211,7 @@ def test_one_file_gives_the_space_the_task_and_a_score_and_a_config_the_flags(ru
     header, first = out[out.index("rank") :].splitlines()[:2]
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     assert (status, header.split()[1], header.split()[-1]) == (0, "score", "width"), err
-    assert float(first.split()[1]) == pytest.approx(summary["score"], rel=1e-4) and out.startswith("Validation RMSE")
+    assert float(first.split()[1]) == pytest.approx(summary["score"], rel=1e-2) and out.startswith("Validation RMSE")
     resumed = json.loads(run("search --out run --workers 1 --json")[1])
     assert ({trial["params"]["width"] for trial in resumed["ranking"]}, resumed["over_limit"]) == ({4, 5}, 1)
     assert run('score {"width":3} --config flags.toml --score mine.py:Wide_Score')[1].startswith("Score 3 (Wide_Score")

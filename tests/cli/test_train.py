@@ -94,7 +94,7 @@ def test_a_model_of_choices_is_named_and_an_untested_one_says_why(cli):
     out = cli("search --dataset rows.npz --samples 1 --steps 2 --holdout 0 --workers 1 --out run")[1]
     assert "tests it only if the data has a test set" in out
     _, out, err = cli("train run --epochs 1 --threads 1 --out o")
-    assert ("Training model 0 of mlp" in err, "Choices: depth " in err, "{" in err) == (True, True, False)
+    assert ("Training model 0 of the space mlp" in err, "Choices: depth " in err, "{" in err) == (True, True, False)
     assert "the search held out no row. --holdout 0.2 tests" in out
     record = json.loads(Path("o/training.json").read_text())
     lr = json.loads(record["settings"]["arch"])["lr"]
@@ -111,7 +111,7 @@ def test_the_time_left_leaves_out_costs_that_come_once(monkeypatch):
         for step, seconds in enumerate((20, 1, 1, 30), start=1):
             clock[0] += seconds
             bar.update(step, lambda left: lines.append(left) or left, keep=True)
-    assert (lines[0], lines[-1]) == ("time left unknown", "0:01:00 left")
+    assert (lines[0], lines[-1]) == ("", ", about 60 s left")
 
 
 def test_a_model_is_known_again_after_its_code_changes(cli, recwarn):
