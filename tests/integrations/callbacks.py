@@ -52,6 +52,8 @@ def assert_close(scores, expected, steps, rel=1e-4):
 
 def in_two_processes(work):
     """What `work()` returns in each of two forked processes, which meet in a file and talk over loopback."""
+    if not hasattr(os, "fork"):
+        pytest.skip("this system cannot fork")
     context = torch.multiprocessing.get_context("fork")
     results = context.SimpleQueue()
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))

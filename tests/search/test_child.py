@@ -66,6 +66,7 @@ def test_a_candidate_that_exits_does_not_end_the_search():
     assert list(reasons(lambda: sys.exit(4))) == ["its worker died: SystemExit(4)"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends SIGKILL")
 def test_a_child_that_is_killed_between_two_jobs_is_replaced():
     answers = reasons(os.getpid, jobs=3)
     first = int(next(answers))
@@ -75,6 +76,7 @@ def test_a_child_that_is_killed_between_two_jobs_is_replaced():
     assert [int(pid) != first for pid in answers] == [True]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends SIGKILL")
 def test_a_child_that_is_killed_while_it_sends_its_trial_is_named():
     def action():
         def send_half(connection, message):

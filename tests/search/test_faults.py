@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import random
-import resource
 import signal
 import threading
 import time
@@ -20,6 +19,7 @@ from gene_nas.storage.run_folder import RunFolder
 from tests.search.fakes import SPACE, Staged, problem, settings
 from tests.search.faults import Faulty, attempts, is_gone, wait_for
 
+resource = pytest.importorskip("resource", reason="these tests fork, and send POSIX signals")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 POOL = random_pool(len(SPACE), 6, 0)

@@ -92,6 +92,8 @@ def test_local_workers_import_the_user_s_file_and_its_neighbours(tmp_path):
 
 @pytest.fixture(scope="module")
 def cluster_runs(tmp_path_factory):
+    if sys.platform != "linux":
+        pytest.skip("Ray supports several nodes on Linux alone")
     out = tmp_path_factory.mktemp("cluster")
     python("-m", "tests.search.two_nodes", out)
     return out
