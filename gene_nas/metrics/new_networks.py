@@ -84,7 +84,7 @@ def _draws_by_box_muller() -> bool:
 def moved(model: nn.Module, device: torch.device) -> nn.Module:
     """Move a model as `model.to(device)` does, but with one copy for all small tensors of a type, and not one each."""
     with torch.no_grad():
-        everywhere = (module._parameters | module._buffers for module in model.modules())
+        everywhere = (own for module in model.modules() for own in (module._parameters, module._buffers))
         tensors = {id(each): each for own in everywhere for each in own.values() if each is not None}
         if device.type == "cpu" and all(tensor.is_cpu for tensor in tensors.values()):
             return model
