@@ -20,7 +20,14 @@ from gene_nas.search.stages import Stage
 from tests.cli.test_commands import run  # noqa: F401
 from tests.evaluation.runs import trial, write_run
 
-EXTRAS_PACKAGES = "pyarrow", "cv2", "grpc", "onnx", "onnxruntime", "onnxscript", "optuna"
+WITH_NO_EXTRA = """
+from importlib.machinery import PathFinder
+from gene_nas.cli import main
+
+hidden, find = {"pyarrow", "cv2", "grpc", "onnx", "onnxruntime", "onnxscript", "optuna"}, PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name in hidden else find(name, *rest)
+main()
+"""
 
 
 def next_command(*outputs):
@@ -45,10 +52,9 @@ def follow(run):  # noqa: F811
 
 @pytest.mark.slow
 def test_the_first_two_commands_reach_97_percent_with_no_extra(tmp_path):
-    program = f"import sys; sys.modules |= dict.fromkeys({EXTRAS_PACKAGES}); from gene_nas.cli import main; main()"
     line = "search"
     for flags in ("--workers 1", "--threads 1"):
-        arguments = [sys.executable, "-c", program, *f"{line} {flags}".split()]
+        arguments = [sys.executable, "-c", WITH_NO_EXTRA, *f"{line} {flags}".split()]
         done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         line = next_command(done.stderr, done.stdout)

@@ -92,10 +92,10 @@ def test_a_model_of_choices_is_named_and_an_untested_one_says_why(cli):
     rows = np.random.default_rng(0).normal(size=(60, 3))
     np.savez("rows.npz", x=rows, y=rows[:, 0] > 0)
     out = cli("search --dataset rows.npz --samples 1 --steps 2 --holdout 0 --workers 1 --out run")[1]
-    assert "tests it only if the data has a test set" in out
+    assert "tests it only if the data has a test set" in " ".join(out.split())
     _, out, err = cli("train run --epochs 1 --threads 1 --out o")
     assert ("Training model 0 of the space mlp" in err, "Choices: depth " in err, "{" in err) == (True, True, False)
-    assert "the search held out no row. --holdout 0.2 tests" in out
+    assert "the search held out no row. --holdout 0.2 tests" in " ".join(out.split())
     record = json.loads(Path("o/training.json").read_text())
     lr = json.loads(record["settings"]["arch"])["lr"]
     assert record["result"]["optimizer"]["lr"] == lr != record["settings"]["lr"]
@@ -131,7 +131,8 @@ MODELS = {"projected": Projected}
     Path("drawn.py").write_text(code)
     np.savez("signed.npz", x=np.random.default_rng(0).integers(-3, 6, (20, 8, 8)), y=np.arange(20) % 2)
     assert cli("search --space drawn.py --dataset signed.npz --preset smoke --steps 2 --workers 1 --out run")[0] == 0
-    assert "stand for -3 and 5 in your data" in cli("train run --epochs 1 --seed 3 --threads 1 --out o")[1]
+    out = cli("train run --epochs 1 --seed 3 --threads 1 --out o")[1]
+    assert "stand for -3 and 5 in your data" in " ".join(out.split())
     assert load_model("o", "drawn.py").pixel_range == (-3, 5)
     assert not recwarn
     Path("drawn.py").write_text(code.replace("tanh()", "relu() * 9"))
