@@ -54,7 +54,7 @@ def blocks(page):
 
 
 def commands(script):
-    lines = re.findall(r"gene-nas (\w+ .*)", script)
+    lines = re.findall(r"gene-nas (\w+ .*|search$)", script, flags=re.M)
     return [re.split(r"\s+[#>]|;", line)[0] for line in lines]
 
 
