@@ -1,8 +1,9 @@
-"""The manual's examples run, its flags exist and its links lead somewhere."""
+"""The manual's examples run, its flags exist, its links lead somewhere and its generated pages are current."""
 
 import re
 import shlex
 import shutil
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,9 @@ from gene_nas.cli import app, main
 from gene_nas.tasks.download import cache_dir
 from gene_nas.tasks.images.cifar import CIFARS
 from tests.tasks.files import write_cifar
+from tools import reference
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -26,6 +30,8 @@ PAGES = [
     "results/README.md",
     *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")),
 ]
+# These guides go on from a tutorial, and use the files that it leaves.
+SEQUELS = {"docs/tutorials/photos.md": ["docs/guides/report.md", "docs/guides/predict.md"]}
 COMMANDS = typer.main.get_command(app).commands
 
 # A later flag replaces an earlier one, so these shorten an example and leave the rest as it is written.
@@ -46,7 +52,7 @@ OTHER_TOOLS_FLAGS = {"--help", "--version", "--kills", "--signal", "--quick", "-
 
 
 def text_of(page):
-    return (ROOT / page).read_text()
+    return (ROOT / page).read_text(encoding="utf-8")
 
 
 def blocks(page):
@@ -69,7 +75,6 @@ def files(tmp_path_factory):
         Image.fromarray(random.integers(0, 256, (20, 20, 3), np.uint8)).save(folder / f"{number}.png")
     rows = "".join(f"{index},{50 + index % 41},{30 + index % 37}\n" for index in range(15_625))
     (home / "truth.csv").write_text(f"index,cifar10_test,cifar100_test\n{rows}")
-    (home / "shortlist.csv").write_text("index\n6111\n9930\n")
     customers = pd.DataFrame({"age": random.normal(40, 10, 200), "plan": random.choice(["basic", "full"], 200)})
     customers.assign(churned=np.where(customers["age"] > 40, "yes", "no")).to_csv(home / "customers.csv", index=False)
     customers[:3].to_csv(home / "new.csv", index=False)
@@ -79,16 +84,20 @@ def files(tmp_path_factory):
     return home
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page not in chain(*SEQUELS.values())])
 def test_the_examples_run_in_their_order(page, files, tmp_path, monkeypatch):
-    home = shutil.copytree(files, tmp_path / "home")
-    shutil.copytree(home / "data", cache_dir())  # as after a download
+    home = tmp_path / "home"
+    if page.startswith("docs/tutorials/"):
+        home.mkdir()  # a tutorial takes nothing for granted
+    else:
+        shutil.copytree(files, home)
+        shutil.copytree(home / "data", cache_dir())  # as after a download
     monkeypatch.chdir(home)
     monkeypatch.setenv("HOME", str(home))
     small = {"channels": 2, "cells_per_stage": 1}
     monkeypatch.setattr("gene_nas.api.defaults.full_recipe", lambda *given: full_recipe(*given).override(**small))
     names = {"__name__": "__main__"}
-    for language, code in blocks(page):
+    for language, code in chain(*map(blocks, [page, *SEQUELS.get(page, [])])):
         if language == "python":
             exec(compile(code, page, "exec"), names)
         for line in commands(code) if language == "sh" else ():
@@ -110,13 +119,22 @@ def test_every_flag_exists(page):
     assert {*re.findall(r"`(--[\w-]+)", text_of(page))} <= flags_of(*COMMANDS) | OTHER_TOOLS_FLAGS
 
 
-def test_every_flag_is_in_the_manual():
-    named = {*re.findall(r"--[\w-]+", "".join(map(text_of, PAGES)))}
-    assert {flag for flag in flags_of(*COMMANDS) if flag.startswith("--")} <= named
+def test_the_generated_pages_are_current():
+    for path, text in reference.pages().items():
+        assert path.read_text(encoding="utf-8") == text, "run `python -m tools.reference`"
 
 
-def test_every_public_name_is_in_the_api_page():
-    assert {*gene_nas.__all__, *search_spaces.__all__} <= {*re.findall(r"\w+", text_of("docs/reference/api.md"))}
+def test_the_reference_has_every_flag_and_public_name():
+    named = re.findall(r"`(--[\w-]+)", text_of("docs/reference/cli.md"))
+    assert {flag for flag in flags_of(*COMMANDS) if flag.startswith("--")} <= {*named}
+    described = re.findall(r"^### (\w+)$", text_of("docs/reference/api.md"), flags=re.M)
+    assert {*gene_nas.__all__, *search_spaces.__all__} <= {*described}
+
+
+def test_the_readme_links_to_every_page():
+    assert {page for page in PAGES if page.startswith("docs/")} <= {
+        *re.findall(r"\((docs/[^)#]+)", text_of("README.md"))
+    }
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -125,5 +143,5 @@ def test_every_link_leads_somewhere(page):
         target = (ROOT / page).parent / path if path else ROOT / page
         assert target.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), flags=re.M)
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), flags=re.M)
             assert anchor in [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings], path

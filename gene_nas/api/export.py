@@ -29,8 +29,8 @@ class ExportedModel:
 
     Attributes:
         path: The file.
-        metadata: What the file's metadata holds, such as `input`, `output` and `class_names`. docs/guides/predict.md
-            lists it.
+        metadata: What the file's metadata holds, such as `input`, `output` and `class_names`.
+            docs/reference/formats.md lists it.
     """
 
     path: Path

@@ -48,10 +48,19 @@ def gene_score(
         model: Any model. Its weights are the training's start.
         data: `(inputs, targets)`, a Dataset, a DataLoader, or a `Task`, which brings its loss and its optimiser.
         loss_fn: `loss_fn(outputs, targets)` for a batch. The default is cross-entropy.
-        optimizer: A function from the copy's parameters to an optimiser. The default is SGD at the rate `lr`.
-        callback: `callback(step, score)` is called `reports` times, the last at the end.
-
-    docs/reference/api.md describes the other arguments.
+        optimizer: A function from the copy's parameters to an SGD, Adam, AdamW or RMSprop. The default is SGD with
+            Nesterov momentum 0.9 and weight decay 5e-4.
+        lr: The peak learning rate of that default, which is 0.02 unless given. Any optimiser's rate rises over the
+            first fifteenth of the steps, and then falls linearly to zero.
+        steps: The length of the training. The default is 200.
+        epochs: The length in epochs instead.
+        batch_size: The default is the loader's, or 64.
+        probe_size: The samples that give L_S: by default 600, or all of smaller data. The first 128 give gradients.
+        schedule: At which steps the gradients are measured, as for `GeneTracker`.
+        seed: It fixes the probe, the batches and dropout.
+        device: The default is the model's.
+        callback: `callback(step, score)` is called during the training. An exception from it stops the training.
+        reports: How often `callback` is called. The last call is at the end.
 
     Returns:
         Gene and its two parts. Lower is better.

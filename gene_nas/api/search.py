@@ -82,13 +82,14 @@ def run_search(
     """Draw candidates from a space, train them on a task, and rank them. The same call resumes.
 
     Every argument is a flag of `gene-nas search`, which docs/reference/cli.md describes. One that is left out is taken
-    from the run in `out` if there is one, and else from the preset, fitted to the data.
+    from the run in `out` if there is one, and else from the preset, fitted to the data. It warns if no candidate does
+    better than a constant prediction, or if most of the trained ones failed.
 
     Args:
         space: A function `build(trial)` or `build(trial, task)` that returns a model or `(model, optimiser)`; a mapping
             from names to factories; a `SearchSpace`; a built-in name; or `file.py:name`.
-        dataset: A `Task`; a data frame, with `target`; a pair of inputs and targets; a built-in name; a path; or
-            `file.py:name`.
+        dataset: A `Task`; a data frame, with `target`; a pair of inputs and targets; a `Dataset` or a `DataLoader`; a
+            built-in name; a path; or `file.py:name`.
         score: What selects: a name, a `Metric`, a `Score`, or `function(model, inputs, targets)` of the trained model,
             where higher is better.
         screen: What picks the finalists before any training, in the same forms.

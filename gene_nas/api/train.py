@@ -46,7 +46,7 @@ class TrainingResult:
     Attributes:
         path: Its folder, which `load_model`, `predict`, `export_model` and `write_report` take.
         model: The trained model, as `load_model` gives it.
-        result: The figures of `training.json`, which docs/guides/train.md describes.
+        result: The figures of `training.json`, which docs/reference/formats.md describes.
         settings: What determined the weights.
     """
 

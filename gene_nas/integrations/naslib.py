@@ -26,6 +26,7 @@ class GenePredictor:
         self._options = options
 
     def query(self, graph: nn.Module, dataloader: Any, info: Any = None) -> float:
+        """Return minus the graph's Gene, from `gene_score` with this predictor's options."""
         loss = {"loss_fn": graph.get_loss_fn()} if hasattr(graph, "get_loss_fn") else {}  # type: ignore[operator]
         try:
             return -gene_score(graph, dataloader, **loss | self._options).gene
@@ -55,5 +56,6 @@ def arch_from_tuple(operations: Sequence[int]) -> str:
 
 
 def tuple_from_arch(arch: str) -> tuple[int, ...]:
+    """Return NASLib's six operation numbers for a NAS-Bench-201 string."""
     names = dict(zip(LINKS, Cell.parse(arch).operations, strict=True))
     return tuple(_OPERATIONS.index(names[link]) for link in _LINKS)

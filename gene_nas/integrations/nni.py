@@ -15,7 +15,7 @@ __all__ = ["gene_evaluator"]
 
 
 def gene_evaluator(data: Any, **options: Any) -> FunctionalEvaluator:
-    """It reports minus Gene, because NNI maximises.
+    """Return an evaluator that scores each model by `gene_score`. It reports minus Gene, because NNI maximises.
 
     An NNI experiment serialises the arguments, up to a few kilobytes. Give it a Dataset that loads its own files,
     as in `nni.trace(MyDataset)(folder)`.

@@ -27,7 +27,10 @@ _FUNCTION_SAMPLES, _TRAINED_FUNCTION_SAMPLES = 128, 2048
 
 
 class Training(Protocol):
-    """A training under way, as a metric that watches it sees it."""
+    """A training under way, as a metric that watches it sees it.
+
+    Beside the members below, it has `model`, `optimizer`, `loss_fn`, `batches`, `recipe`, `total_steps` and `seconds`.
+    """
 
     model: nn.Module
     optimizer: torch.optim.Optimizer
@@ -51,6 +54,7 @@ class Candidate:
     """One model of the space, on the worker's device, with the samples to measure it on.
 
     Training-free metrics get networks that are as new, so their results do not depend on the recipe or on each other.
+    Beside the members below, it has the string `arch`, and `task`, `loss_fn`, `seed` and `device`.
     """
 
     space: Space

@@ -1,4 +1,4 @@
-"""A bound experiment on disk: `bound.json` and its figures. docs/explanation/theory.md describes them."""
+"""A bound experiment on disk: `bound.json` and its figures. docs/reference/formats.md describes them."""
 
 import json
 from collections.abc import Mapping

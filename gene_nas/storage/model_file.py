@@ -1,6 +1,6 @@
 """`model.safetensors`: a network's tensors, and as JSON all that builds it again.
 
-docs/guides/predict.md describes it.
+docs/reference/formats.md describes it.
 """
 
 from collections.abc import Mapping

@@ -16,7 +16,7 @@ MODEL_FILE = "model.safetensors"
 class TrainingRecord:
     """The content of `training.json`.
 
-    docs/guides/train.md describes the fields of `result`, which is None until the end.
+    docs/reference/formats.md describes the fields of `result`, which is None until the end.
     """
 
     settings: dict[str, Any]

@@ -29,12 +29,21 @@ class Bound:
     """A bound on the generalisation gap along a training.
 
     At each of `times`, gap <= `bound` + `confidence` with probability 1 - `delta`, subject to the `notes`.
+
+    Attributes:
+        times: When the bound was read.
+        u1: U_1 at each of `times`.
+        u2: U_2 likewise, or None for a single run.
+        b: B, the root of the fall in training loss. Under a stochastic flow it is the sum of the intervals' own.
+        confidence: The confidence term, which `bound` does not include.
+        delta: The probability with which the bound may fail.
+        notes: Sentences on the assumptions that do not hold.
     """
 
     times: Tensor
     u1: Tensor
-    u2: Tensor | None  # one run has none
-    b: Tensor  # B; under a stochastic flow, the sum of the intervals' own
+    u2: Tensor | None
+    b: Tensor
     confidence: float
     delta: float
     notes: tuple[str, ...]

@@ -19,18 +19,25 @@ from gene_nas.theory.updates import OptimiserSteps, attribute, updates
 class KernelMachine:
     """A trained network beside the kernel machine that predicts its losses.
 
-    `losses` are the network's on the test samples, and `predictions` the machine's, with a row for each of `times`.
+        predictions[-1] = losses[0] - kernel.mean(1) + weight_decay
 
-    predictions[-1] = losses[0] - kernel.mean(1) + weight_decay
+    Attributes:
+        times: When results were read. An optimiser has two times: 0 and its number of steps.
+        losses: The network's loss on each test sample, with a row for each of `times`.
+        predictions: The machine's predictions of those.
+        train_loss: The mean training loss at each of `times`.
+        kernel: The integrated kernel, with a row for each test sample and a column for each training sample.
+        weight_decay: What weight decay added to each test loss.
+        weights: The trained model's state, for `load_state_dict`.
     """
 
     times: Tensor
     losses: Tensor
     predictions: Tensor
-    train_loss: Tensor  # the mean, at each of `times`
-    kernel: Tensor  # (test samples, training samples)
+    train_loss: Tensor
+    kernel: Tensor
     weight_decay: Tensor
-    weights: dict[str, Tensor] = field(repr=False)  # the trained model's state
+    weights: dict[str, Tensor] = field(repr=False)
 
     @property
     def error(self) -> float:
