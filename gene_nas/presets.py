@@ -42,9 +42,10 @@ _PRESETS = {
     "smoke": dict.fromkeys(DATASETS, _SMOKE),
 }
 _STRATEGIES = {
-    "fast": Strategy(score="flow-loss", screen="stable-flow", finalists=8),
-    "thorough": Strategy(screen="stable-flow", finalists=16, halvings=2),
+    "fast": Strategy(score="reuse-flow-loss", screen="reuse-flow", finalists=5),
+    "thorough": Strategy(screen="reuse-flow", finalists=16, halvings=2),
 }
+_SCORES_AFTER = {"reuse-flow": "reuse-flow-loss", "stable-flow": "flow-loss"}  # each screen with its trained score
 PRESETS = tuple(_PRESETS)
 
 BENCHMARK_SAMPLES, BENCHMARK_EPOCHS = 100, 200
@@ -146,14 +147,14 @@ def racing_halvings(entrants: int, steps: int) -> int:
 def preset_strategy(preset: str, **chosen: Any) -> Strategy:
     """Return a preset's strategy for a benchmark, with the `chosen` fields that are not None.
 
-    `paper` and `smoke` train every cell and select by Gene. A preset's score was validated among the finalists of its
-    own screen, so with another screen Gene selects.
+    `paper` and `smoke` train every cell and select by Gene. The score of `fast` extends its screen, so after a screen
+    that has no such score Gene selects.
 
     >>> preset_strategy("fast", finalists=4).score, preset_strategy("fast", screen="none").score
-    ('flow-loss', 'gene')
+    ('reuse-flow-loss', 'gene')
     """
     require_choice("preset", preset, PRESETS)
     own = _STRATEGIES.get(preset, Strategy())
-    if chosen.get("screen") not in (None, own.screen):
-        own = own.override(score=Strategy.score)
+    if preset == DEFAULT_PRESET and chosen.get("screen") is not None:
+        own = own.override(score=_SCORES_AFTER.get(chosen["screen"], Strategy.score))
     return own.override(**chosen)

@@ -18,10 +18,12 @@ def validation_name(quality: str) -> str:
 
 GENE_PARTS = ("gene", "train_loss", "u_sgd")
 GENE_VARIANTS = ("influence_loss", "momentum_gene")
+BATCH_LOSSES = ("tse", "recent_loss")
 SIZES = ("parameters", "macs", "latency_ms")
 VALIDATED = ("validation_loss", *map(validation_name, QUALITIES))
-TRAINED = (*GENE_PARTS, *GENE_VARIANTS, "tse", "lga", *VALIDATED)
-LOSSES = ("gene", *GENE_VARIANTS, "train_loss", "tse", "validation_loss")  # models that tie in one are equally good
+TRAINED = (*GENE_PARTS, *GENE_VARIANTS, *BATCH_LOSSES, "lga", *VALIDATED)
+# Models that tie in one of these are equally good.
+LOSSES = ("gene", *GENE_VARIANTS, "train_loss", *BATCH_LOSSES, "validation_loss")
 # Of the measurements whose procedure has changed. Values of two revisions are never ranked together.
 REVISIONS = {"ntk_condition": 2, "linear_regions": 2}
 LABELS = {
@@ -30,6 +32,7 @@ LABELS = {
     "u_sgd": "U_sgd",
     "influence_loss": "influence loss",
     "momentum_gene": "momentum Gene",
+    "recent_loss": "recent loss",
     "macs": "multiply-adds",
     "latency_ms": "latency, ms",
     "validation_loss": "validation loss",
@@ -90,12 +93,15 @@ class Score:
 
 
 _AZ_NAS = {"expressivity": 1, "progressivity": 1, "trainability": 1, "macs": 1}
+_REUSE_FLOW = {"logsynflow": 1, "gradient_norm": -0.4, "macs": 2, "parameters": -2}
 SCORES = {
     "gene": Score({"gene": -1}),
     "train-loss": Score({"train_loss": -1}),
     "influence-loss": Score({"influence_loss": -1}),
     "momentum-gene": Score({"momentum_gene": -1}),
     "flow-loss": Score({"logsynflow": 1, "gradient_norm": -0.25, "train_loss": -15}, "logarithms"),
+    "reuse-flow-loss": Score({**_REUSE_FLOW, "recent_loss": -5}, "logarithms"),
+    "recent-loss": Score({"recent_loss": -1}),
     "tse": Score({"tse": -1}),
     "lga": Score({"lga": 1}),
     "params": Score({"parameters": 1}),
@@ -104,6 +110,7 @@ SCORES = {
     "synflow": Score({"synflow": 1}),
     "logsynflow": Score({"logsynflow": 1}),
     "stable-flow": Score({"logsynflow": 1, "gradient_norm": -0.25}, "logarithms"),
+    "reuse-flow": Score(_REUSE_FLOW, "logarithms"),
     "zico": Score({"zico": 1}),
     "swap": Score({"swap": 1}),
     "near": Score({"near": 1}),

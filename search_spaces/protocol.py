@@ -66,6 +66,7 @@ class SearchSpace(Protocol):
     - `public_tables`, a `PublicTable` for each data set's name.
     - `best_accuracies`, the benchmark's best percentage on each data set that it covers.
     - `nats_bench`, the name of its part of NATS-Bench, whose folders then serve as its truth.
+    - `same_as(arch)`, the one string that stands for all which have the same network.
     - `is_reachable(arch)`, which picks out the architectures that published rank correlations cover.
     """
 

@@ -9,7 +9,7 @@ from gene_nas.metrics import baselines
 from gene_nas.metrics.gene.influence import InfluenceMetric
 from gene_nas.metrics.latency import measure_latency
 from gene_nas.metrics.metric import Candidate, Metric
-from gene_nas.scores import GENE_PARTS, VALIDATED
+from gene_nas.scores import BATCH_LOSSES, GENE_PARTS, VALIDATED
 from gene_nas.tasks.task import reference_tensor
 from gene_nas.training.predictor import make_predictor
 
@@ -51,7 +51,7 @@ METRICS: tuple[BuiltInMetric | InfluenceMetric, ...] = (
     BuiltInMetric("te-nas-2", baselines.te_nas, ("ntk_condition", "linear_regions"), resizes=True),
     BuiltInMetric("zico", baselines.zico, ("zico",)),
 )
-_RECORDED = ("parameters", "macs", "tse", *GENE_PARTS, *VALIDATED)
+_RECORDED = ("parameters", "macs", *BATCH_LOSSES, *GENE_PARTS, *VALIDATED)
 MEASUREMENTS = (*_RECORDED, *(name for metric in METRICS for name in metric.measurements))
 
 

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -41,6 +42,17 @@ def unmeasured(space: Space, index: int, arch: str, outputs: int, final_recipe: 
         )
     except Exception as error:  # the user's space can raise anything
         return _failed(trial, error)
+
+
+def loss_measures(losses: Sequence[float]) -> dict[str, float | None]:
+    """Return the sum of a training's batch losses, and the mean of their last quarter.
+
+    Within the first epoch each batch is new to the model, so that mean is a held-out loss which costs nothing.
+
+    >>> loss_measures([8.0, 7.0, 6.0, 5.0, 4.0, 3.0, 2.0, 1.0])
+    {'tse': 36.0, 'recent_loss': 1.5}
+    """
+    return {"tse": sum(losses), "recent_loss": fmean(losses[-max(len(losses) // 4, 1) :])}
 
 
 def _failed(trial: Trial, error: Exception) -> Trial:
@@ -131,7 +143,7 @@ class Worker:
             trainer.load_state_dict(checkpoints.from_bytes(job.checkpoint))
         trainer.train_until(job.stop or trainer.total_steps)
         candidate.trained = model
-        trial = replace(trial, steps=trainer.step, measures={"tse": sum(trainer.losses)})
+        trial = replace(trial, steps=trainer.step, measures=loss_measures(trainer.losses))
         if job.stop and continues:
             trial = replace(trial, checkpoint=checkpoints.to_bytes(trainer.state_dict()))
         if gene:

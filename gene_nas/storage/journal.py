@@ -13,15 +13,16 @@ from gene_nas.storage.migrations import trial_1_to_2
 from gene_nas.trial import Trial
 
 _DEAR_SECONDS = 1  # a trial that took so long is worth waiting for the disk, in case the power fails
+_EMPTY: tuple = None, (), [], {}
 
 _logger = logging.getLogger(__name__)
 
 
 class Journal:
-    """The trials of a run, in the order in which they ended."""
+    """The trials of a run, in the order in which they ended. A `terse` one leaves out the fields that are empty."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, terse: bool = False) -> None:
+        self.path, self._terse = path, terse
 
     def lines(self) -> list[Trial]:
         """Read the trials. A line that is damaged, or was cut off in the writing, costs that one job."""
@@ -44,8 +45,9 @@ class Journal:
                 file.truncate(whole)
 
     def append(self, trial: Trial) -> None:
+        fields = {name: value for name, value in trial.to_dict().items() if not self._terse or value not in _EMPTY}
         with writing(self.path), self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(trial.to_dict(), allow_nan=False) + "\n")
+            file.write(json.dumps(fields, allow_nan=False) + "\n")
             if trial.seconds >= _DEAR_SECONDS:
                 file.flush()
                 os.fsync(file.fileno())

@@ -98,7 +98,7 @@ class ScoreFolder(Folder[ScoresRecord]):
         self._trials[kind][trial.index] = trial
 
     def _journal(self, kind: JobKind) -> Journal:
-        return Journal(self.path / f"{kind.name}.jsonl")
+        return Journal(self.path / f"{kind.name}.jsonl", terse=True)
 
     def _rows(self, kind: JobKind) -> list[Trial]:
         """Read the CSV file that format 1 had in place of the journal."""

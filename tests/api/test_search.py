@@ -49,12 +49,12 @@ def test_the_call_and_the_command_do_the_same(search, capsys):
     assert ranking == sorted(seen, key=lambda trial: trial.gene)
 
 
-def test_the_fast_preset_selects_by_flow_loss_and_resumes_a_run_that_selects_by_gene(tmp_path):
+def test_the_fast_preset_selects_by_its_own_score_and_resumes_a_run_that_selects_by_gene(tmp_path):
     def selected_by(name, **options):
         run_search(samples=3, workers=1, out=tmp_path / name, **TINY, **options)
         return json.loads((tmp_path / name / "summary.json").read_text())["selected_by"]
 
-    assert selected_by("new") == "flow-loss"
+    assert selected_by("new") == "reuse-flow-loss"
     assert selected_by("old", score="gene") == selected_by("old") == "gene"
     with pytest.raises(UserError, match="score was gene and is now flow-loss"):
         selected_by("old", score="flow-loss")

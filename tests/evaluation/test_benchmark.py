@@ -127,6 +127,17 @@ def test_format_1_is_extended(cache, digits, tmp_path):
     assert entry.hardware == ["AMD EPYC (AVX2)", "none"]
 
 
+def test_a_stored_training_is_repeated_for_a_measurement_that_it_lacks(cache, digits, tmp_path):
+    path = shutil.copytree(RELEASED / "scores/cifar10", tmp_path / "scores")
+    manifest = json.loads((path / "manifest.json").read_text())
+    manifest["data"] = {"images": len(digits), "classes": 10, "sha256": digits.fingerprint()}
+    (path / "manifest.json").write_text(json.dumps(manifest))
+    recipe, score = TINY.override(channels=1), SCORES["recent-loss"]
+    assert cache(refuse, path=path).stored([1901], SCORES["tse"], recipe, 0)
+    assert not cache(refuse, path=path).stored([1901], score, recipe, 0)
+    assert cache(runner=None, path=path).trials([1901], score, recipe, 0)[1901].value("recent_loss") > 0
+
+
 class Steps(Metric):
     seen = 0
 

@@ -15,7 +15,7 @@ from gene_nas.executors.launch import launch
 from gene_nas.executors.placement import Placement
 from gene_nas.executors.protocol import Executor, MakeRunner
 from gene_nas.metrics.metric import FunctionMetric, Metric
-from gene_nas.scores import Score
+from gene_nas.scores import BATCH_LOSSES, Score
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.pool import settle_precision
 from gene_nas.search.worker import Worker, unmeasured
@@ -71,7 +71,7 @@ class TrialCache:
         """Return trials with all that the score reads, after `stop` steps or all. `seconds` counts from step 0."""
         kinds = self._kinds(score, recipe, seed, stop)
         for kind, metric in kinds.items():
-            if missing := [index for index in cells if index not in self._folder.trials(kind)]:
+            if missing := [index for index in cells if not self._holds(kind, index, score)]:
                 self._measure(kind, metric, missing)
         return self.stored(cells, score, recipe, seed, stop)
 
@@ -80,8 +80,15 @@ class TrialCache:
     ) -> dict[int, Trial]:
         """Return those of `trials` for which nothing has to be measured."""
         journals = {kind: self._folder.trials(kind) for kind in self._kinds(score, recipe, seed, stop)}
-        whole = (index for index in cells if all(index in journal for journal in journals.values()))
+        whole = (index for index in cells if all(self._holds(kind, index, score) for kind in journals))
         return {index: self._merged(index, journals) for index in whole}
+
+    def _holds(self, kind: JobKind, index: int, score: Score) -> bool:
+        """Whether a job is stored. A training that is older than a measurement which the score reads is not enough."""
+        trial = self._folder.trials(kind).get(index)
+        if trial is None or trial.status == "failed" or not kind.stop:
+            return trial is not None
+        return all(name in trial.measures for name in score.weights if name in BATCH_LOSSES)
 
     def _kinds(self, score: Score, recipe: Recipe, seed: int, stop: int | None) -> dict[JobKind, Metric | None]:
         """Return the jobs that a score needs, each with its metric. Scores that share a job share its journal."""

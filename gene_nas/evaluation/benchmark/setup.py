@@ -137,9 +137,14 @@ class Benchmark:
         return Strategy(score=score, own=self.strategy.own)
 
     def strategies(self) -> list[Strategy]:
-        """Return the search itself, then each trained score on its finalists and each training-free score alone."""
-        strategies = [self.strategy]
-        for name in ("gene", *self.baselines):
+        """Return the search itself, then each trained score on its finalists and each training-free score alone.
+
+        Plain Gene has a row wherever something is trained.
+        """
+        strategies, names = [self.strategy], self.baselines
+        if any(self.strategy.score_named(name).needs_training for name in (self.strategy.score, *names)):
+            names = ["gene", *names]
+        for name in names:
             is_trained = self.strategy.score_named(name).needs_training
             strategy = replace(self.strategy, score=name, halvings=0) if is_trained else self.alone(name)
             if strategy not in strategies:
