@@ -1,119 +1,174 @@
-"""The tables behind the weights of this project's scores, and the recipes. They read stored scores alone."""
+"""The tables behind the default search's few numbers, from the halves of three benchmarks that are for tuning.
+
+Each finalist is trained once, and its whole curve is stored. Any rule for choosing among them is then replayed.
+"""
 
 import argparse
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.bench import Table
-from benchmarks.cells import NUMBERED, SPACE
+from gene_nas.api.datasets import Loading, find_data, load_task
+from gene_nas.api.own_metrics import OwnMetrics
+from gene_nas.api.spaces import find_space
+from gene_nas.api.stand_in import fitted_to_space
 from gene_nas.errors import UserError
+from gene_nas.evaluation.benchmark.cache import TrialCache
 from gene_nas.evaluation.benchmark.pools import resample
-from gene_nas.evaluation.regret import correlations
+from gene_nas.evaluation.benchmark.sample import POOL_SIZE, shuffled_half
 from gene_nas.evaluation.truth import load_truth
-from gene_nas.presets import preset_recipe
+from gene_nas.executors.placement import Placement
+from gene_nas.metrics.metric import Candidate, Metric, Training
+from gene_nas.presets import DEFAULT_PRESET, preset_recipe, preset_strategy
 from gene_nas.scores import SCORES, Score
-from gene_nas.search.catalogue import metrics_for
-from gene_nas.search.ranking import merits
-from gene_nas.search.worker import unmeasured
-from gene_nas.storage.score_folder import JobKind, ScoreFolder
+from gene_nas.search.ranking import merits, rank
+from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.trial import Trial
 
-_GROUPS, _FINALISTS, _POOL = 4000, 8, 100
-_GRADIENT_WEIGHTS = (0, 0.1, 0.25, 0.5, 1)
-_LOSS_WEIGHTS = (0, 5, 10, 15, 20, 40)
-_CONSENSUS_WEIGHTS = (0, 0.25, 0.5, 0.75, 1, 1.5)
-_DATASETS = ("cifar10", "cifar100")
-_SCREEN, _CONSENSUS = SCORES["stable-flow"], SCORES["consensus"]
+_SAMPLES = {"nb201": (1000, 44), "naap-440": (220, 18), "nas-bench-macro": (700, 16)}  # screened, and trained
+_POOLS, _WINDOWS = 4000, 40
+_DEFAULT = preset_strategy(DEFAULT_PRESET)
+_SCREEN, _LOSS_WEIGHT = SCORES[_DEFAULT.screen], -SCORES[_DEFAULT.score].weights["recent_loss"]
 
 
-def _even_trials(folder: ScoreFolder, *kinds: JobKind) -> list[Trial]:
-    """Return the even cells that all these journals have. Where two measure the same, the last one's value is kept."""
-    journals = [folder.trials(kind) for kind in kinds]
-    cells = [index for index in sorted(journals[0]) if index % 2 == 0 and all(index in each for each in journals)]
-    merged = {i: {name: value for each in journals for name, value in each[i].measures.items()} for i in cells}
-    return [replace(journals[-1][index], measures=measures) for index, measures in merged.items()]
+class LossCurve(Metric):
+    """The mean batch loss in each fortieth of a training."""
+
+    name = "loss-curve"
+
+    def start(self, training: Training) -> None:
+        self._training = training
+
+    def measure(self, candidate: Candidate) -> dict[str, float]:
+        windows = np.array_split(self._training.losses, _WINDOWS)
+        return {f"loss_{number}": round(float(each.mean()), 5) for number, each in enumerate(windows, start=1)}
 
 
-def _regret(trials: list[Trial], truth: Mapping[int, float], score: Score, size: int, kept: int = 1) -> str:
-    """Return the mean regret within random groups of `size`, of the best among the score's first `kept`."""
-    groups = resample(range(len(trials)), size, _GROUPS)
-    accuracy = np.array([truth[trial.index] for trial in trials])[groups]
-    first = np.argsort(-merits(trials, score)[groups], axis=1, kind="stable")[:, :kept]
-    return f"{(accuracy.max(1) - np.take_along_axis(accuracy, first, 1).max(1)).mean():.2f}"
+class Sample(NamedTuple):
+    """The screened networks of a benchmark, with their accuracies, and their trainings where they have one."""
+
+    screened: list[Trial]
+    accuracies: np.ndarray
+    trained: list[Trial | None]
+
+    @property
+    def pools(self) -> np.ndarray:
+        return resample(range(len(self.screened)), POOL_SIZE, _POOLS)
+
+    def finalists(self, screen: Score, count: int) -> np.ndarray:
+        """Return the places of each pool's best by the screen, best first."""
+        pools = self.pools
+        return np.take_along_axis(pools, np.argsort(-merits(self.screened, screen)[pools], axis=1)[:, :count], axis=1)
+
+    def regret(self, kept: np.ndarray) -> str:
+        """Return the mean regret of the best network that each pool kept."""
+        return f"{(self.accuracies[self.pools].max(1) - self.accuracies[kept].max(1)).mean():.2f}"
 
 
-def _weighted(name: str, weight: float, base: Score = _SCREEN) -> Score:
-    return replace(base, weights={k: w for k, w in {**base.weights, name: -weight}.items() if w})
+def measure(name: str, options: argparse.Namespace, stack: ExitStack) -> dict[str, Sample]:
+    """Return a space's sample, once for each data set that judges it. Whatever the folder lacks is measured."""
+    source, curve = find_space(name), Score({LossCurve.name: -1}, trained=True)
+    space, (screened, trained) = source.definition, _SAMPLES[name]
+    folder = ScoreFolder(options.scores / name)
+    stack.enter_context(folder.locked())
+    load = partial(load_task, find_data("cifar10", options.data_dir, source), source, Loading(test=False))
+    own = OwnMetrics({LossCurve.name: LossCurve()}, {LossCurve.name: curve})
+    cache = TrialCache(folder, space, load, Placement(workers=options.workers), stack, own)
+    recipe = fitted_to_space(preset_recipe(DEFAULT_PRESET, "cifar10"), DEFAULT_PRESET, source, 10, {})
+    cells = shuffled_half(space, "even")[:screened]
+    ranking = rank(cache.trials(cells, Score({**_SCREEN.weights, "meco": 1}), recipe, 0).values(), _SCREEN)
+    networks = [space.index(getattr(space, "same_as", str)(trial.arch)) for trial in ranking]
+    trainings = cache.trials(list(dict.fromkeys(networks))[:trained], curve, recipe, 0)
+    samples = {}
+    for dataset in ("cifar10", "cifar100") if name == "nb201" else ("cifar10",):
+        truth = load_truth(options.tables / name / "table.csv", dataset, space, cells).accuracies
+        accuracies = np.array([truth[trial.index] for trial in ranking])
+        samples[f"{name}, {dataset}"] = Sample(ranking, accuracies, [trainings.get(each) for each in networks])
+    return samples
 
 
-def _recipes(folder: ScoreFolder, screens: Sequence[JobKind], truth: Mapping[int, float], dataset: str) -> Table:
-    """Compare the stored recipes, on the finalists that all of them have trained."""
-    kinds = [entry.kind for entry in folder.read_record().journals.values()]
-    trainings = {kind.recipe: kind for kind in kinds if kind.recipe and not kind.metric}
-    names, rows = ("flow-loss", "train-loss", "gene"), []
-    for recipe, training in trainings.items():
-        trials = _even_trials(folder, *screens, *trainings.values(), training)
-        regrets = [_regret(trials, truth, SCORES[name], _FINALISTS) for name in names]
-        rows.append([recipe.cells_per_stage, recipe.steps, recipe.lr, len(trials), *regrets])
-    header = ["cells per stage", "steps", "lr", "finalists", *names]
-    return Table(f"{dataset}: regret in groups of {_FINALISTS} even finalists, by recipe", header, rows)
+def _loss(trial: Trial, window: int, u_sgd_weight: float) -> float:
+    """Return the recent loss at the end of a window, with a multiple of U_sgd at that step."""
+    losses = [trial.measures[f"loss_{number}"] for number in range(window - max(window // 4, 1) + 1, window + 1)]
+    steps, u_sgd = ([point[name] for point in trial.curve] for name in ("step", "u_sgd"))
+    return float(np.mean(np.array(losses)) + u_sgd_weight * np.interp(steps[-1] * window / _WINDOWS, steps, u_sgd))
 
 
-def tables(scores: Path, truth_path: Path | None, dataset: str) -> Iterator[Table]:
-    folder, recipe = ScoreFolder(scores / dataset), preset_recipe("fast", dataset)
-    screens = JobKind(0, "synflow"), JobKind(0, "gradient-norm")
-    screened = _even_trials(folder, *screens)
-    trained = _even_trials(folder, *screens, JobKind(0, None, recipe, recipe.total_steps(0)))
-    truth = load_truth(truth_path, dataset, SPACE, {trial.index for trial in screened}).accuracies
-    rows = [
-        [kept, *(_regret(screened, truth, _weighted("gradient_norm", w), _POOL, kept) for w in _GRADIENT_WEIGHTS)]
-        for kept in (1, 4, _FINALISTS)
-    ]
-    title = f"{dataset}: regret in pools of {_POOL} from {len(screened)} even cells, by the gradient norm's weight"
-    yield Table(title, ["cells kept", *map(str, _GRADIENT_WEIGHTS)], rows)
-    rows = [
-        [name, *(_regret(trained, truth, c, _FINALISTS) for c in criteria)]
-        for name in ("train_loss", "gene", "tse")
-        for criteria in [[*(_weighted(name, w) for w in _LOSS_WEIGHTS), Score({name: -1})]]
-    ]
-    title = f"{dataset}: regret in groups of {_FINALISTS} from {len(trained)} even finalists, by the loss's weight"
-    yield Table(title, ["loss", *map(str, _LOSS_WEIGHTS), "alone"], rows)
-    yield _recipes(folder, screens, truth, dataset)
+def race(
+    sample: Sample,
+    weight: float = _LOSS_WEIGHT,
+    u_sgd_weight: float = 0,
+    finalists: int = _DEFAULT.finalists,
+    halvings: int = 0,
+    base: Score = _SCREEN,
+) -> str:
+    """Return the regret of a rule for choosing among finalists. One that was not trained ranks last."""
+    kept, values = sample.finalists(_SCREEN, finalists), merits(sample.screened, base)
+    for left in reversed(range(halvings + 1)):
+        losses = np.array([_loss(t, _WINDOWS >> left, u_sgd_weight) if t else math.nan for t in sample.trained])
+        order = np.argsort(-(values - weight * np.log(losses))[kept], axis=1, kind="stable")
+        kept = np.take_along_axis(kept, order[:, : math.ceil(kept.shape[1] / 2) if left else 1], axis=1)
+    return sample.regret(kept)
 
 
-def consensus_table(scores: Path, truth_path: Path | None) -> Table:
-    """Compare the weights of `consensus`, measured on CIFAR-10 and judged by both data sets' accuracies."""
-    measured = _even_trials(
-        ScoreFolder(scores / "cifar10"), *(JobKind(0, metric.name) for metric in metrics_for(_CONSENSUS.weights))
+def _changed(**weights: float) -> Score:
+    return replace(_SCREEN, weights={name: each for name, each in {**_SCREEN.weights, **weights}.items() if each})
+
+
+def _screen(screen: Score, count: int = 1) -> Callable[[Sample], str]:
+    return lambda sample: sample.regret(sample.finalists(screen, count))
+
+
+def tables(samples: Mapping[str, Sample]) -> Iterator[Table]:
+    def table(title: str, rules: Sequence[tuple[str, Callable[[Sample], str]]]) -> Table:
+        return Table(title, ["rule", *samples], [[name, *map(rule, samples.values())] for name, rule in rules])
+
+    yield table(
+        f"Regret of the screen in pools of {POOL_SIZE}",
+        [
+            *((f"`{name}`", _screen(SCORES[name])) for name in ("flops", "meco", "stable-flow", _DEFAULT.screen)),
+            *((f"with reuse at weight {w}", _screen(_changed(macs=w, parameters=-w))) for w in (0, 1, 3)),
+            *((f"with the gradient at weight {w}", _screen(_changed(gradient_norm=-w))) for w in (0, 0.25, 0.6)),
+            ("with ln MeCo at weight 0.5", _screen(_changed(meco=0.5))),
+            (f"the truly best of its first {_DEFAULT.finalists}", _screen(_SCREEN, _DEFAULT.finalists)),
+        ],
     )
-    trials = [
-        replace(trial, macs=unmeasured(NUMBERED, trial.index, SPACE.arch(trial.index), 10, None).macs)
-        for trial in measured
-    ]
-    criteria = [*(_weighted("gradient_norm", w, _CONSENSUS) for w in _CONSENSUS_WEIGHTS), SCORES["az-nas"]]
-    rows = []
-    for dataset in _DATASETS:
-        truth = load_truth(truth_path, dataset, SPACE, {trial.index for trial in trials}).accuracies
-        rows.append([dataset, "spearman", *(f"{correlations(trials, c, truth)['spearman']:.3f}" for c in criteria)])
-        rows.append([dataset, "regret", *(_regret(trials, truth, c, _POOL) for c in criteria)])
-    title = f"consensus on {len(trials)} even cells, by the gradient norm's weight"
-    return Table(title, ["judged by", "figure", *map(str, _CONSENSUS_WEIGHTS), "az-nas"], rows)
+    yield table(
+        "Regret after training the finalists",
+        [
+            (f"`{_DEFAULT.score}`", race),
+            *((f"with the loss at weight {w}", partial(race, weight=w)) for w in (0, 3, 10, 25)),
+            *((f"with {w} U_sgd added to the loss", partial(race, u_sgd_weight=w)) for w in (1, 2)),
+            ("with ln MeCo at weight 0.5", partial(race, base=_changed(meco=0.5))),
+            *(
+                (f"{n} finalists, {h} halvings", partial(race, finalists=n, halvings=h))
+                for n, h in ((3, 0), (8, 2), (12, 3))
+            ),
+        ],
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.tuning", description=__doc__)
+    parser.add_argument("--tables", type=Path, required=True, help="a folder with SPACE/table.csv for each space")
     parser.add_argument("--scores", type=Path, default=Path("results/tuning/scores"))
-    parser.add_argument("--truth", type=Path, help="as for gene-nas evaluate")
-    options = parser.parse_args()
+    parser.add_argument("--data-dir", type=Path, help="the folder that holds CIFAR-10, if anything must be measured")
+    parser.add_argument("--workers", type=int)
+    options, samples = parser.parse_args(), {}
     try:
-        print(consensus_table(options.scores, options.truth))
-        for dataset in _DATASETS:
-            print(*tables(options.scores, options.truth, dataset), sep="\n")
+        for name in _SAMPLES:
+            with ExitStack() as stack:
+                samples |= measure(name, options, stack)
     except UserError as error:
         parser.error(str(error))
+    print(*tables(samples), sep="\n")
 
 
 if __name__ == "__main__":
