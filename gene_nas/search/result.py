@@ -212,13 +212,24 @@ def candidate_name(trial: Trial, noun: str) -> str:
 
 
 def baselines_that_win(own: dict[str, Any], baselines: dict[str, dict[str, Any]], split: str) -> list[str]:
-    """Return a sentence for each baseline whose assessment is better than the model's own."""
+    """Return a sentence for each baseline whose assessment is better than the model's own.
+
+    >>> own = {"metric": "auc", "value": 0.8, "low": 0.7, "high": 0.9}
+    >>> baselines_that_win(own, {"a": {"value": 0.75}, "b": {"value": 0.85}, "c": {"value": 0.95}}, "test")
+    ['The model is beaten by b in test AUC, though within its 95% interval.', 'The model is beaten by c in test AUC.']
+    """
     sign = QUALITIES[own["metric"]]
     return [
-        f"The model is beaten by {name} in {split} {QUALITY_METRICS[own['metric']].label}."
+        f"The model is beaten by {name} in {split} {QUALITY_METRICS[own['metric']].label}"
+        + (", though within its 95% interval." if _within_interval(other["value"], own) else ".")
         for name, other in baselines.items()
         if None not in (own["value"], other["value"]) and sign * other["value"] > sign * own["value"]
     ]
+
+
+def _within_interval(value: float, assessment: dict[str, Any]) -> bool:
+    low, high = assessment["low"], assessment["high"]
+    return low is not None and high is not None and low <= value <= high
 
 
 class SearchResult(list[Trial]):
