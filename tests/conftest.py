@@ -19,7 +19,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # on tensors this small, threads only wait for each other
 
-SLOW_FILES = "test_ray.py", "test_examples.py", "test_manual.py", "test_rivals.py", "test_reference_values.py"
+SLOW_FILES = "test_manual.py", "test_examples.py", "test_ray.py", "test_first_run.py", "test_reference_values.py"
 FAKE_MPS_FILES = "test_rivals.py", "test_contract.py", "test_train.py", "test_score.py"
 FLOAT64_FOLDERS = "gradients", "theory"
 

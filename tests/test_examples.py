@@ -10,6 +10,8 @@ import pytest
 
 from gene_nas.executors.ray_cluster import private_environment
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 EXPECTED = {  # patterns that the output must hold
     "own_loop.py": ["best width: 16"],

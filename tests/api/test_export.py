@@ -25,6 +25,7 @@ def opened(file):
     return session, session.get_modelmeta().custom_metadata_map
 
 
+@pytest.mark.slow
 def test_an_image_model_of_format_1_is_one_file_for_any_batch():
     exported = export_model(RELEASED, "out/model.onnx", space=MODELS)
     assert list(Path("out").iterdir()) == [exported.path]
@@ -36,6 +37,7 @@ def test_an_image_model_of_format_1_is_one_file_for_any_batch():
         np.testing.assert_allclose(logits, load_model(RELEASED, MODELS)(images).detach(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_table_s_model_is_fed_from_pandas_and_its_metadata_alone():
     model = trained(LINEAR, "mlp", customers(300).drop(columns="price"), target="label", out="t")
     session, metadata = opened(export_model(model).path)
@@ -57,6 +59,7 @@ def test_a_table_s_model_is_fed_from_pandas_and_its_metadata_alone():
     assert json.loads(metadata["categories"])["zip"] in (["01067", "80331"], ["80331", "01067"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("column", "name", "offset"), [("age", "numbers", 1e13), ("plan", "categories", 0)])
 def test_a_regression_on_one_kind_of_column_has_one_input(column, name, offset):
     frame = customers(100)
@@ -68,6 +71,7 @@ def test_a_regression_on_one_kind_of_column_has_one_input(column, name, offset):
     assert (metadata["output"], "class_names" in metadata) == ("price, in its own units", False)
 
 
+@pytest.mark.slow
 def test_a_wrong_encoding_is_caught_before_the_file_is_replaced(monkeypatch):
     model = trained(LINEAR, "mlp", customers(100)[["plan", "label"]], target="label", epochs=2, out="t")
     monkeypatch.setattr(onnx_inputs, "_spellings", lambda column: dict.fromkeys(column.categories, 0.0))
@@ -77,6 +81,7 @@ def test_a_wrong_encoding_is_caught_before_the_file_is_replaced(monkeypatch):
     assert Path("model.onnx").read_text() == "old"
 
 
+@pytest.mark.slow
 def test_several_inputs_keep_their_names():
     model, (inputs, classes) = train_on_texts("t"), texts(5)
     session, metadata = opened(export_model(model).path)

@@ -39,6 +39,7 @@ def search(tmp_path, monkeypatch):
     return lambda *arguments, **options: run_search(*arguments, **QUICK | {"workers": 1} | options)
 
 
+@pytest.mark.slow
 def test_the_call_and_the_command_do_the_same(search, capsys):
     seen = []
     ranking = search(samples=3, seed=np.int64(1), channels=2, on_trial=seen.append)
@@ -49,6 +50,7 @@ def test_the_call_and_the_command_do_the_same(search, capsys):
     assert ranking == sorted(seen, key=lambda trial: trial.gene)
 
 
+@pytest.mark.slow
 def test_the_fast_preset_selects_by_its_own_score_and_resumes_a_run_that_selects_by_gene(tmp_path):
     def selected_by(name, **options):
         run_search(samples=3, workers=1, out=tmp_path / name, **TINY, **options)
@@ -60,6 +62,7 @@ def test_the_fast_preset_selects_by_its_own_score_and_resumes_a_run_that_selects
         selected_by("old", score="flow-loss")
 
 
+@pytest.mark.slow
 def test_all_the_models_are_trained_whatever_the_preset_screens(search):
     ranking = search({f"mlp {width}": mlp(width) for width in range(1, 21)}, **TINY, preset="fast")
     assert {trial.arch for trial in ranking} == {f"mlp {width}" for width in range(1, 21)}
@@ -155,6 +158,7 @@ def test_a_resume_notices_other_models(search):
     assert search(models(), on_trial=pytest.fail) == first
 
 
+@pytest.mark.slow
 def test_a_space_object_is_sampled_and_known_again(search):
     class Other(Narrow):
         def build(self, arch, shape):
@@ -167,6 +171,7 @@ def test_a_space_object_is_sampled_and_known_again(search):
         search(NatsSize(), **TINY, out="run")
 
 
+@pytest.mark.slow
 def test_exactly_the_listed_cells_are_trained_and_a_resume_notices_another_list(search):
     options = TINY | {"preset": "fast"}
     ranking = search(cells=[NasBench201().arch(21), *np.arange(20, 29)], **options)

@@ -53,6 +53,7 @@ def size(model, inputs, targets):
     return sum(parameter.numel() for parameter in model.parameters())
 
 
+@pytest.mark.slow
 def test_a_regression_is_screened_limited_ranked_and_trained(search):
     inputs = torch.randn(200, 4)
     task = Task((inputs, 3 * inputs[:, 0] - inputs[:, 1]), loss_fn=nn.MSELoss())
@@ -167,6 +168,7 @@ def test_a_model_that_cannot_learn_never_wins(search, score, loss_fn):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["random", "evolution", "tpe"])
 def test_every_sampler_searches_choices_and_resumes_to_the_same(search, rows, sampler):
     options, seen = {"sampler": sampler, "samples": 9, "generations": 3, "steps": 20, "max_params": 400}, []
@@ -279,6 +281,7 @@ def test_a_model_without_gene_is_still_raced_by_validation(search, rows):
     assert "reentrant" in search(models, rows, score="gene", out="by-gene").failures[0].reason
 
 
+@pytest.mark.slow
 def test_a_resume_numbers_the_candidates_as_an_unbroken_search_does(search, rows):
     def interrupt(trial):
         raise KeyboardInterrupt
@@ -309,6 +312,7 @@ def test_a_resume_notices_another_loss_or_optimiser(search, rows):
             search(models, other)
 
 
+@pytest.mark.slow
 def test_limits_apply_to_any_measurement(search, rows):
     def depth(model, inputs, targets):
         return len(model)
@@ -323,7 +327,7 @@ def test_limits_apply_to_any_measurement(search, rows):
 
 def test_the_size_is_that_of_the_network_that_train_builds(search):
     with pytest.raises(ValueError, match="20 are over a limit"):
-        search(samples=20, resolution=96, max_macs=45_000_000)
+        search("nb201", samples=20, resolution=96, max_macs=45_000_000)
     assert search(cells=[0], score="flops", out="small").best.macs == 3_912_330  # digits are trained at 16 pixels
 
 
@@ -374,6 +378,7 @@ def test_a_sampler_of_the_user_s_sees_each_generation(search, rows):
         search(build, rows, sampler=Lost(), out="lost")
 
 
+@pytest.mark.slow
 def test_every_generator_is_seeded_alike_whatever_the_stages(search, rows):
     class Noisy(nn.Linear):
         def forward(self, x):
@@ -389,6 +394,7 @@ def test_every_generator_is_seeded_alike_whatever_the_stages(search, rows):
     assert (random.getstate(), np.random.get_state()[1].tolist()) == state
 
 
+@pytest.mark.slow
 def test_the_length_is_fitted_to_a_time_budget_and_kept_by_a_resume(search, rows):
     cut = search(build, rows, samples=8, steps=None, time_budget=1e-6)
     assert (cut.best.steps, cut.summary["finished"]) == (20, False)

@@ -20,6 +20,7 @@ def bound(run):  # noqa: F811
     return lambda flags: run(f"bound {flags}")
 
 
+@pytest.mark.slow
 def test_smoke_gives_a_bound_below_one_and_a_machine_that_agrees(bound, tmp_path):
     status, out, err = bound("--dataset digits --preset smoke --sets 2 --seed 1 --out here --json")
     report = json.loads(out)
@@ -32,6 +33,7 @@ def test_smoke_gives_a_bound_below_one_and_a_machine_that_agrees(bound, tmp_path
     assert {path.name for path in (tmp_path / "here").glob("*.png")} == {"bound.png", "kernel-machine.png"}
 
 
+@pytest.mark.slow
 def test_a_sweep_of_a_stochastic_flow_on_mnist_is_never_lost(bound, tmp_path, monkeypatch):
     np.savez(tmp_path / "mnist.npz", **arrays())
     flags = f"--dataset MNIST --data-dir . {TINY} --time 15 --batch-size 3 --out here"
@@ -64,6 +66,7 @@ def test_a_folder_with_no_digest_of_its_images_opens(tmp_path):
     assert list(BoundFolder(tmp_path).levels(report["settings"], "any")) == [report["label_noise"]]
 
 
+@pytest.mark.slow
 def test_format_1_opens_and_is_extended(tmp_path):
     out = shutil.copytree(Path(__file__).parents[1] / "released/format-1/bound", tmp_path / "bound")
     stored, titles = json.loads((out / "bound.json").read_text()), set()
@@ -85,6 +88,7 @@ def test_a_picture_of_the_users_own_is_kept(bound, tmp_path):
     assert "is not a bound experiment" in err
 
 
+@pytest.mark.slow
 def test_cifar_has_two_hidden_layers(bound, tmp_path):
     write_cifar(tmp_path / "data", CIFARS["cifar10"])
     report = json.loads(bound(f"--dataset cifar-10 --data-dir data {TINY} --time 30 --label-noise 0.2 --json")[1])

@@ -74,6 +74,7 @@ def test_a_staged_search_says_what_chose_and_is_judged_on_its_whole_pool(run, tm
     assert (report["selected_by"], report["pool_best_index"], report["regret"]) == ("train-loss", 12172, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["--no-stages", "--preset paper", "--preset smoke"])
 def test_plain_searches_train_every_cell_and_select_by_gene(run, flags):
     tiny = "--steps 1 --channels 1 --cells-per-stage 1 --batch-size 4 --probe-size 4 --workers 1 --json"
@@ -110,6 +111,7 @@ def test_a_list_of_the_size_space_is_searched_and_judged(run, tmp_path, real_ben
     assert (report["truth"]["epochs"], report["cells_judged"], report["pool_best_index"]) == (90, 2, 11)
 
 
+@pytest.mark.slow
 def test_a_benchmark_reloads_without_the_images(run, tmp_path, monkeypatch):
     monkeypatch.setattr("gene_nas.evaluation.benchmark.regret._POOLS", 50)
     write_cifar(tmp_path / "data", CIFARS["cifar10"])
@@ -167,6 +169,7 @@ def test_a_mistake_gets_a_message_and_no_traceback(run, line, cause):
     assert cause in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
@@ -234,6 +237,7 @@ def test_a_search_whose_models_mostly_fail_shows_them_and_exits_with_an_error(ru
     )
 
 
+@pytest.mark.slow
 def test_a_table_is_searched_and_trained_with_its_evidence(run, tmp_path, monkeypatch):
     monkeypatch.setattr("gene_nas.api.train.export_program", lambda *_: b"")
     random = np.random.default_rng(0)

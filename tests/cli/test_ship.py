@@ -16,6 +16,7 @@ def cli(run):  # noqa: F811
     return run
 
 
+@pytest.mark.slow
 def test_the_commands_that_train_names_take_a_table_to_predictions_and_onnx(cli):
     Path("nets.py").write_text(SPACE)
     customers(300).drop(columns="price").to_csv("customers.csv", index=False)

@@ -122,6 +122,7 @@ def test_the_doctor_finds_a_faulty_kernel(fake, monkeypatch):
         assert not device_checks.check_layers(fake.DEVICE)[0]
 
 
+@pytest.mark.slow
 def test_the_doctor_fails_on_wrong_sums_an_error_and_an_unusable_card(monkeypatch, capsys):
     describe_cards(monkeypatch, (7, 0))
     monkeypatch.setattr(device_checks, "TIMED_RECIPE", None)

@@ -32,6 +32,7 @@ def run(make_runner, **placement):
         return list(executor.run(JOBS))
 
 
+@pytest.mark.slow
 def test_several_children_share_one_card_and_each_is_replaced_alone(tmp_path):
     faults = {0: "AcceleratorError once", 1: "crowded", 3: "kill once"}
     trials = run(partial(Faulty, tmp_path / "log", faults))

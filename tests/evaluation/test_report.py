@@ -56,13 +56,13 @@ def drawn(found):
     return {c.title: {each.label: [point[:2] for point in each.points] for each in c.series} for c in found}
 
 
+@pytest.mark.slow
 def test_a_stored_run_is_reported_without_torch():
     run = ROOT / "tests/released/format-1/oldest-cut"
     code = "import sys, gene_nas.cli as cli; cli.app(standalone_mode=False); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, "report", run, "--out", Path.cwd() / "a/b.html"], cwd=ROOT, check=True)
     text, best = Path("a/b.html").read_text(), json.loads((run / "summary.json").read_text())["best"]
     assert f"Best so far: cell {best['index']}" in text
-    assert "This run has no curves" in text
     edges = re.findall(r'class="edge (\w+)" data-edge="(\d)_\d"', text)
     assert [f"{operation}~{source}" for operation, source in edges] == re.findall(r"\w+~\d", best["arch"])
 
@@ -74,6 +74,7 @@ def test_the_winner_its_lead_and_its_regret():
         "Selected: cell 3 The score is Gene: 2.0000 (lower",
         "leads cell 4 by 0.5.",
         "One seed",
+        "This run has no curves",
         "gene-nas train run",
     ):
         assert part in words

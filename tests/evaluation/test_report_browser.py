@@ -4,7 +4,7 @@ from benchmarks.browser import CHROMIUM, browser
 from gene_nas import write_report
 from tests.evaluation.runs import HOSTILE, trial, write_run
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")]
 
 
 @pytest.fixture(scope="module")

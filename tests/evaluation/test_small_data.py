@@ -46,6 +46,7 @@ def command(line):
     return stop.value.code
 
 
+@pytest.mark.slow
 def test_it_skips_what_is_absent_resumes_and_reloads(quick, monkeypatch, capsys):
     measured = []
 
@@ -70,6 +71,7 @@ def test_it_skips_what_is_absent_resumes_and_reloads(quick, monkeypatch, capsys)
     assert unbroken.tables[0].rows == resumed["tables"][0]["rows"]
 
 
+@pytest.mark.slow
 def test_the_tables_and_the_figure_follow_from_the_stored_curves(quick, monkeypatch):
     measured = run_small_data_benchmark("wine", splits=1, out="measured")
     shutil.copytree("measured", "copy", ignore=shutil.ignore_patterns("*.md", "*.png"))
@@ -130,6 +132,7 @@ def test_a_candidate_that_diverges_is_left_out(quick, monkeypatch):
     assert trainings_of("sgd", folder.read_curves()).candidates == [0, 1]
 
 
+@pytest.mark.slow
 def test_other_data_and_a_damaged_file_are_refused(quick, monkeypatch):
     monkeypatch.setattr(run, "draw_estimates", lambda _: b"")
     write_npz("letter", inputs := np.random.default_rng(0).normal(size=(40, 3)))

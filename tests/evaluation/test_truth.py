@@ -13,6 +13,7 @@ SPACE = NasBench201()
 NATS = "NATS-tss-v1_0-3ffb9-simple"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dataset", ["cifar10", "cifar100", "imagenet16-120"])
 def test_a_nats_folder_agrees_with_the_table(real_benchmark, dataset):
     table = load_truth(real_benchmark / "table.csv", dataset, SPACE, []).accuracies
@@ -26,6 +27,7 @@ def test_a_cell_that_a_nats_folder_lacks_is_left_out(real_benchmark, tmp_path):
     assert list(load_truth(tmp_path, "cifar10", SPACE, [5, 11]).accuracies) == [11]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dataset", "other"), [("cifar10", "cifar100"), ("cifar100", "cifar10")])
 def test_a_public_table_agrees_and_is_not_taken_for_another(real_benchmark, dataset, other):
     public = real_benchmark / "accuracies" / dataset / "accuracies.csv"
@@ -93,6 +95,7 @@ def test_nothing_that_a_nats_folder_names_is_run(tmp_path):
     assert not (tmp_path / "written").exists()
 
 
+@pytest.mark.slow
 def test_cifar_100_has_the_paper_s_measure_where_the_source_holds_both_halves(real_benchmark):
     table = load_truth(real_benchmark / "table.csv", "cifar100", SPACE, [])
     assert table.both_halves[1] == pytest.approx((70.2933 + 69.8267) / 2)

@@ -151,6 +151,7 @@ def test_a_penalty_that_is_switched_on_later():
     assert tracker.score().u_sgd == pytest.approx(u_sgd([rows @ rows.T, penalised @ penalised.T], [1, 1], 100))
 
 
+@pytest.mark.slow
 def test_a_model_that_draws_numbers_draws_the_same_for_its_loss_and_its_gradients():
     model = Block(lambda m, x: m.scale * torch.randn_like(x), scale=nn.Parameter(torch.ones(())))
     with pytest.warns(UserWarning, match="draws random numbers"):

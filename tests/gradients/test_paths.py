@@ -39,6 +39,7 @@ def test_each_block_takes_its_path(name, device):
     assert measure(perturbed(network(make())).to(device), *samples()) == [paths, {"rule"}]
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.lists(st.sampled_from(list(BLOCKS)), min_size=1, max_size=3), st.integers(3, 6), st.integers(2, 6))
 def test_any_blocks_together(names, count, positions):

@@ -17,7 +17,7 @@ from gene_nas.errors import UserError
 from gene_nas.integrations.huggingface import GeneCallback
 from tests.integrations.callbacks import NAMES, SIZE, assert_close, by_hand, in_order, in_tensorboard, in_two_processes
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
 
 MASK = (torch.arange(6) < 3 + torch.arange(SIZE)[:, None] % 4).long()
 TOKENS = torch.randint(1, 20, (SIZE, 6), generator=torch.Generator().manual_seed(0)) * MASK

@@ -186,6 +186,7 @@ def test_a_few_gradient_samples_are_the_probe_s_first():
     assert asdict(callback.score) == pytest.approx(scores[6], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_batch_may_hold_names_and_pass_through_the_module_s_hooks():
     class Halving(Classifier):
         def on_after_batch_transfer(self, batch, dataloader_idx):

@@ -110,6 +110,7 @@ def test_an_unknown_length_of_step_is_refused(rows):
         InfluenceTracker(model, *rows, 40, optimizer=SGD(groups, 0.1)).step()
 
 
+@pytest.mark.slow
 def test_a_search_ranks_by_it_with_genes_own_probes(rows, tmp_path, monkeypatch):
     probes, measure = [], GeneTracker._measure
     monkeypatch.setattr(GeneTracker, "_measure", lambda self: probes.append(type(self)) or measure(self))

@@ -32,6 +32,7 @@ def test_common_models_take_the_quick_conversion_and_stay_as_they_were(name, mon
     assert model.training and torch.equal(torch.get_rng_state(), random_state)
 
 
+@pytest.mark.slow
 @needs_onnx
 def test_a_model_that_cannot_be_converted_is_timed_in_torch(caplog, capfd):
     assert measure_latency(Lambda(lambda m, x: torch.linalg.matrix_exp(x)), torch.randn(1, 2, 2)) > 0

@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from gene_nas import GeneTracker, gradient_moments
 from gene_nas.api.device_checks import REFERENCE, reference_batch, reference_network
 
+pytestmark = pytest.mark.slow
+
 CASES = json.loads(Path(__file__).with_name("reference_values.json").read_text())
 
 

@@ -114,6 +114,7 @@ def test_a_worker_measures_what_a_score_reads(name, digits, device):
     assert (trial.gene is not None) == criterion.needs_training
 
 
+@pytest.mark.slow
 def test_a_cell_with_no_edges_can_be_measured(digits):
     arch = "|none~0|+|none~0|none~1|+|none~0|none~1|none~2|"
     instruments = metrics_for(name for score in SCORES.values() for name in score.weights)
@@ -123,6 +124,7 @@ def test_a_cell_with_no_edges_can_be_measured(digits):
     assert (trial.status, trial.measures["trainability"]) == ("ok", None)
 
 
+@pytest.mark.slow
 def test_agreement_with_the_published_columns(real_cifar, real_benchmark):
     worker = Worker(NumberedSpace(SPACE), ImageTask(load_dataset("cifar10", real_cifar)), "cpu", 1)
     with (real_benchmark / "table.csv").open() as file:

@@ -196,6 +196,7 @@ def test_wrong_shapes_get_the_errors_of_torch(calls):
         batch_norm(images(1, LANES, 1, 1), None, None, torch.ones(LANES), torch.ones(LANES), True)
 
 
+@pytest.mark.slow
 def test_sixteen_lanes_agree_with_torch(calls, wide_library, monkeypatch):
     monkeypatch.setattr(library, "library", lambda: wide_library)
     x, vectors = images(5, 176, 7, 11), torch.randn(2, 176)

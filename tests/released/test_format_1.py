@@ -35,6 +35,7 @@ def test_a_run_opens_whole(run):
         assert state.ranking()[0].arch == best["arch"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["halved", "bred", "own"])
 def test_a_cut_run_resumes_from_its_folder_alone_to_the_release_s_result(run):
     Path(f"{run}-cut/.at-work").unlink()  # with it the worker is a child process, which only takes longer
@@ -94,6 +95,7 @@ def test_what_the_release_measured_wrongly_is_taken_again_before_it_is_ranked(st
         }
 
 
+@pytest.mark.slow
 def test_te_nas_by_the_release_s_procedure_opens_and_is_taken_again_once():
     record, lines = json.loads(Path("bred/run.json").read_text()), journal("bred")[:3]
     record["settings"] |= {"samples": 3, "strategy": {"score": "te-nas"}, "cells": [line["index"] for line in lines]}
@@ -107,6 +109,7 @@ def test_te_nas_by_the_release_s_procedure_opens_and_is_taken_again_once():
     assert not RunState.read(Path("bred")).record.outdated
 
 
+@pytest.mark.slow
 def test_a_cut_training_ends_with_the_release_s_weights_and_a_finished_one_is_kept():
     def train(out):
         return train_model("conv", "problem.py", "shades.npz", epochs=3, threads=1, out=out).result

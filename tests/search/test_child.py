@@ -88,6 +88,7 @@ def test_a_child_that_is_killed_while_it_sends_its_trial_is_named():
     assert list(reasons(action)) == ["its worker died: Killed"]
 
 
+@pytest.mark.slow
 def test_a_child_whose_memory_grows_is_kept():
     def action():
         sys.held = getattr(sys, "held", None) or b"1" * 320_000_000

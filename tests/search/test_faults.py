@@ -20,7 +20,7 @@ from tests.search.fakes import SPACE, Staged, problem, settings
 from tests.search.faults import Faulty, attempts, is_gone, wait_for
 
 resource = pytest.importorskip("resource", reason="these tests fork, and send POSIX signals")
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
 
 POOL = random_pool(len(SPACE), 6, 0)
 FUNNEL = {"screen": "logsynflow", "finalists": 6, "halvings": 2}

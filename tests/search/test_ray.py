@@ -20,7 +20,7 @@ from tests.search.faults import attempts, is_gone, wait_for
 
 ROOT = Path(__file__).parents[2]
 
-pytestmark = pytest.mark.skipif(find_spec("ray") is None, reason="Ray is not installed")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(find_spec("ray") is None, reason="Ray is not installed")]
 
 
 def python(*arguments):

@@ -25,6 +25,7 @@ def judged(*trials):
     return with_noise(rank(trials, SCORES["gene"]), SCORES["gene"])
 
 
+@pytest.mark.slow
 @given(st.integers(0, 1000), st.integers(2, 6))
 def test_the_verdict_is_that_of_a_paired_t_test(seed, seeds):
     random = np.random.default_rng(seed)

@@ -108,6 +108,7 @@ def ticking(monkeypatch):
     return Ticking
 
 
+@pytest.mark.slow
 def test_evolution_shares_a_time_budget_among_its_generations(run, ticking):
     strategy = {"sampler": "evolution", "screen": "logsynflow", "finalists": 100}
     cut, _ = run(strategy, runner=ticking, samples=1000, seconds=1500)
@@ -209,6 +210,7 @@ def test_a_damaged_line_costs_that_one_job(run, tmp_path, sampler, stage, damage
         assert [(t.index, t.score) for t in resumed.ranking()] == [(t.index, t.score) for t in whole.ranking()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", [None, 3.0])
 def test_a_score_that_cannot_tell_candidates_apart_never_chooses(run, value):
     class Blind(Staged):
@@ -232,6 +234,7 @@ def test_each_candidate_is_counted_once(run):
     assert sum(counts.values()) == outcome.pool_size == len(random_pool(len(SPACE), 200, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("screens", [False, True])
 def test_failing_candidates_cost_work_in_proportion_to_their_number(run, screens):
     class HalfFailing(Staged):

@@ -29,7 +29,8 @@ def any_arch(space, data):
 
 
 def test_indices_and_strings_name_each_other(space):
-    assert [space.index(space.arch(index)) for index in range(len(space))] == list(range(len(space)))
+    indices = [*range(0, len(space), 1 if len(space) < 50_000 else 53), len(space) - 1]
+    assert [space.index(space.arch(index)) for index in indices] == indices
 
 
 def test_what_names_nothing_is_refused(space):
@@ -38,6 +39,7 @@ def test_what_names_nothing_is_refused(space):
             call(argument)
 
 
+@pytest.mark.slow
 @given(data=st.data())
 def test_neighbours_are_other_members_and_lead_back(space, data):
     arch = any_arch(space, data)

@@ -34,6 +34,7 @@ def test_both_layouts_from_their_folder_or_its_parent(tmp_path, name, layout):
         assert np.array_equal(test.labels, labels[:20])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CIFARS)
 def test_the_real_images_have_the_published_statistics(real_cifar, name):
     data = load_cifar(CIFARS[name], real_cifar)

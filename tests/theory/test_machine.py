@@ -125,6 +125,7 @@ def test_bad_flows_are_named(options, message):
         kernel_machine(classifier(), classes(6), classes(3), GradientFlow(**{"time": 1} | options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("normalised", [nn.utils.parametrizations.spectral_norm, nn.utils.spectral_norm])
 @pytest.mark.parametrize("layer", [lambda: nn.Conv1d(2, 4, 2), lambda: nn.ConvTranspose1d(2, 4, 2, padding=1)])
 def test_spectral_norm_follows_the_training(normalised, layer):

@@ -68,6 +68,7 @@ def assert_same_at_any_batch_size(run, model, inputs):
         torch.testing.assert_close(actual.view(size, -1), expected[:size], atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_a_program_gives_the_model_s_outputs_and_holds_nothing_private(name):
     (model, inputs), extra = MODELS[name](), {"about.json": ""}
@@ -86,6 +87,7 @@ def test_a_program_gives_the_model_s_outputs_and_holds_nothing_private(name):
             loaded((255 * inputs).byte())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not onnx_graph.has_onnx(), reason="the extra `onnx` is not installed")
 @pytest.mark.parametrize("name", MODELS)
 def test_an_onnx_file_gives_the_model_s_outputs_and_holds_no_path(name, capfd):

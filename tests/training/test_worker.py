@@ -67,6 +67,7 @@ def test_a_score_depends_on_the_job_alone(worker):
     assert torch.get_num_threads() == state[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schedule", ["geometric", "adaptive"])
 def test_a_continued_training_is_an_uninterrupted_one(digits, device, schedule):
     worker = Worker(NumberedSpace(WithDropout()), ImageTask(digits.part(slice(70))), device.type, 1)

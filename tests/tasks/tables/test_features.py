@@ -64,6 +64,7 @@ def test_every_distribution_arrives_at_a_like_scale():
     assert sizes.min() > 0.3 and sizes.max() < 1.01
 
 
+@pytest.mark.slow
 def test_the_layer_exports_with_a_free_batch_size(tmp_path):
     preparation = prepare(FRAME.columns)
     features, encoded = TableFeatures(preparation).eval(), torch.from_numpy(preparation.encode(LATER))
