@@ -35,7 +35,7 @@ from gene_nas.trial import Trial
 _SAMPLES = {"nb201": (1000, 44), "naap-440": (220, 18), "nas-bench-macro": (700, 16)}  # screened, and trained
 _POOLS, _WINDOWS = 4000, 40
 _DEFAULT = preset_strategy(DEFAULT_PRESET)
-_SCREEN, _LOSS_WEIGHT = SCORES[_DEFAULT.screen], -SCORES[_DEFAULT.score].weights["recent_loss"]
+_SCREEN, _SCORE = SCORES[_DEFAULT.screen], SCORES[_DEFAULT.score]
 
 
 class LossCurve(Metric):
@@ -103,7 +103,8 @@ def _loss(trial: Trial, window: int, u_sgd_weight: float) -> float:
 
 def race(
     sample: Sample,
-    weight: float = _LOSS_WEIGHT,
+    weight: float = -_SCORE.weights["recent_loss"],
+    margin: float = _SCORE.margins["recent_loss"],
     u_sgd_weight: float = 0,
     finalists: int = _DEFAULT.finalists,
     halvings: int = 0,
@@ -113,7 +114,9 @@ def race(
     kept, values = sample.finalists(_SCREEN, finalists), merits(sample.screened, base)
     for left in reversed(range(halvings + 1)):
         losses = np.array([_loss(t, _WINDOWS >> left, u_sgd_weight) if t else math.nan for t in sample.trained])
-        order = np.argsort(-(values - weight * np.log(losses))[kept], axis=1, kind="stable")
+        logarithms = np.log(losses)[kept]
+        beyond_noise = np.maximum(logarithms, np.fmin.reduce(logarithms, axis=1, keepdims=True) + margin)
+        order = np.argsort(weight * beyond_noise - values[kept], axis=1, kind="stable")
         kept = np.take_along_axis(kept, order[:, : math.ceil(kept.shape[1] / 2) if left else 1], axis=1)
     return sample.regret(kept)
 
@@ -144,7 +147,8 @@ def tables(samples: Mapping[str, Sample]) -> Iterator[Table]:
         "Regret after training the finalists",
         [
             (f"`{_DEFAULT.score}`", race),
-            *((f"with the loss at weight {w}", partial(race, weight=w)) for w in (0, 3, 10, 25)),
+            *((f"with the loss at weight {w}", partial(race, weight=w)) for w in (0, 3, 100)),
+            *((f"with a margin of {m}", partial(race, margin=m)) for m in (0, 0.02, 0.08)),
             *((f"with {w} U_sgd added to the loss", partial(race, u_sgd_weight=w)) for w in (1, 2)),
             ("with ln MeCo at weight 0.5", partial(race, base=_changed(meco=0.5))),
             *(

@@ -1,7 +1,7 @@
 """The scores that a search can rank by. Each names the measurements that it reads, and which way they point."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 QUALITIES = {"accuracy": 1, "balanced-accuracy": 1, "f1": 1, "auc": 1, "rmse": -1, "mae": -1}  # and their directions
@@ -48,6 +48,8 @@ class Score:
         over: Whether the values are summed, their logarithms, their ranks, or the logarithms of their ranks. A sum of
             ranks depends on the candidates that are compared.
         tie_break: A loss that decides between equal sums.
+        margins: For some measurements, how far behind the best candidate's a term may lie and still count as the best.
+            This keeps noise from deciding. Over logarithms, 0.04 is about 4%.
 
     The other fields describe a score of the user's own: whether it measures a trained model, the `file.py:name` that
     it came from, and a digest of its code.
@@ -62,6 +64,7 @@ class Score:
     trained: bool = False
     source: str | None = None
     digest: str | None = None
+    margins: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def needs_training(self) -> bool:
@@ -74,6 +77,10 @@ class Score:
     @property
     def is_relative(self) -> bool:
         """Whether a value means anything only among the candidates that it was computed with."""
+        return self.sums_ranks or bool(self.margins)
+
+    @property
+    def sums_ranks(self) -> bool:
         return self.over in ("ranks", "log ranks")
 
     @property
@@ -85,7 +92,7 @@ class Score:
     def measurement(self) -> str | None:
         """The name of the one measurement that the score is, if it is just one."""
         (name, weight), *others = self.weights.items()
-        return name if self.over == "values" and abs(weight) == 1 and not others else None
+        return name if self.over == "values" and abs(weight) == 1 and not (others or self.margins) else None
 
     @property
     def direction(self) -> str:
@@ -100,7 +107,7 @@ SCORES = {
     "influence-loss": Score({"influence_loss": -1}),
     "momentum-gene": Score({"momentum_gene": -1}),
     "flow-loss": Score({"logsynflow": 1, "gradient_norm": -0.25, "train_loss": -15}, "logarithms"),
-    "reuse-flow-loss": Score({**_REUSE_FLOW, "recent_loss": -5}, "logarithms"),
+    "reuse-flow-loss": Score({**_REUSE_FLOW, "recent_loss": -10}, "logarithms", margins={"recent_loss": 0.04}),
     "recent-loss": Score({"recent_loss": -1}),
     "tse": Score({"tse": -1}),
     "lga": Score({"lga": 1}),

@@ -41,7 +41,12 @@ class OwnMetrics:
             source, given = given, _instance(load_object(given, "score", _looks_like_metric), given)
         if isinstance(given, Score):
             metrics_for(given.weights)
-            name, score = _formula(given), replace(given, weights=dict(given.weights), source=source)
+            for name in given.margins:
+                require_choice("measurement in `margins`", name, tuple(given.weights))
+            name, score = (
+                _formula(given),
+                replace(given, weights=dict(given.weights), margins=dict(given.margins), source=source),
+            )
             while name in _RESERVED or self.scores.setdefault(name, score) != score:
                 name = f"own {name}"
             return name

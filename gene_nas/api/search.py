@@ -172,4 +172,4 @@ def measure_candidate(plan: SearchPlan) -> Trial:
     candidate = Trial(index=problem.space.index(arch) or 0, arch=arch, status="ok")
     job = problem.job(replace(settings, recipe=recipe), candidate, score.weights, None if score.needs_training else 0)
     (trial,) = executor.run([replace(job, takes_fingerprint=False)])
-    return trial if score.is_relative else with_scores([trial], score)[0]
+    return trial if score.sums_ranks else with_scores([trial], score)[0]

@@ -184,7 +184,7 @@ def _verdict(ranking: Sequence[Trial], noun: str) -> str:
 
 def print_trial(trial: Trial, noun: str, score_name: str, score: Score) -> None:
     """Print what `gene-nas score` measured, with the score first."""
-    if score.is_relative:
+    if score.sums_ranks:
         print(f"Score ({score_name}): a sum of ranks, which only a search can give")
     else:
         print(f"Score {number(trial.score, score.measurement) or 'not finite'} ({score_name}; {score.direction})")

@@ -24,7 +24,9 @@ def merits(trials: Sequence[Trial], score: Score) -> np.ndarray:
             term = np.log(np.where(term > 0, term, math.nan))
         is_measured |= ~np.isnan(term)
         term = np.where(np.isnan(term), -math.inf, np.sign(weight) * term)
-        if score.is_relative:
+        if name in score.margins:
+            term = np.minimum(term, term.max(initial=-math.inf) - score.margins[name])
+        if score.sums_ranks:
             term = scipy.stats.rankdata(term) / len(term)
         if weight:
             total += abs(weight) * (np.log(term) if score.over == "log ranks" else term)

@@ -23,3 +23,10 @@ def test_logarithms_of_ranks_punish_one_bad_rank():
 
 def test_logarithms_weigh_ratios():
     assert order(SCORES["stable-flow"], logsynflow=[2, 1.1, 0.9, 9], gradient_norm=[16, 1, 1, 0]) == [1, 0, 2, 3]
+
+
+def test_a_difference_within_the_margin_does_not_decide():
+    score = Score({"naswot": 1, "recent_loss": -1000}, "logarithms", margins={"recent_loss": 0.04})
+    assert order(score, naswot=[1, 2, 3], recent_loss=[1, 1.03, 1.06]) == [1, 0, 2]
+    assert order(score, naswot=[1, 2, 3], recent_loss=[1.03, 1.03, 1.06]) == [2, 1, 0]
+    assert order(score, naswot=[1, 2, 3], recent_loss=[5, 1, None]) == [1, 0, 2]
