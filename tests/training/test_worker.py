@@ -46,7 +46,7 @@ def test_a_trial_is_what_a_plain_loop_gives(worker):
         losses.append(loss.item())
         optimiser.step()
     trial = worker.run(task)
-    assert trial.measures == pytest.approx({"tse": sum(losses)}, rel=1e-3)
+    assert trial.measures == pytest.approx({"tse": sum(losses), "recent_loss": losses[-1]}, rel=1e-3)
     assert [point["step"] for point in trial.curve] == [1, 2, 3, 4]
     for step, point in enumerate(trial.curve, start=1):
         expected = losses[step - 1], oracle.u_sgd(kernels[:step], rates[:step], 1797)
