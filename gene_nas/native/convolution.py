@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gene_nas.native.library import LANES, accepts, as_images, empty_images, is_available, run
+from gene_nas.native.library import LANES, accepts, accepts_once_copied, as_images, empty_images, is_available, run
 
 # Below these sizes a call from Python, or the transform of the weights, costs more than the method saves.
 _FEWEST_MACS = 2**22
 _FEWEST_DEPTHWISE_INPUTS = 2**14
 _FEWEST_TILES = 32
 _FEWEST_DEPTHWISE_3X3_CHANNELS = 32  # at stride 1, which torch does well
+_WIDEST_COPIED_3X3_MAP = 4
 _MOST_CHANNEL_PAIRS = 256 * 256  # beyond which the transformed weights leave the cache
 
 Gradients = tuple[Any, Any]  # of the input and of the weight, each a tensor or None
@@ -144,9 +145,21 @@ def conv2d(
 ) -> Tensor:
     """Return what `torch.conv2d` does, up to rounding, by a compiled method where there is one."""
     method = method_for(input, weight, bias, stride, padding, dilation, groups)
-    if method is None:
-        return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
-    return _Convolution.apply(input, weight, bias, method)
+    if method:
+        return _Convolution.apply(input, weight, bias, method)
+    options = stride, padding, dilation, groups
+    if _repays_two_copies(input, weight, *options):
+        return conv2d(input.contiguous(memory_format=torch.channels_last), weight, bias, *options).contiguous()
+    return torch.conv2d(input, weight, bias, *options)
+
+
+def _repays_two_copies(input: Tensor, weight: Tensor, *options: Any) -> bool:
+    """Whether images in torch's default layout should be made channels-last, and the result turned back for `view`."""
+    if not accepts_once_copied(input, weight) or torch.is_autocast_enabled("cpu"):
+        return False
+    method = method_for_shapes(input.shape, weight.shape, *options)
+    is_slow_in_torch = weight.shape[-1] > 3 or input.shape[-1] <= _WIDEST_COPIED_3X3_MAP
+    return isinstance(method, Depthwise) and is_slow_in_torch and is_available()
 
 
 class _Convolution(torch.autograd.Function):

@@ -129,6 +129,12 @@ def accepts(images: Tensor, *others: Tensor | None) -> bool:
     return is_eager() and _are_plain(images, *others) and images.is_contiguous(memory_format=torch.channels_last)
 
 
+def accepts_once_copied(images: Tensor, *others: Tensor | None) -> bool:
+    """Whether they could take these tensors, were it not that the images have torch's default layout."""
+    is_default = is_eager() and _are_plain(images, *others) and images.ndim == 4 and images.is_contiguous()
+    return is_default and not images.is_contiguous(memory_format=torch.channels_last)
+
+
 def as_images(gradient: Tensor) -> Tensor | None:
     """Return an output's gradient as the compiled operations take it, or None if the backward pass needs torch's.
 

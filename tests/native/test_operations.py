@@ -204,3 +204,12 @@ def test_sixteen_lanes_agree_with_torch(calls, wide_library, monkeypatch):
         assert_agrees(*(partial(f, padding=1, groups=groups) for f in (conv2d, F.conv2d)), x, weight)
     assert_agrees(*(lambda x, w, b, f=f: f(x, None, None, w, b, True) for f in (batch_norm, F.batch_norm)), x, *vectors)
     assert len(calls) == 6
+
+
+@pytest.mark.parametrize(("size", "side", "is_compiled"), [(5, 9, True), (3, 4, True), (3, 9, False), (5, 1, True)])
+def test_a_depthwise_convolution_in_the_default_layout_keeps_it(calls, size, side, is_compiled):
+    tensors = torch.randn(3, 2 * LANES, side, side), torch.randn(2 * LANES, 1, size, size), torch.randn(2 * LANES)
+    options = {"stride": 2, "padding": size // 2, "groups": 2 * LANES}
+    assert_agrees(partial(conv2d, **options), partial(F.conv2d, **options), *tensors)
+    assert conv2d(*tensors, **options).is_contiguous()
+    assert ("convolve_depthwise_backward" in calls) == is_compiled
