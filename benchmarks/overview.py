@@ -48,7 +48,8 @@ def rows(name: str, with_rivals: bool, tables: Path, **options: Any) -> Iterator
     by_score = {row["score"]: row for row in correlations.rows}
     yield from (_row(name, cells, row, by_score) for row in search.rows)
     if with_rivals:
-        yield from (_row(name, rival_cells, row, by_score) for row in rivals.rows)
+        others = rivals.rows[1:] if rival_cells == cells else rivals.rows  # the screen has a row on each sample
+        yield from (_row(name, rival_cells, row, by_score) for row in others)
 
 
 def _row(name: str, cells: int, regret: Mapping[str, Any], correlations: Mapping[str, Any]) -> list[str]:
