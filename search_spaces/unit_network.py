@@ -3,31 +3,18 @@
 from collections.abc import Iterable, Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from search_spaces.strided import guard_strided_convolutions
 from search_spaces.units import Block, Unit
-
-_VECTOR_WIDTH = 16  # the floats in an AVX-512 register
-
-
-class Subsampled(nn.Conv2d):
-    """A strided 1x1 convolution that drops the other pixels first.
-
-    On a channels-last tensor with fewer channels than a vector holds, oneDNN's own backward pass corrupts the heap.
-    """
-
-    def forward(self, input: Tensor) -> Tensor:
-        kept = input[..., :: self.stride[0], :: self.stride[1]].contiguous(memory_format=torch.channels_last)
-        return F.conv2d(kept, self.weight, groups=self.groups)
 
 
 def build_unit(unit: Unit) -> nn.Sequential:
     """Build a unit's convolution, BatchNorm and ReLU."""
-    is_fragile = unit.kernel == 1 and unit.stride > 1 and unit.inputs < _VECTOR_WIDTH
-    convolution = (Subsampled if is_fragile else nn.Conv2d)(
+    convolution = nn.Conv2d(
         unit.inputs, unit.outputs, unit.kernel, unit.stride, unit.kernel // 2, groups=unit.groups, bias=False
     )
+    guard_strided_convolutions(convolution)
     layers = nn.Sequential(convolution, nn.BatchNorm2d(unit.outputs))
     return layers.append(nn.ReLU(inplace=True)) if unit.rectified else layers
 

@@ -22,6 +22,7 @@ from gene_nas.tasks.seeding import seed_generators
 from gene_nas.tasks.sources import Pair
 from gene_nas.tasks.task import Model, Task, as_model, reference_tensor
 from search_spaces import NetworkShape, Space
+from search_spaces.strided import guard_strided_convolutions
 
 _FUNCTION_SAMPLES, _TRAINED_FUNCTION_SAMPLES = 128, 2048
 
@@ -90,7 +91,9 @@ class Candidate:
         """Build the model on the CPU from the global generators, so that every device starts from the same weights."""
         build = partial(self.space.build, self.arch, shape or recipe.network_shape(self.task.outputs))
         with collector_paused():
-            return as_model(build()) if self.space.scalable else self.task.adapt(build, recipe)
+            model, optimizer = as_model(build()) if self.space.scalable else self.task.adapt(build, recipe)
+        guard_strided_convolutions(model)
+        return model, optimizer
 
     def initial(self, recipe: Recipe) -> Model:
         """Return the model that a training by this recipe starts from, with its optimiser if it has its own."""

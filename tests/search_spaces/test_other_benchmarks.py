@@ -11,8 +11,6 @@ import torch
 from gene_nas.metrics.size import count_size
 from search_spaces import ArchitectureError, Naap440, NasBench101, NasBenchMacro, NetworkShape
 from search_spaces.nas_bench_101.cell import Cell
-from search_spaces.unit_network import build_unit
-from search_spaces.units import Unit
 
 SPACES = [Naap440(), NasBenchMacro(), NasBench101()]
 each_space = pytest.mark.parametrize("space", SPACES, ids=lambda space: space.name)
@@ -94,11 +92,3 @@ def test_the_strings_and_parameters_are_the_benchmark_s(space):
         assert space.size(row["arch"], NetworkShape()).parameters == int(row["params"])
         if "canonical" in row:
             assert space.same_as(row["arch"]) == row["canonical"]
-
-
-def test_a_narrow_strided_1x1_convolution_is_the_plain_one_and_survives_its_backward_pass():
-    convolution = build_unit(Unit(3, 6, stride=2))[0]
-    x = torch.randn(72, 3, 7, 7).contiguous(memory_format=torch.channels_last).requires_grad_()
-    outputs = convolution(x), torch.conv2d(x.double(), convolution.weight.double(), stride=2)
-    own, plain = (torch.autograd.grad(each.square().mean(), [x, convolution.weight]) for each in outputs)
-    torch.testing.assert_close(own, plain)
