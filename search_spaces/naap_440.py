@@ -1,18 +1,13 @@
 """NAAP-440 as a `SearchSpace`, numbered as the rows of the benchmark's table."""
 
-from __future__ import annotations
-
 import csv
 import itertools
 from functools import cache
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
-from search_spaces.chain_drawing import draw_chain
-from search_spaces.protocol import ArchitectureError, NetworkShape, PublicTable, Size
-from search_spaces.units import IMAGE_CHANNELS, Block, Unit, chain_size, scaled_width
-
-if TYPE_CHECKING:
-    from torch import nn
+from search_spaces.chain import ChainSpace
+from search_spaces.protocol import ArchitectureError, NetworkShape, PublicTable
+from search_spaces.units import IMAGE_CHANNELS, Block, Unit, scaled_width
 
 _MOST_STRIDED_LAYERS = 3
 
@@ -56,7 +51,7 @@ def _read_published(content: bytes) -> list[float]:
     return [round(100 * fractions[index], 2) for index in range(len(_networks()))]
 
 
-class Naap440:
+class Naap440(ChainSpace):
     """The 440 small, plain convolutional networks of NAAP-440 (Hakim, 2022).
 
     A string gives each of three or four layers its kernel, width and stride, and an `r` if its input is added to its
@@ -92,13 +87,13 @@ class Naap440:
     def index(self, arch: str) -> int:
         return list(_networks().values()).index(_parse(arch))
 
-    def build(self, arch: str, shape: NetworkShape) -> nn.Module:
-        from search_spaces.unit_network import chain_network
-
-        return chain_network(_blocks(arch, shape), shape.classes)
-
-    def size(self, arch: str, shape: NetworkShape) -> Size:
-        return chain_size(_blocks(arch, shape), shape)
+    def blocks(self, arch: str, shape: NetworkShape) -> list[Block]:
+        blocks, inputs = [], IMAGE_CHANNELS
+        for layer in _parse(arch):
+            width = scaled_width(layer.width, shape)
+            blocks.append(Block((Unit(inputs, width, layer.kernel, layer.stride),), layer.residual))
+            inputs = width
+        return blocks
 
     def neighbours(self, arch: str) -> list[str]:
         """Return the networks in which one layer is another, or is added or taken away."""
@@ -109,24 +104,8 @@ class Naap440:
             if sum(mine != theirs for mine, theirs in itertools.zip_longest(own, layers)) == 1
         ]
 
-    def is_connected(self, arch: str) -> bool:
-        return True
-
-    def drawing(self, arch: str) -> str:
-        """Return the network's layers as an `<svg>` element."""
-        return draw_chain(arch, _blocks(arch, NetworkShape()))
-
 
 def _parse(arch: str) -> tuple[_Layer, ...]:
     if (layers := _networks().get("".join(arch.lower().split()))) is None:
         raise ArchitectureError(f"{arch!r} is not a network of NAAP-440, such as k3w16s2-k3w24s2-k3w24s1r")
     return layers
-
-
-def _blocks(arch: str, shape: NetworkShape) -> list[Block]:
-    blocks, inputs = [], IMAGE_CHANNELS
-    for layer in _parse(arch):
-        width = scaled_width(layer.width, shape)
-        blocks.append(Block((Unit(inputs, width, layer.kernel, layer.stride),), layer.residual))
-        inputs = width
-    return blocks

@@ -1,16 +1,11 @@
 """NAS-Bench-Macro as a `SearchSpace`, numbered as the rows of the benchmark's table."""
 
-from __future__ import annotations
-
 import json
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from search_spaces.chain_drawing import draw_chain
-from search_spaces.protocol import ArchitectureError, NetworkShape, PublicTable, Size
-from search_spaces.units import IMAGE_CHANNELS, Block, Unit, chain_size, scaled_width
-
-if TYPE_CHECKING:
-    from torch import nn
+from search_spaces.chain import ChainSpace
+from search_spaces.protocol import ArchitectureError, NetworkShape, PublicTable
+from search_spaces.units import IMAGE_CHANNELS, Block, Unit, scaled_width
 
 _DIGITS, _IDENTITY = "012", "0"
 _KERNEL_AND_EXPANSION = {"1": (3, 3), "2": (5, 6)}
@@ -25,7 +20,7 @@ def _read_published(content: bytes) -> list[float]:
     return [records[space.arch(index)]["mean_acc"] for index in range(len(space))]
 
 
-class NasBenchMacro:
+class NasBenchMacro(ChainSpace):
     """The 6,561 stacks of inverted bottlenecks of NAS-Bench-Macro (Su et al., 2021).
 
     A string has a digit for each of eight layers: 0 for the identity, 1 for a 3x3 depthwise convolution at three
@@ -62,25 +57,22 @@ class NasBenchMacro:
     def index(self, arch: str) -> int:
         return int(_parse(arch), len(_DIGITS))
 
-    def build(self, arch: str, shape: NetworkShape) -> nn.Module:
-        from search_spaces.unit_network import chain_network
-
-        return chain_network(_blocks(arch, shape), shape.classes)
-
-    def size(self, arch: str, shape: NetworkShape) -> Size:
-        return chain_size(_blocks(arch, shape), shape)
+    def blocks(self, arch: str, shape: NetworkShape) -> list[Block]:
+        digits, width = _parse(arch), scaled_width(_STEM_WIDTH, shape)
+        blocks = [Block((Unit(IMAGE_CHANNELS, width, 3),))]
+        for first, *others in (list(digits[stage]) for stage in _STAGES):
+            if first == _IDENTITY:
+                blocks.append(Block((Unit(width, 2 * width, stride=2, rectified=False),)))
+            else:
+                blocks.append(_bottleneck(first, width, stride=2))
+            width *= 2
+            blocks += [_bottleneck(digit, width, stride=1) for digit in others if digit != _IDENTITY]
+        return [*blocks, Block((Unit(width, scaled_width(_HEAD_WIDTH, shape)),))]
 
     def neighbours(self, arch: str) -> list[str]:
         """Return the 16 strings with another digit for one layer."""
         own = _parse(arch)
         return [own[:at] + digit + own[at + 1 :] for at in range(_LAYERS) for digit in _DIGITS if digit != own[at]]
-
-    def is_connected(self, arch: str) -> bool:
-        return True
-
-    def drawing(self, arch: str) -> str:
-        """Return the network's layers as an `<svg>` element. Identities are left out."""
-        return draw_chain(arch, _blocks(arch, NetworkShape()))
 
     def same_as(self, arch: str) -> str:
         """Return the string that stands for all with this network: each stage's identities come last."""
@@ -93,19 +85,6 @@ def _parse(arch: str) -> str:
     if len(digits) != _LAYERS or not set(digits) <= set(_DIGITS):
         raise ArchitectureError(f"malformed network {arch!r}: expected eight digits from 0 to 2, as in 22212220")
     return digits
-
-
-def _blocks(arch: str, shape: NetworkShape) -> list[Block]:
-    digits, width = _parse(arch), scaled_width(_STEM_WIDTH, shape)
-    blocks = [Block((Unit(IMAGE_CHANNELS, width, 3),))]
-    for first, *others in (list(digits[stage]) for stage in _STAGES):
-        if first == _IDENTITY:
-            blocks.append(Block((Unit(width, 2 * width, stride=2, rectified=False),)))
-        else:
-            blocks.append(_bottleneck(first, width, stride=2))
-        width *= 2
-        blocks += [_bottleneck(digit, width, stride=1) for digit in others if digit != _IDENTITY]
-    return [*blocks, Block((Unit(width, scaled_width(_HEAD_WIDTH, shape)),))]
 
 
 def _bottleneck(digit: str, inputs: int, stride: int) -> Block:
