@@ -4,6 +4,7 @@ A search trains a stand-in: a smaller network of the same architecture. The rule
 an accuracy, so it gives the same recipe on every machine.
 """
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from statistics import fmean
@@ -34,7 +35,7 @@ def fitted_to_space(recipe: Recipe, preset: str, source: SpaceSource, classes: i
     full = recipe.override(
         **{name: getattr(NetworkShape, name) for name in ("resolution", "channels", "cells_per_stage")}
     )
-    if (macs := _mean_macs(space, full, classes)) is None:
+    if (macs := _mean_macs(space, full, classes)) == math.inf:
         return recipe.override(**given)
     recipe, macs = (full, macs) if macs <= _MOST_MACS else _narrowed(space, recipe, classes)
     if recipe.steps and all(given.get(name) is None for name in ("steps", "epochs")):
@@ -45,20 +46,20 @@ def fitted_to_space(recipe: Recipe, preset: str, source: SpaceSource, classes: i
 
 def _narrowed(space: Space, recipe: Recipe, classes: int) -> tuple[Recipe, float]:
     """Halve the channels until the networks fit, or until that saves nothing."""
-    macs = _mean_macs(space, recipe, classes) or 0
+    macs = _mean_macs(space, recipe, classes)
     while macs > _MOST_MACS and recipe.channels > 1:
         narrower = recipe.override(channels=recipe.channels // 2)
-        if (fewer := _mean_macs(space, narrower, classes) or 0) >= macs:
+        if (fewer := _mean_macs(space, narrower, classes)) >= macs:
             break
         recipe, macs = narrower, fewer
     return recipe, macs
 
 
-def _mean_macs(space: Space, recipe: Recipe, classes: int) -> float | None:
-    """Return the mean multiply-adds of a fixed sample of the space, or None if it does not know its sizes."""
+def _mean_macs(space: Space, recipe: Recipe, classes: int) -> float:
+    """Return the mean multiply-adds of a fixed sample of the space, or infinity if it has no size at this shape."""
     random, shape, macs = np.random.RandomState(0), recipe.network_shape(classes), []
     for _ in range(_DRAWS):
         with suppress(Exception):  # a candidate of the user's that raises will fail in the search, with its cause
             if size := space.size(space.sample(random), shape):
                 macs.append(size.macs)
-    return fmean(macs) if macs else None
+    return fmean(macs) if macs else math.inf

@@ -46,3 +46,13 @@ def test_what_the_user_gives_and_other_presets_are_kept():
     assert fitted("naap-440", steps=100, resolution=16) == (16, 16, 100, 40)
     paper = preset_recipe("paper", "cifar10")
     assert fitted_to_space(paper, "paper", find_space("nas-bench-101"), 10, {"lr": 1}) == replace(paper, lr=1)
+
+
+def test_a_space_is_not_narrowed_to_a_width_that_it_refuses():
+    class AtLeastEight(Sized):
+        def size(self, arch, shape):
+            if shape.channels < 8:
+                raise ValueError("too narrow")
+            return super().size(arch, shape)
+
+    assert fitted(AtLeastEight(10**12)) == (16, 8, 600, 40)
