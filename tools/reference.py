@@ -115,7 +115,7 @@ def _cli_page() -> Iterator[str]:
 def _flag_row(parameter: Any) -> list[str]:
     meaning, _, stated = (parameter.help or "").partition("[default: ")
     if parameter.param_type_name == "argument":
-        return [f"`{parameter.metavar}`", _code_flags(meaning), "required"]
+        return [f"`{parameter.metavar}`", _code_flags(meaning), stated.removesuffix("]") or "required"]
     value, default = parameter.metavar or "N", stated.removesuffix("]")
     if "|" in value:
         meaning, value = f"{meaning} One of {', '.join(f'`{each}`' for each in value.split('|'))}.", "NAME"

@@ -9,6 +9,7 @@ from typer import Argument, Context, Exit, Option
 
 from gene_nas.cli import options
 from gene_nas.errors import UserError
+from gene_nas.presets import DEFAULT_PRESET
 from search_spaces import BENCHMARKS
 
 _COMPARISONS = ("regret", "random-cells", "training-free", "ablation", "paper-pools", "paper-training")
@@ -45,8 +46,15 @@ def benchmark(
             help="For the stored scores, the tables and the plot. [default: runs/benchmark, or runs/small-data]",
         ),
     ] = None,
-    preset: options.Preset = "fast",
-    score: options.Score = None,
+    preset: options.Preset = None,
+    score: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            callback=options.score_name,
+            help="What selects: a score that needs no validation samples, or FILE.py:NAME. [default: the preset's]",
+        ),
+    ] = None,
     screen: options.Screen = None,
     finalists: options.Finalists = None,
     halvings: options.Halvings = None,
@@ -83,6 +91,7 @@ def benchmark(
     _require_fitting_flags(context, names)
     out = out or Path("runs", _SMALL_DATA if _SMALL_DATA in names else "benchmark")
     flags |= flags.pop("overrides") | {"comparisons": names, "against": _scores(against), "out": out}
+    flags["preset"] = preset or DEFAULT_PRESET
     for name in ("context", "json", *_ONLY_SMALL_DATA):
         del flags[name]
     details: dict[str, Any] = {}

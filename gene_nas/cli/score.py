@@ -16,7 +16,10 @@ def score(
     cell: Annotated[
         str, Argument(metavar="CANDIDATE", help="A cell's string or index, a model's name, or its choices as JSON.")
     ],
-    space: options.Space = None,
+    space: Annotated[
+        str | None,
+        Option("--space", metavar="SPACE", help="As in search. [default: mlp for a table, nb201 for images]"),
+    ] = None,
     dataset: options.Dataset = None,
     target: options.Target = None,
     data_dir: options.DataDir = None,

@@ -32,7 +32,7 @@ def print_data(task: Task, dataset: str, data_dir: Path | None, unseen: int = 0)
     if unseen:
         sets.append(f"{unseen:,} kept unseen for the final test")
     lines.append(", ".join(sets))
-    if names and (counts := task.class_counts()):
+    if names and dataset not in DATASETS and (counts := task.class_counts()):
         shown = ", ".join(
             f"{name} ({count:,})" for name, count in list(zip(names, counts, strict=False))[:_MOST_CLASSES]
         )

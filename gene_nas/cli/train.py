@@ -18,13 +18,13 @@ def train(
         str | None, Option("--space", metavar="SPACE", help="As in search. [default: the run's, else nb201]")
     ] = None,
     dataset: Annotated[
-        str | None, Option(metavar="NAME|PATH", help="As in search. [default: the run's, else digits]")
+        str | None, Option(metavar="DATA", help="As in search. [default: the run's, else digits]")
     ] = None,
     target: options.Target = None,
     data_dir: options.DataDir = None,
     metric: options.QualityMetric = None,
     epochs: Annotated[
-        int | None, Option(help="The length. [default: the benchmark's 200 or 90, or fitted to your data]")
+        int | None, Option(help="The length. [default: the benchmark's own, or fitted to your data]")
     ] = None,
     holdout: Annotated[
         float | None,
@@ -37,7 +37,9 @@ def train(
     resolution: Annotated[int | None, Option(help="The side of the images that the network sees.")] = None,
     channels: Annotated[int | None, Option(help="The width of a cell network's first stage. [default: 16]")] = None,
     cells_per_stage: Annotated[int | None, Option(help="Its depth. [default: 5]")] = None,
-    flip: Annotated[bool | None, Option(help="Whether images may be mirrored. [default: the run's, else yes]")] = None,
+    flip: Annotated[
+        bool | None, Option(help="Whether images may be mirrored. [default: the run's, else if that keeps the class]")
+    ] = None,
     class_weights: Annotated[
         bool | None, Option(help="Weigh the classes in the loss, so that each counts alike. [default: the run's]")
     ] = None,
