@@ -43,6 +43,7 @@ def evaluate(
         if figures.get("half_of_test_images"):
             _print_both_halves(figures)
         _print_correlations(figures["runs"])
+        _print_coverage(figures["runs"])
     for each in figures.get("trainings", ()):
         tested = "" if each["test_accuracy"] is None else f", and its own test gave {each['test_accuracy']:.2f}%"
         say(
@@ -90,6 +91,9 @@ def _print_correlations(runs: list[dict[str, Any]]) -> None:
     from gene_nas.cli.display import print_table, say
     from gene_nas.report.wording import label
 
+    if all(pair["spearman"] is None for run in runs for pair in run["correlations"].values()):
+        say("\nThere is no rank correlation: too few candidates were scored in full, or they all tie.")
+        return
     say(
         "\nHow well each score ranks the candidates that were scored in full: 1 is perfect, 0 is chance.",
         "The two figures are Spearman's and Kendall's correlation with the true accuracy.",
@@ -100,6 +104,11 @@ def _print_correlations(runs: list[dict[str, Any]]) -> None:
         for run in runs
     ]
     print_table(("run", "scored", *(label(score) for score in scores)), rows, text="run")
+
+
+def _print_coverage(runs: list[dict[str, Any]]) -> None:
+    from gene_nas.cli.display import say
+
     for run in runs:
         if run["cells_judged"] < run["pool_size"] or not run["finished"]:
             cause = (

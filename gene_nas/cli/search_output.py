@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gene_nas.cli.display import counted, fits, print_classes, print_evidence, print_table, say, wrapped
@@ -15,8 +15,11 @@ from gene_nas.search.result import FATES, RunState, choice_column
 from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.tasks.task import Task
 from gene_nas.trial import Trial
+from search_spaces import BENCHMARKS
 
 _BEST_ROWS, _MOST_ROWS, _MOST_FAILURES, _MOST_CLASSES = 10, 50, 5, 100
+_MOST_PARTS_BESIDE_GENE = 3  # of a score; with more, L_S and U_sgd would not fit the line
+_FAR_ABOVE = 10  # times
 
 
 def print_data(task: Task, dataset: str, data_dir: Path | None, unseen: int = 0) -> None:
@@ -72,7 +75,7 @@ def print_search(run: RunState, sample_noun: str) -> None:
         print_evidence(best.assessment, run.record.baselines, "validation", sample_noun)
         say(selection_caveat(sample_noun, run.settings.holdout))
         print_classes(best.assessment, run.record.class_names, sample_noun, run.settings.recipe.class_weights)
-        print()
+    print()
     _print_ranking(run)
     fates = ", ".join(f"{count:,} {FATES[name]}" for name, count in run.counts().items() if count)
     untried = run.pool_size - len(run.trials)
@@ -88,6 +91,8 @@ def print_search(run: RunState, sample_noun: str) -> None:
         say(f"  {choices_text(best.params) or best.arch}")
     path = shlex.quote(str(run.path))
     print(f"\nFor a page with charts: gene-nas report {path}")
+    if run.settings.space in BENCHMARKS and run.settings.dataset in CIFARS:
+        print(f"For its true accuracy in the benchmark: gene-nas evaluate {path}")
     print(f"Next: gene-nas train {path}")
 
 
@@ -106,10 +111,10 @@ def _print_ranking(run: RunState) -> None:
     _print_with_choices(columns, list(shown.values()), noun)
     smaller = "as small, or as fast" if "latency_ms" in sizes else "as small"
     say(f"The score is {score_label(run.strategy.score, score)}; {score.direction}. * No {noun} above it is {smaller}.")
-    if "L_S" in columns or "U_sgd" in columns:
-        say("Gene = L_S + 2 U_sgd: the training loss, plus a term for the risk of overfitting.")
-    elif "Gene" in columns:
-        say("Gene is the training loss plus a term for the risk of overfitting. It is not the score here.")
+    if len(score.weights) > 1:
+        say(f"It is made of {', '.join(map(label, score.weights))}.")
+    if "Gene" in columns or "L_S" in columns:
+        say(*_gene_legend(ranking[0], score, has_parts="L_S" in columns))
     idle = [place for place, trial in enumerate(ranking, start=1) if trial.beats_constant is False]
     if idle and ranking[0].beats_constant:
         say(f"Rank {idle[0]} and below come last whatever their score: they do no better than a constant prediction.")
@@ -117,11 +122,21 @@ def _print_ranking(run: RunState) -> None:
         say(f"{len(ranking) - len(shown):,} more are ranked in the report.")
 
 
+def _gene_legend(best: Trial, score: Score, has_parts: bool) -> Iterator[str]:
+    formula = " = L_S + 2 U_sgd" if has_parts else ""
+    unused = "" if "gene" in score.weights else " It is not the score here."
+    yield f"Gene{formula} is the training loss plus a term for the risk of overfitting.{unused}"
+    gene, loss = best.gene, best.value("validation_loss")
+    if gene is not None and loss is not None and gene > _FAR_ABOVE * loss:
+        yield "It lies far above the validation loss, as it often does for networks with BatchNorm."
+
+
 def _measured_columns(run: RunState, shown: dict[int, Trial], fronts: dict[str, set[int]]) -> dict[str, list[str]]:
     """Return the cells under each heading, for the trials by their rank. A star marks the members of a front."""
     trials, score = list(shown.values()), run.score
     quality = [validation_name(run.strategy.metric), "validation_loss"] if run.strategy.metric else []
-    parts = ["gene"] if quality else list(GENE_PARTS)
+    is_crowded = quality or len(score.weights) > _MOST_PARTS_BESIDE_GENE
+    parts = ["gene"] if is_crowded else list(GENE_PARTS)
     columns = {
         "rank": list(map(str, shown)),
         "score": [text or "not finite" for text in rounded([trial.score for trial in trials], score.measurement)],

@@ -17,7 +17,8 @@ from gene_nas.report.wording import choices_text
 from gene_nas.training.judging import ValidationCurve
 from gene_nas.training.trainer import Trainer
 
-_SECONDS_BETWEEN_LINES = 60  # of a log, within an epoch
+_LINES = 10
+_SECONDS_BETWEEN_LINES = 60  # of a log, between those
 _ONE_OFF_WAITS = 2  # the first step and the first validation load libraries
 
 
@@ -46,7 +47,7 @@ def _why_untested(plan: TrainingPlan) -> str:
 
 
 def watch(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> None:
-    """Print a line for each point of the validation curve, or each epoch. In between, show a bar."""
+    """Print about ten lines, at points of the validation curve or else at ends of epochs. In between, show a bar."""
     recipe, per_epoch = trainer.recipe, trainer.steps_per_epoch
     epochs = trainer.total_steps // per_epoch
 
@@ -65,10 +66,16 @@ def watch(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> No
 
     with progress_bar(trainer.total_steps, trainer.step, _SECONDS_BETWEEN_LINES, outliers=_ONE_OFF_WAITS) as bar:
         bar.say(f"{counted(epochs, 'epoch')} in batches of {recipe.batch_size:,}, peak learning rate {recipe.lr:.3g}")
+        if curve.has_samples:
+            bar.say(f"The {curve.split} figures below are only shown. The weights of the last epoch are kept.")
         if trainer.step:
             bar.say(f"Resuming after step {trainer.step:,} of {trainer.total_steps:,}")
+        printed = 0  # tenths of the training
         for _ in steps:
-            bar.update(trainer.step, line, keep=bool(latest_point()) if curve.points else trainer.step % per_epoch == 0)
+            is_point = bool(latest_point()) if curve.points else trainer.step % per_epoch == 0
+            reached = _LINES * trainer.step // trainer.total_steps if is_point else printed
+            bar.update(trainer.step, line, keep=reached > printed)
+            printed = reached
         bar.say("Testing the model and its baselines, and saving it" if curve.points else "Saving the model")
 
 

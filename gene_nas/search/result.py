@@ -215,13 +215,14 @@ def baselines_that_win(own: dict[str, Any], baselines: dict[str, dict[str, Any]]
     """Return a sentence for each baseline whose assessment is better than the model's own.
 
     >>> own = {"metric": "auc", "value": 0.8, "low": 0.7, "high": 0.9}
-    >>> baselines_that_win(own, {"a": {"value": 0.75}, "b": {"value": 0.85}, "c": {"value": 0.95}}, "test")
-    ['The model is beaten by b in test AUC, though within its 95% interval.', 'The model is beaten by c in test AUC.']
+    >>> print(*baselines_that_win(own, {"a": {"value": 0.75}, "b": {"value": 0.85}, "c": {"value": 0.95}}, "test"))
+    The model is behind b in test AUC, by less than its uncertainty. The model is beaten by c in test AUC.
     """
-    sign = QUALITIES[own["metric"]]
+    sign, measure = QUALITIES[own["metric"]], f"{split} {QUALITY_METRICS[own['metric']].label}"
     return [
-        f"The model is beaten by {name} in {split} {QUALITY_METRICS[own['metric']].label}"
-        + (", though within its 95% interval." if _within_interval(other["value"], own) else ".")
+        f"The model is behind {name} in {measure}, by less than its uncertainty."
+        if _within_interval(other["value"], own)
+        else f"The model is beaten by {name} in {measure}."
         for name, other in baselines.items()
         if None not in (own["value"], other["value"]) and sign * other["value"] > sign * own["value"]
     ]

@@ -33,6 +33,10 @@ class ValidationCurve(Metric):
             )
         self.points: list[dict[str, Any]] = []
 
+    @property
+    def has_samples(self) -> bool:
+        return bool(self._samples)
+
     def after_step(self, training: Training) -> None:
         steps_per_epoch = training.recipe.steps_per_epoch(len(training.batches))
         epoch, within = divmod(training.step, steps_per_epoch)

@@ -48,6 +48,10 @@ def test_search_score_and_evaluate_agree(run, tmp_path):
     assert json.loads(run("evaluate run --truth truth.csv --json")[1])["selected_accuracy"] == accuracies[best["index"]]
     shown = run("evaluate run --truth truth.csv")[1]
     assert all(words in shown for words in ("cifar10 test accuracy after 200 epochs", "93.25"))
+    assert "gene-nas evaluate run\n" in run("search --out run")[1]
+    assert run(f"{SEARCH} {data} --seed 1 --samples 2 --out two")[0] == 0
+    shown = run("evaluate two --truth truth.csv")[1]
+    assert "There is no rank correlation" in shown and "undefined" not in shown
 
 
 def test_flags_override_single_fields_of_the_stored_recipe(run, tmp_path):

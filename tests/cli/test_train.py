@@ -74,6 +74,7 @@ def test_the_winner_of_a_run_is_trained_on_its_space_and_data(cli):
     assert (status, result["settings"]["arch"], result["settings"]["flip"]) == (0, best, False)
     assert (result["accuracy"], result["tested_on"], result["test_images"]) == (100, "held-out", 12)
     assert "Epoch 8/8: training loss" in err
+    assert cli("train run --epochs 30 --out longer")[2].count("/30: training loss") == 10
     assert sorted(each.name for each in Path(result["out"]).glob("[!.]*")) == [
         "model.pt2", "model.safetensors", "training.json",
     ]  # fmt: skip
