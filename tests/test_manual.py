@@ -41,7 +41,7 @@ SHORTER = {  # by what the command holds
     f"^search(?!.*({NO_IMAGES}))": f"{RECIPE} --workers 1",
     f"^search.*({NO_IMAGES})": "--steps 4 --workers 1",
     "^search(?!.*--cells)": "--samples 2",
-    "--time-budget": "--time-budget 0.02",
+    "--time-budget|--sampler exhaustive": "--time-budget 0.02",
     "^score": RECIPE,
     "^train": "--epochs 1 --holdout 0.9 --threads 1",
     "^evaluate": "--truth truth.csv",
