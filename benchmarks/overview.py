@@ -9,7 +9,7 @@ from benchmarks.bench import Table
 from gene_nas import run_benchmark
 from gene_nas.errors import UserError
 
-_TRAINED = ("gene", "train-loss", "recent-loss", "tse")
+_TRAINED = ("gene", "flow-loss", "train-loss", "recent-loss", "tse", "lga")
 _OF_THE_SCREEN = ("reuse-flow", "stable-flow", "logsynflow", "synflow", "flops", "params")  # they cost nothing more
 _RIVALS = ("naswot", "zico", "swap", "near", "meco", "te-nas", "az-nas", "consensus")
 _HEADER = (
@@ -28,11 +28,11 @@ class Benchmark(NamedTuple):
 
 
 BENCHMARKS = {
-    "nb201-cifar10": Benchmark("nb201", "cifar10", 400),
-    "nb201-cifar100": Benchmark("nb201", "cifar100", 400),
+    "nb201-cifar10": Benchmark("nb201", "cifar10", 700),
+    "nb201-cifar100": Benchmark("nb201", "cifar100", 600),
     "naap-440": Benchmark("naap-440", "cifar10", 220, 220),
-    "nas-bench-macro": Benchmark("nas-bench-macro", "cifar10", 400),
-    "nas-bench-101": Benchmark("nas-bench-101", "cifar10", 400),
+    "nas-bench-macro": Benchmark("nas-bench-macro", "cifar10", 500),
+    "nas-bench-101": Benchmark("nas-bench-101", "cifar10", 500),
 }
 
 
