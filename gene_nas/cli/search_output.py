@@ -113,8 +113,9 @@ def _print_ranking(run: RunState) -> None:
     say(f"The score is {score_label(run.strategy.score, score)}; {score.direction}. * No {noun} above it is {smaller}.")
     if len(score.weights) > 1:
         say(f"It is made of {', '.join(map(label, score.weights))}.")
-    if "Gene" in columns or "L_S" in columns:
-        say(*_gene_legend(ranking[0], score, has_parts="L_S" in columns))
+    has_parts = "L_S" in columns or "U_sgd" in columns
+    if has_parts or "Gene" in columns:
+        say(*_gene_legend(ranking[0], score, has_parts))
     idle = [place for place, trial in enumerate(ranking, start=1) if trial.beats_constant is False]
     if idle and ranking[0].beats_constant:
         say(f"Rank {idle[0]} and below come last whatever their score: they do no better than a constant prediction.")

@@ -54,6 +54,10 @@ def test_search_score_and_evaluate_agree(run, tmp_path):
     assert "There is no rank correlation" in shown and "undefined" not in shown
 
 
+def test_the_legend_explains_u_sgd_when_the_training_loss_is_the_score(run):
+    assert "Gene = L_S + 2 U_sgd" in run(f"{SEARCH} --score train-loss")[1]
+
+
 def test_flags_override_single_fields_of_the_stored_recipe(run, tmp_path):
     assert run(f"{SEARCH} --lr 0.02 --augment --probe-schedule EVERY")[0] == 0
     stored = json.loads((tmp_path / "runs/digits-smoke-seed0/run.json").read_text())
