@@ -184,10 +184,11 @@ def _from_table(path: Path, dataset: str, space: SearchSpace, is_public: bool) -
 
 
 def _refuse_other_space(path: Path, accuracies: Mapping[int, float], space: SearchSpace) -> None:
-    """Refuse what may be another benchmark's public table, if that gives nothing of a cell but its number."""
+    """Refuse another benchmark's table of numbered cells, which shows by its length and its best accuracy."""
+    best = max(accuracies.values(), default=0)
     for name, other in BENCHMARKS.items():
-        is_plain = any(table.read is None for table in getattr(other, "public_tables", {}).values())
-        if is_plain and len(space) != len(other()) and accuracies.keys() == set(range(len(other()))):
+        has_its_best = any(abs(best - each) <= _ROUNDING for each in getattr(other, "best_accuracies", {}).values())
+        if has_its_best and len(space) != len(other()) == len(accuracies) == max(accuracies) + 1:
             raise UserError(
                 f"{path} numbers the {len(accuracies):,} cells of {name}, and the run searched {_name(space)}"
             )

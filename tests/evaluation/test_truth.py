@@ -7,7 +7,7 @@ import pytest
 
 from gene_nas.errors import UserError
 from gene_nas.evaluation.truth import load_truth
-from search_spaces import NasBench201, NatsSize, PublicTable
+from search_spaces import Naap440, NasBench201, NasBenchMacro, NatsSize, PublicTable
 
 SPACE = NasBench201()
 NATS = "NATS-tss-v1_0-3ffb9-simple"
@@ -47,6 +47,17 @@ def test_without_a_path_the_public_table_is_fetched(server, monkeypatch):
         load_truth(None, "cifar10", SPACE, [3])
     monkeypatch.setitem(SPACE.public_tables, "cifar10", PublicTable(table.url, hashlib.sha256(content).hexdigest()))
     assert load_truth(None, "cifar10", SPACE, [3]).accuracies == {3: 91.5}
+
+
+def test_another_benchmark_s_numbered_table_is_refused_and_as_many_rows_of_one_s_own_are_not(tmp_path):
+    def table(best):
+        rows = "".join(f"{index},{best - index / 100}\n" for index in range(len(Naap440())))
+        (tmp_path / "table.csv").write_text(f"index,accuracy\n{rows}")
+        return tmp_path / "table.csv"
+
+    with pytest.raises(UserError, match="440 cells of naap-440, and the run searched nas-bench-macro"):
+        load_truth(table(75.04), "cifar10", NasBenchMacro(), [0])
+    assert load_truth(table(91), "cifar10", NasBenchMacro(), [0]).accuracies[0] == 91
 
 
 def test_the_size_space_has_its_own_accuracies(real_benchmark):
