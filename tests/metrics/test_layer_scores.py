@@ -21,6 +21,7 @@ from gene_nas.metrics.metric import Candidate, kaiming
 from gene_nas.presets import preset_recipe
 from gene_nas.tasks.images.task import ImageTask
 from search_spaces import NasBench201, NatsSize, NetworkShape, NumberedSpace
+from search_spaces.mlp.network import SoftThresholds
 from tests.metrics.models import Lambda, TextModel, cnn, text
 from tests.metrics.test_own_models import SEQUENCE_MODELS
 
@@ -181,6 +182,7 @@ UNDEFINED = {
     "no activation": lambda: unit_patterns(nn.Linear(2, 2), ROWS),
     "has neither": lambda: effective_ranks(nn.Flatten(), lambda _: ROWS),
     "pixels or tokens": lambda: smallest_eigenvalues(nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)), ROWS[:1]),
+    "no layer has several": lambda: smallest_eigenvalues(nn.Sequential(SoftThresholds(8), nn.Linear(18, 2)), ROWS[:1]),
 }
 
 

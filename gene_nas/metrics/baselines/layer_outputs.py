@@ -21,10 +21,11 @@ _CHANNELS_FIRST = {
 }
 
 
-def visit_outputs(model: nn.Module, inputs: Samples, visit: Callable[[Tensor], object]) -> None:
+def visit_outputs(model: nn.Module, inputs: Samples, visit: Callable[[Tensor, bool], object]) -> None:
     """Give `visit` the output of each layer with a weight and each activation, in a training pass without dropout.
 
     A row is one position of one sample. The model may go on to overwrite the matrix, so `visit` copies what it keeps.
+    Its second argument says whether the layer is an activation.
     """
     # Gradients stay on outside the layers: that is how a weight that is computed from parameters shows.
     with measuring(model, tensors(inputs)[0].device), scratch_buffers(model), _Outputs(count(inputs), visit):
@@ -47,7 +48,7 @@ def spectra(matrices: list[Tensor]) -> list[Tensor]:
 class _Outputs(SamplesAlone):
     """Finds the layers among the operations, and the dimension that holds each one's channels."""
 
-    def __init__(self, size: int, visit: Callable[[Tensor], object]) -> None:
+    def __init__(self, size: int, visit: Callable[[Tensor, bool], object]) -> None:
         super().__init__(size if size == 1 else 0)  # only a lone sample has no statistics for a BatchNorm
         self.visit = visit
         self.latest = (-1, 0, 0)  # the dimension, the number and the stride of the latest layer's channels
@@ -63,7 +64,7 @@ class _Outputs(SamplesAlone):
             if output.ndim > 1 and output.numel() and output.is_floating_point():
                 dim = self._channels_of(output) if is_activation else 1 if name in _CHANNELS_FIRST else -1
                 self.latest = dim, output.size(dim), output.stride(dim)
-                self.visit(output.movedim(dim, -1).flatten(0, -2))
+                self.visit(output.movedim(dim, -1).flatten(0, -2), is_activation)
         return result
 
     def _channels_of(self, output: Tensor) -> int:

@@ -56,7 +56,7 @@ def _rows(model: nn.Module, inputs: Samples) -> list[Tensor]:
     """Keep consecutive rows of each output. They start a third of the way in, which is no edge of an image."""
     kept = []
 
-    def keep(output: Tensor) -> None:
+    def keep(output: Tensor, _is_activation: bool) -> None:
         start = max(len(output) - _wanted(output), 0) // 3
         kept.append(output[start : start + _wanted(output)].clone())
 
