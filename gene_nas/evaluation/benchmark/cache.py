@@ -140,7 +140,7 @@ class TrialCache:
             if not trial.is_settled:
                 raise UserError(f"{kind.metric or 'the training'} failed on cell {trial.index}: {trial.reason}")
             before = self._folder.trials(starts[trial.index])[trial.index].seconds if trial.index in starts else 0
-            self._folder.add(kind, replace(trial, seconds=round(trial.seconds + before, 2), checkpoint=None))
+            self._folder.add(kind, replace(trial, seconds=round(trial.seconds + before, 4), checkpoint=None))
             if trial.checkpoint and is_training:
                 self._checkpoint(training, trial.index).write_bytes(trial.checkpoint)
                 self._reached[training, trial.index] = kind

@@ -15,7 +15,7 @@ from gene_nas.evaluation.regret import correlations, reachable
 from gene_nas.search.ranking import merits
 
 _POOLS, _BOOTSTRAPS = 10_000, 1000
-_TRAINED_MARGIN = 1.5  # times the finalists' share of the sample: one pool in twenty would reach further down
+_TRAINED_MARGIN = 1.5  # times the finalists' share of the sample: one pool in ten would reach further down
 _INTERVAL = 1.96  # standard errors, for 95%
 
 
