@@ -184,11 +184,14 @@ def _from_table(path: Path, dataset: str, space: SearchSpace, is_public: bool) -
 
 
 def _refuse_other_space(path: Path, accuracies: Mapping[int, float], space: SearchSpace) -> None:
-    """Refuse another benchmark's table of numbered cells, which shows by its length and its best accuracy."""
-    best = max(accuracies.values(), default=0)
+    """Refuse a table that numbers exactly the cells of another benchmark.
+
+    It could also be the first rows of this space. So the other must publish such a table, or have the same best.
+    """
     for name, other in BENCHMARKS.items():
-        has_its_best = any(abs(best - each) <= _ROUNDING for each in getattr(other, "best_accuracies", {}).values())
-        if has_its_best and len(space) != len(other()) == len(accuracies) == max(accuracies) + 1:
+        is_plain = any(table.read is None for table in getattr(other, "public_tables", {}).values())
+        is_likely = is_plain or _datasets_with_same_best(accuracies, other())
+        if is_likely and len(space) != len(other()) and accuracies.keys() == set(range(len(other()))):
             raise UserError(
                 f"{path} numbers the {len(accuracies):,} cells of {name}, and the run searched {_name(space)}"
             )
@@ -199,10 +202,16 @@ def _refuse_other_dataset(path: Path, accuracies: Mapping[int, float], space: Se
     if dataset not in _datasets(space):
         column = _DATASETS[dataset].column
         raise UserError(f"{_lacks(space, dataset)}. If {path} holds your own, call their column {column}")
-    best, is_whole = max(accuracies.values(), default=0), len(accuracies) == len(space)
-    for other, optimum in getattr(space, "best_accuracies", {}).items():
-        if other != dataset and is_whole and abs(best - optimum) <= _ROUNDING:
+    for other in _datasets_with_same_best(accuracies, space):
+        if other != dataset and len(accuracies) == len(space):
+            best = max(accuracies.values())
             raise UserError(f"{path} holds the accuracies of {other}, not {dataset}: its best cell has {best:.2f}")
+
+
+def _datasets_with_same_best(accuracies: Mapping[int, float], space: SearchSpace) -> list[str]:
+    """Return the data sets on which the benchmark's best accuracy is the table's, up to rounding."""
+    best = max(accuracies.values(), default=0)
+    return [name for name, optimum in getattr(space, "best_accuracies", {}).items() if abs(best - optimum) <= _ROUNDING]
 
 
 def _from_nats(path: Path, dataset: str, space: SearchSpace, cells: Collection[int]) -> Truth:

@@ -60,6 +60,13 @@ def test_another_benchmark_s_numbered_table_is_refused_and_as_many_rows_of_one_s
     assert load_truth(table(91), "cifar10", NasBenchMacro(), [0]).accuracies[0] == 91
 
 
+def test_a_table_that_numbers_the_cells_of_nb201_is_refused_elsewhere_whatever_its_best(tmp_path):
+    rows = "".join(f"{index},80\n" for index in range(len(SPACE)))
+    (tmp_path / "table.csv").write_text(f"index,accuracy\n{rows}")
+    with pytest.raises(UserError, match="15,625 cells of nb201"):
+        load_truth(tmp_path / "table.csv", "cifar10", NatsSize(), [0])
+
+
 def test_the_size_space_has_its_own_accuracies(real_benchmark):
     found = load_truth(real_benchmark / "NATS-sss-v1_0-50262-simple", "cifar10", NatsSize(), [0, 5, 284])
     assert (found.epochs, found.accuracies) == (90, pytest.approx({0: 79.79, 284: 89.51}, abs=0.01))
