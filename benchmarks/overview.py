@@ -69,6 +69,7 @@ def _name(row: Row) -> str:
 
 
 def _figure(row: Row, figure: str, interval: str) -> str:
+    """Return the values in these two columns of a row, as in `0.24 ± 0.13`."""
     return f"{row[figure]:z.2f} ± {row[interval]:.2f}"
 
 

@@ -23,14 +23,14 @@ def smallest_eigenvalues(model: nn.Module, sample: Samples) -> float:
     """Sum the smallest eigenvalues. A layer adds nothing if a channel is constant, or it has too few positions.
 
     Raises:
-        UserError: The model is TorchScript, or like a perceptron it applies no weight at several positions.
+        UserError: The model is TorchScript, or no layer with a weight has several positions, as in a perceptron.
     """
     operations.require_visible_operations(model, "MeCo")
     matrices, most_positions = list[Tensor](), 0
 
     def add(output: Tensor, is_activation: bool) -> None:
         nonlocal most_positions
-        if not is_activation:  # a perceptron may expand each feature by one, and has no positions for that
+        if not is_activation:  # in a perceptron's thresholds, the features would pass for positions
             most_positions = max(most_positions, len(output))
         if len(output) > output.size(1):  # or else the matrix is singular
             matrices.append(_correlations(output))
