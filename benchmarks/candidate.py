@@ -14,11 +14,11 @@ from benchmarks.step import textbook_step
 from benchmarks.timing import Work, own_process, prepare, take_turn, timed
 from benchmarks.training import trainer_for
 from gene_nas import Metric, Training
-from gene_nas.config import Recipe
 from gene_nas.devices import reproducible
 from gene_nas.metrics.gene.metric import GeneMetric
-from gene_nas.presets import preset_recipe
 from gene_nas.search.worker import Worker
+from gene_nas.spec import Recipe
+from gene_nas.spec.presets import preset_recipe
 
 _PUBLISHED_STEPS = 3
 

@@ -22,14 +22,14 @@ from benchmarks.timing import timed
 from gene_nas import Task
 from gene_nas.cli.progress import watch_stage
 from gene_nas.cli.search_output import print_search
-from gene_nas.config import Settings, Strategy
 from gene_nas.executors.placement import Placement
 from gene_nas.executors.protocol import MakeRunner
-from gene_nas.presets import preset_recipe
 from gene_nas.search.engine import search
 from gene_nas.search.problem import Problem
 from gene_nas.search.runner import StageProgress
 from gene_nas.search.worker import Worker, unmeasured
+from gene_nas.spec import Settings, Strategy
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.trial import Hardware, Job, Trial

@@ -14,13 +14,13 @@ from scipy.stats import spearmanr
 from benchmarks.bench import Bench, Table
 from benchmarks.cells import NUMBERED, SPACE, varied_cells
 from benchmarks.traces import traces
-from gene_nas.config import DEFAULT_GROWTH, DEFAULT_TOLERANCE
 from gene_nas.errors import UserError
 from gene_nas.metrics.gene.path import ProbedPath, Schedule
 from gene_nas.metrics.gene.schedules import Adaptive, Geometric
 from gene_nas.native.library import SWITCH
-from gene_nas.presets import preset_recipe
 from gene_nas.search.worker import Worker
+from gene_nas.spec import DEFAULT_GROWTH, DEFAULT_TOLERANCE
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.trial import Job
 
 _SHORT = preset_recipe("fast", "cifar10").override(cells_per_stage=1, steps=200, lr=0.03, probe_gradients=64)

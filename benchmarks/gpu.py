@@ -17,13 +17,13 @@ from benchmarks.cells import NUMBERED
 from benchmarks.timing import race, timed
 from benchmarks.training import trainer_for
 from gene_nas import run_search
-from gene_nas.config import Recipe
 from gene_nas.devices import reproducible
 from gene_nas.errors import UserError
 from gene_nas.metrics.gene.metric import GeneMetric
-from gene_nas.presets import preset_recipe
 from gene_nas.search.result import RunState
 from gene_nas.search.worker import Worker
+from gene_nas.spec import Recipe
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.training.replay import GRAPHS_VARIABLE
 
 _PUBLISHED_STEPS = 5

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from benchmarks.bench import Table
 from gene_nas import run_benchmark
 from gene_nas.errors import UserError
-from gene_nas.presets import DEFAULT_PRESET, preset_strategy
+from gene_nas.spec.presets import DEFAULT_PRESET, preset_strategy
 
 Row = Mapping[str, Any]
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.browser import CHROMIUM, browser
-from gene_nas.config import Settings, Strategy
-from gene_nas.presets import preset_recipe
 from gene_nas.search.result import RunState
+from gene_nas.spec import Settings, Strategy
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.storage.run_folder import RunFolder, RunRecord
 from gene_nas.trial import GeneScore, Trial
 from search_spaces import NasBench201, NetworkShape

@@ -14,8 +14,8 @@ from benchmarks.bench import Bench, Table
 from benchmarks.moments import network, samples
 from benchmarks.timing import Work, race, timed
 from gene_nas import Task
-from gene_nas.config import Recipe
 from gene_nas.devices import describe, resolve_device
+from gene_nas.spec import Recipe
 from gene_nas.training.trainer import Trainer
 
 _BASELINE = "textbook, float32"

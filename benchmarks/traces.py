@@ -16,8 +16,8 @@ from benchmarks.training import trainer_for
 from gene_nas import Metric, Training, gradient_moments
 from gene_nas.devices import reproducible
 from gene_nas.metrics.gene.path import ProbedPath, Schedule
-from gene_nas.presets import preset_recipe
 from gene_nas.search.worker import Worker
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.tasks.images.task import ImageTask
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from gene_nas import Metric
-from gene_nas.config import Recipe
 from gene_nas.search.worker import Worker
+from gene_nas.spec import Recipe
 from gene_nas.tasks.task import reference_tensor
 from gene_nas.training.trainer import Trainer
 from gene_nas.trial import Job

@@ -15,10 +15,6 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.bench import Table
-from gene_nas.api.datasets import Loading, find_data, load_task
-from gene_nas.api.own_metrics import OwnMetrics
-from gene_nas.api.spaces import find_space
-from gene_nas.api.stand_in import fitted_to_space
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.cache import TrialCache
 from gene_nas.evaluation.benchmark.pools import resample
@@ -26,9 +22,13 @@ from gene_nas.evaluation.benchmark.sample import POOL_SIZE, shuffled_half
 from gene_nas.evaluation.truth import load_truth
 from gene_nas.executors.placement import Placement
 from gene_nas.metrics.metric import Candidate, Metric, Training
-from gene_nas.presets import DEFAULT_PRESET, preset_recipe, preset_strategy
+from gene_nas.planning.datasets import Loading, find_data, load_task
+from gene_nas.planning.own_metrics import OwnMetrics
+from gene_nas.planning.spaces import find_space
+from gene_nas.planning.stand_in import fitted_to_space
 from gene_nas.scores import SCORES, Score
 from gene_nas.search.ranking import merits, rank
+from gene_nas.spec.presets import DEFAULT_PRESET, preset_recipe, preset_strategy
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.trial import Trial
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from gene_nas.config import Recipe
+from gene_nas.spec import Recipe
 
 Status = Literal["ok", "failed", "screened", "stopped", "over_limit"]
 Failure = Literal["error", "diverged", "device_error", "gpu_full", "worker_died", "timeout"]

@@ -14,8 +14,8 @@ from PIL import Image
 
 import gene_nas
 import search_spaces
-from gene_nas.api.defaults import full_recipe
 from gene_nas.cli import app, main
+from gene_nas.planning.defaults import full_recipe
 from gene_nas.tasks.download import cache_dir
 from gene_nas.tasks.images.cifar import CIFARS
 from tests.tasks.files import write_cifar
@@ -95,7 +95,7 @@ def test_the_examples_run_in_their_order(page, files, tmp_path, monkeypatch):
     monkeypatch.chdir(home)
     monkeypatch.setenv("HOME", str(home))
     small = {"channels": 2, "cells_per_stage": 1}
-    monkeypatch.setattr("gene_nas.api.defaults.full_recipe", lambda *given: full_recipe(*given).override(**small))
+    monkeypatch.setattr("gene_nas.planning.defaults.full_recipe", lambda *given: full_recipe(*given).override(**small))
     names = {"__name__": "__main__"}
     for language, code in chain(*map(blocks, [page, *SEQUELS.get(page, [])])):
         if language == "python":

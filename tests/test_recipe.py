@@ -2,9 +2,9 @@ import math
 
 import pytest
 
-from gene_nas.config import Recipe
 from gene_nas.errors import UserError
-from gene_nas.presets import fitted_recipe, preset_recipe
+from gene_nas.spec import Recipe
+from gene_nas.spec.presets import fitted_recipe, preset_recipe
 
 
 @pytest.mark.parametrize(("dataset", "lr"), [("cifar10", 0.01), ("cifar100", 0.1)])

@@ -11,13 +11,13 @@ import optuna
 import torch
 
 from benchmarks.suite.problems import Problem
-from gene_nas.api.planning import SearchPlan, plan_search
-from gene_nas.config import Recipe
 from gene_nas.errors import DivergedError
 from gene_nas.metrics.metric import Candidate
 from gene_nas.metrics.validation import evaluate_training
+from gene_nas.planning.search import SearchPlan, plan_search
 from gene_nas.search.result import RunState
 from gene_nas.search.tpe import suggest
+from gene_nas.spec import Recipe
 from gene_nas.tasks.seeding import CPU
 from gene_nas.tasks.task import Task
 from gene_nas.training.baselines import CONSTANT, assess_baselines

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from gene_nas import __version__
-from gene_nas.api.spaces import PathLike
 from gene_nas.devices import describe, reproducible, require_float64, resolve_device
 from gene_nas.errors import UserError, require_choice, require_range, require_seed
 from gene_nas.executors.placement import Placement
-from gene_nas.presets import dataset_name
+from gene_nas.planning.spaces import PathLike
+from gene_nas.spec.presets import dataset_name
 from gene_nas.storage.bound_folder import BOUND_FIGURE, MACHINE_FIGURE, NOISE_FIGURE, BoundFolder
 from gene_nas.theory.experiment.run import run_experiment
 from gene_nas.theory.experiment.setup import CLASSES, PRESETS, load_two_classes, preset_experiment

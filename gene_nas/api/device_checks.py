@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from gene_nas.devices import backend_of, describe, widest_float
 from gene_nas.gradients import gradient_moments
 from gene_nas.metrics.gene import GeneTracker
-from gene_nas.presets import DEFAULT_PRESET, preset_recipe
+from gene_nas.spec.presets import DEFAULT_PRESET, preset_recipe
 from gene_nas.tasks.task import Task, reference_tensor
 from gene_nas.training.forward import ForwardPass
 from gene_nas.training.trainer import Trainer

@@ -7,18 +7,18 @@ from typing import Any
 import torch
 
 from gene_nas.api.load import load_unchanged
-from gene_nas.api.new_samples import as_batch, input_names, require_formats
-from gene_nas.api.output_file import output_path, write_output
-from gene_nas.api.spaces import PathLike, SpaceLike
 from gene_nas.api.train import TrainingResult
 from gene_nas.errors import UserError
 from gene_nas.gradients.samples import Samples
+from gene_nas.models.export import ExportError, export_onnx, export_table_onnx, require_onnx
+from gene_nas.models.new_samples import as_batch, input_names, require_formats
+from gene_nas.models.predictor import TablePredictor
+from gene_nas.planning.spaces import PathLike, SpaceLike
 from gene_nas.storage.model_file import InputFormat, ModelRecord
+from gene_nas.storage.output_file import output_path, write_output
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.tables.onnx_inputs import describe_inputs
-from gene_nas.training.export import ExportError, export_onnx, export_table_onnx, require_onnx
-from gene_nas.training.predictor import TablePredictor
 
 _CHECKED_SAMPLES = 8
 

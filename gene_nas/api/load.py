@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gene_nas.api.spaces import PathLike, SpaceLike, find_space
 from gene_nas.errors import UserError
+from gene_nas.models.predictor import Predictor, make_predictor, sample_outputs
+from gene_nas.planning.spaces import PathLike, SpaceLike, find_space
 from gene_nas.storage.model_file import ModelRecord, unpack
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.storage.training_folder import MODEL_FILE, TrainingFolder
 from gene_nas.tasks.images.task import adapt_to_images
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.task import as_model
-from gene_nas.training.predictor import Predictor, make_predictor, sample_outputs
 from search_spaces import BUILT_IN
 from search_spaces.copying import copied
 

@@ -14,19 +14,19 @@ import torch
 from torch import Tensor
 
 from gene_nas.api.load import load_unchanged
-from gene_nas.api.new_arrays import split_name
-from gene_nas.api.new_samples import NewSamples, is_path, listed_inputs, open_samples
-from gene_nas.api.output_file import output_path, write_output
-from gene_nas.api.spaces import PathLike, SpaceLike
-from gene_nas.api.spreadsheet import as_text
 from gene_nas.api.train import TrainingResult
 from gene_nas.devices import reproducible, resolve_device
 from gene_nas.errors import UserError
 from gene_nas.executors.placement import Placement
 from gene_nas.gradients.samples import apply, call, count
 from gene_nas.metrics.validation import probabilities
+from gene_nas.models.new_arrays import split_name
+from gene_nas.models.new_samples import NewSamples, is_path, listed_inputs, open_samples
+from gene_nas.models.predictor import Predictor
+from gene_nas.planning.spaces import PathLike, SpaceLike
+from gene_nas.storage.output_file import output_path, write_output
+from gene_nas.storage.spreadsheet import as_text
 from gene_nas.tasks.tables.reading import has_columns
-from gene_nas.training.predictor import Predictor
 
 _MOST_SAMPLES, _MOST_VALUES = 256, 2**18  # of a batch
 _ROWS_AT_A_TIME = 10_000  # of the CSV file

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gene_nas.api.datasets import DataLike
-from gene_nas.api.own_metrics import ScoreLike
-from gene_nas.api.planning import SearchPlan, plan_search
-from gene_nas.api.spaces import PathLike, SpaceLike
 from gene_nas.executors.protocol import InProcess
+from gene_nas.planning.datasets import DataLike
+from gene_nas.planning.own_metrics import ScoreLike
+from gene_nas.planning.search import SearchPlan, plan_search
+from gene_nas.planning.spaces import PathLike, SpaceLike
 from gene_nas.search.cell_list import Cells
 from gene_nas.search.pool import settle_precision
 from gene_nas.search.ranking import with_scores

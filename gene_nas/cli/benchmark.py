@@ -9,7 +9,7 @@ from typer import Argument, Context, Exit, Option
 
 from gene_nas.cli import options
 from gene_nas.errors import UserError
-from gene_nas.presets import DEFAULT_PRESET
+from gene_nas.spec.presets import DEFAULT_PRESET
 from search_spaces import BENCHMARKS
 
 _COMPARISONS = ("regret", "random-cells", "training-free", "ablation", "paper-pools", "paper-training")

@@ -7,10 +7,9 @@ from typing import Annotated, Any, get_type_hints
 
 from typer import Option
 
-from gene_nas import presets
-from gene_nas.config import DECAYS, INITS, PRECISIONS, SCHEDULES, Recipe
-from gene_nas.presets import DATASETS, PRESETS
 from gene_nas.scores import QUALITIES, SCORES
+from gene_nas.spec import DECAYS, INITS, PRECISIONS, SCHEDULES, Recipe, presets
+from gene_nas.spec.presets import DATASETS, PRESETS
 from search_spaces import BUILT_IN
 
 INTERRUPTED = 130  # the exit status

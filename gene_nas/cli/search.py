@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from gene_nas.cli import options
-from gene_nas.config import SAMPLERS
 from gene_nas.errors import UserError
+from gene_nas.spec import SAMPLERS
 from search_spaces import BENCHMARKS
 
 
@@ -98,8 +98,8 @@ def search(
     }
     saved = ""
     try:
-        from gene_nas.api.planning import plan_search
         from gene_nas.cli import display, progress, search_output
+        from gene_nas.planning.search import plan_search
 
         with redirect_stdout(sys.stderr):  # Ray prints there, and so may the user's code
             plan = plan_search(flags)

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gene_nas.cli.display import counted, fits, print_classes, print_evidence, print_table, say, wrapped
-from gene_nas.presets import DATASETS
 from gene_nas.report.evidence import selection_caveat
 from gene_nas.report.wording import QUALITY_OF, choice_text, choices_text, label, number
 from gene_nas.scores import GENE_PARTS, SIZES, Score, validation_name
 from gene_nas.search.ranking import front
 from gene_nas.search.result import FATES, RunState, choice_column
+from gene_nas.spec.presets import DATASETS
 from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.tasks.task import Task
 from gene_nas.trial import Trial

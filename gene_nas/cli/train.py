@@ -64,9 +64,9 @@ def train(
     """
     flags = dict(locals())
 
-    from gene_nas.api.train import run_training
-    from gene_nas.api.winner import plan_training
     from gene_nas.cli import display, train_output
+    from gene_nas.planning.training import plan_training
+    from gene_nas.search.winner import run_training
 
     with redirect_stdout(sys.stderr):  # the user's code may print
         plan = plan_training(run_or_cell.strip(), flags)

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from gene_nas.api.export import describe_output
-from gene_nas.api.winner import TrainingPlan
 from gene_nas.cli.display import counted, print_classes, print_evidence, say
 from gene_nas.cli.progress import progress_bar
 from gene_nas.cli.search_output import print_data
 from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.report.evidence import quality_text
 from gene_nas.report.wording import choices_text
+from gene_nas.search.winner import TrainingPlan
 from gene_nas.training.judging import ValidationCurve
 from gene_nas.training.trainer import Trainer
 

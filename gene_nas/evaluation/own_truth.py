@@ -6,8 +6,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol
 
-from gene_nas.api.user_code import blamed, load_object
 from gene_nas.errors import UserError
+from gene_nas.planning.user_code import blamed, load_object
 
 
 class GroundTruth(Protocol):

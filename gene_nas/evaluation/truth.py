@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gene_nas.api.user_code import names_code
 from gene_nas.errors import UserError
 from gene_nas.evaluation.own_truth import TruthLike, load_own_truth, look_up
 from gene_nas.evaluation.public_tables import fetch_public, is_public
 from gene_nas.evaluation.table import MissingColumnError, read_accuracies, read_named_accuracies
-from gene_nas.presets import BENCHMARK_EPOCHS
+from gene_nas.planning.user_code import names_code
+from gene_nas.spec.presets import BENCHMARK_EPOCHS
 from gene_nas.tasks.archive import unpickle_data
 from search_spaces import BENCHMARKS, SearchSpace
 

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gene_nas.config import Recipe
 from gene_nas.devices import send
 from gene_nas.gradients.isolation import scratch_attributes, scratch_buffers
 from gene_nas.gradients.losses import LossFn
 from gene_nas.gradients.weights import restoring_weights
 from gene_nas.metrics.new_networks import collector_paused, kaiming, moved
+from gene_nas.spec import Recipe
 from gene_nas.tasks.batches import Batches
 from gene_nas.tasks.seeding import seed_generators
 from gene_nas.tasks.sources import Pair

@@ -5,11 +5,11 @@ import io
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from gene_nas.api.spreadsheet import as_text
 from gene_nas.report.view import RunView, by_index
 from gene_nas.report.wording import choice_text, choices_text, heading, number
 from gene_nas.scores import GENE_PARTS, SIZES, validation_name
 from gene_nas.search.result import FATES, choice_column, fate
+from gene_nas.storage.spreadsheet import as_text
 from gene_nas.trial import Trial
 
 MOST_ROWS = 40_000  # of a table on the page, which so holds either benchmark whole. The CSV file has every row

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from gene_nas.api.output_file import write_output
 from gene_nas.errors import UserError
 from gene_nas.evaluation.own_truth import TruthLike
 from gene_nas.evaluation.regret import RunLike, distinct_folders, search_pool, training_pool
@@ -14,6 +13,7 @@ from gene_nas.report.tables import ranking_csv
 from gene_nas.report.training import TrainingView
 from gene_nas.report.view import RunView
 from gene_nas.storage.files import LOCK
+from gene_nas.storage.output_file import write_output
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.storage.training_folder import TrainingFolder
 from search_spaces import BENCHMARKS

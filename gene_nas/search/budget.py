@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from gene_nas.config import Settings
 from gene_nas.executors.protocol import Executor
 from gene_nas.metrics.metric import Candidate, Metric, Training
 from gene_nas.search.problem import Problem
 from gene_nas.search.stages import plan_stages
+from gene_nas.spec import Settings
 from gene_nas.trial import Trial
 
 _TIMED_CANDIDATES, _TIMED_STEPS = 4, 4

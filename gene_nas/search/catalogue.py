@@ -9,9 +9,9 @@ from gene_nas.metrics import baselines
 from gene_nas.metrics.gene.influence import InfluenceMetric
 from gene_nas.metrics.latency import measure_latency
 from gene_nas.metrics.metric import Candidate, Metric
+from gene_nas.models.predictor import make_predictor
 from gene_nas.scores import BATCH_LOSSES, GENE_PARTS, VALIDATED
 from gene_nas.tasks.task import reference_tensor
-from gene_nas.training.predictor import make_predictor
 
 
 @dataclass

@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gene_nas.config import Settings
 from gene_nas.executors.placement import Placement
 from gene_nas.executors.protocol import MakeRunner
 from gene_nas.search.budget import fit_to_budget
@@ -22,6 +21,7 @@ from gene_nas.search.runner import StageRunner, Watcher
 from gene_nas.search.samplers import Sampler, named_sampler, portion
 from gene_nas.search.stages import plan_stages, run_stages
 from gene_nas.search.worker import Worker
+from gene_nas.spec import Settings
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.trial import Job, Trial
 

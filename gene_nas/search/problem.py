@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from gene_nas.config import Settings
 from gene_nas.metrics.metric import Metric
 from gene_nas.scores import TRAINED
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.samplers import Sampler
+from gene_nas.spec import Settings
 from gene_nas.tasks.task import Task
 from gene_nas.trial import Job, Trial
 from search_spaces import Space

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from gene_nas.config import Settings, Strategy
 from gene_nas.errors import UserError
 from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.scores import LOSSES, QUALITIES, SIZES, Score
 from gene_nas.search.ranking import front, merits, rank, with_scores
 from gene_nas.search.repeats import with_noise
+from gene_nas.spec import Settings, Strategy
 from gene_nas.storage.run_folder import RunFolder, RunRecord
 from gene_nas.trial import Trial
 from search_spaces import BENCHMARKS

@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gene_nas.config import Settings
 from gene_nas.errors import UserError
-from gene_nas.presets import DATASETS
 from gene_nas.scores import REVISIONS
 from gene_nas.search.pool import WorkerPool
 from gene_nas.search.problem import Problem, within
 from gene_nas.search.repeats import mean
 from gene_nas.search.result import RunState
+from gene_nas.spec import Settings
+from gene_nas.spec.presets import DATASETS
 from gene_nas.storage.run_folder import RunFolder, RunRecord
 from gene_nas.training.fingerprint import difference
 from gene_nas.trial import Trial

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gene_nas.config import Settings
 from gene_nas.errors import UserError
 from gene_nas.scores import Score
 from gene_nas.search.ranking import rank
+from gene_nas.spec import Settings
 from gene_nas.trial import Trial
 from search_spaces import Space
 from search_spaces.space import MOST_LISTED

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from gene_nas.config import Strategy
 from gene_nas.errors import UserError
 from gene_nas.scores import Score
 from gene_nas.search.ranking import merits, rank
+from gene_nas.spec import Strategy
 from gene_nas.trial import Status, Trial
 
 _SCREEN_SHARE = 1 / 3  # of a time budget, at most

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 
-from gene_nas.config import Recipe
 from gene_nas.devices import backend_of, describe, is_broken, is_gpu_full, reproducible, require_working, resolve_device
 from gene_nas.errors import DivergedError, UnmeasurableError, UserError
 from gene_nas.metrics.gene.metric import GeneMetric
@@ -19,6 +18,7 @@ from gene_nas.metrics.metric import Candidate, Metric
 from gene_nas.metrics.size import count_size
 from gene_nas.metrics.validation import beats, evaluate, probe_constant_loss
 from gene_nas.scores import GENE_PARTS, QUALITIES, validation_name
+from gene_nas.spec import Recipe
 from gene_nas.storage import checkpoints
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.task import Task, reference_tensor

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from gene_nas.config import Settings
 from gene_nas.errors import UserError
+from gene_nas.spec import Settings
 from gene_nas.storage.files import write_whole, writing
 from gene_nas.storage.folder import Folder, Migration, encode
 from gene_nas.storage.journal import Journal

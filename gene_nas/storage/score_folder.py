@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from gene_nas.config import Recipe
 from gene_nas.errors import UserError
+from gene_nas.spec import Recipe
 from gene_nas.storage.folder import Folder, Migration
 from gene_nas.storage.journal import Journal
 from gene_nas.storage.migrations import score_rows_1_to_2, scores_1_to_2

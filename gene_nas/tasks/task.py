@@ -12,11 +12,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from gene_nas.config import Recipe
 from gene_nas.devices import send
 from gene_nas.errors import UserError, require_range
 from gene_nas.gradients.losses import IGNORED_CLASS, LossFn
 from gene_nas.gradients.samples import apply, call, tensors
+from gene_nas.spec import Recipe
 from gene_nas.tasks.batches import Batches, SourceBatches
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.seeding import CPU, seeded

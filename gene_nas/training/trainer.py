@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from gene_nas.config import Recipe
 from gene_nas.errors import DivergedError, UserError
 from gene_nas.gradients.isolation import frozen_layers, leave_evaluation
 from gene_nas.gradients.losses import LossFn, batch_loss
 from gene_nas.gradients.samples import call, require_finite
 from gene_nas.metrics.metric import Metric
+from gene_nas.spec import Recipe
 from gene_nas.tasks.batches import Batches
 from gene_nas.tasks.seeding import seed_generators, step_seed
 from gene_nas.tasks.task import reference_tensor

@@ -25,7 +25,7 @@ LINEAR = {"depth": 0, "thresholds": 0, "lr": 0.02, "weight_decay": 0.01}
 def trained(*arguments, **options):
     """Train without `model.pt2` and the baselines, which are slow and have their own tests."""
     with (
-        patch("gene_nas.api.train.export_program", lambda *_: b""),
+        patch("gene_nas.search.winner.export_program", lambda *_: b""),
         patch("gene_nas.training.judging.assess_baselines", lambda *_: {}),
     ):
         return train_model(*arguments, **{"epochs": 12, "threads": 1} | options)

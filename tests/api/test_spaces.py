@@ -2,9 +2,9 @@ import sys
 
 import pytest
 
-from gene_nas.api.datasets import find_data
-from gene_nas.api.spaces import find_space
 from gene_nas.errors import UserError
+from gene_nas.planning.datasets import find_data
+from gene_nas.planning.spaces import find_space
 from search_spaces import NatsSize
 
 CLASS = "from search_spaces import NatsSize\nclass Mine(NatsSize):\n    pass\n"

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from gene_nas.api.spaces import find_space
-from gene_nas.api.stand_in import fitted_to_space
-from gene_nas.presets import preset_recipe
+from gene_nas.planning.spaces import find_space
+from gene_nas.planning.stand_in import fitted_to_space
+from gene_nas.spec.presets import preset_recipe
 from search_spaces import Naap440, Size
 
 

@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from gene_nas import Metric, Sampler, Score, Task, load_model, run_search, score_candidate, train_model
-from gene_nas.api import train as training
+from gene_nas.search import winner as training
 
 
 @pytest.fixture

@@ -247,7 +247,7 @@ def test_a_search_whose_models_mostly_fail_shows_them_and_exits_with_an_error(ru
 
 @pytest.mark.slow
 def test_a_table_is_searched_and_trained_with_its_evidence(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("gene_nas.api.train.export_program", lambda *_: b"")
+    monkeypatch.setattr("gene_nas.search.winner.export_program", lambda *_: b"")
     random = np.random.default_rng(0)
     spend, plan = random.exponential(5000, 300), random.choice(["free", "pro"], 300)
     churned = np.where((spend > 6000) & (plan == "pro"), "Yes", "No")

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from gene_nas import load_model, run_search
-from gene_nas.api import train as api
 from gene_nas.cli import progress
+from gene_nas.models.export import ExportError
+from gene_nas.search import winner as api
 from gene_nas.storage.files import hold
 from gene_nas.tasks.images.cifar import CIFARS
-from gene_nas.training.export import ExportError
 from gene_nas.training.trainer import Trainer
 from search_spaces import NasBench201, NetworkShape
 from tests.cli.test_commands import run  # noqa: F401

@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 from gene_nas import GeneTracker, Task, gene_score, gradient_moments
-from gene_nas.config import Recipe
 from gene_nas.devices import backend_of, cuda, repairs, reproducible, resolve_device, sound_numerics
 from gene_nas.errors import UserError
 from gene_nas.search.worker import Worker
+from gene_nas.spec import Recipe
 from gene_nas.theory import GradientFlow, kernel_machine
 from gene_nas.trial import Job
 from search_spaces import NasBench201, NumberedSpace

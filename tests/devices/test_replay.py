@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from gene_nas import Metric, Task
-from gene_nas.config import Recipe
 from gene_nas.devices import backend_of, reproducible
 from gene_nas.metrics.gene.metric import GeneMetric
+from gene_nas.spec import Recipe
 from gene_nas.storage import checkpoints
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.task import reference_tensor

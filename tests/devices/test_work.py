@@ -13,9 +13,9 @@ from gene_nas.cli import main
 from gene_nas.devices import backend_of, repairs, reproducible
 from gene_nas.gradients.check import SelfCheck
 from gene_nas.metrics.gene.metric import GeneMetric
-from gene_nas.presets import preset_recipe
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.worker import Worker
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.task import reference_tensor
 from gene_nas.training.trainer import Trainer

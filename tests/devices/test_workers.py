@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from gene_nas.config import Recipe
 from gene_nas.errors import UserError
 from gene_nas.executors import launch
 from gene_nas.executors.child import ChildExecutor, Seat
 from gene_nas.executors.placement import Placement
+from gene_nas.spec import Recipe
 from gene_nas.trial import Job, Trial
 from tests.devices.cards import describe_cards
 from tests.search.faults import Faulty, attempts, is_gone

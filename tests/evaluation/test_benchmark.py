@@ -9,10 +9,7 @@ import pytest
 from scipy.stats import spearmanr
 
 from gene_nas import Metric, Score, run_benchmark
-from gene_nas.api.own_metrics import OwnMetrics
-from gene_nas.api.spaces import find_space
 from gene_nas.cli.benchmark import _COMPARISONS
-from gene_nas.config import Strategy
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.cache import TrialCache
 from gene_nas.evaluation.benchmark.pools import replay, resample, standard_error
@@ -22,9 +19,12 @@ from gene_nas.evaluation.benchmark.setup import Benchmark, Table
 from gene_nas.evaluation.regret import reachable
 from gene_nas.evaluation.truth import Truth
 from gene_nas.executors.placement import Placement
+from gene_nas.planning.own_metrics import OwnMetrics
+from gene_nas.planning.spaces import find_space
 from gene_nas.scores import SCORES
 from gene_nas.search.engine import search
 from gene_nas.search.samplers import random_pool
+from gene_nas.spec import Strategy
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.tasks.images.task import ImageTask

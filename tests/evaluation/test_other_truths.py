@@ -11,10 +11,10 @@ import pandas as pd
 import pytest
 
 from gene_nas import evaluate_runs, run_search, write_report
-from gene_nas.api.winner import plan_training
 from gene_nas.errors import UserError
 from gene_nas.evaluation.regret import reachable
 from gene_nas.evaluation.truth import load_truth
+from gene_nas.planning.training import plan_training
 from search_spaces import BENCHMARKS, NasBench201, PublicTable
 from search_spaces.nas_bench_101.cell import Cell
 from search_spaces.nas_bench_101.published import cell_hash, read_accuracies

@@ -18,7 +18,7 @@ from gene_nas.metrics.baselines.swap import unit_patterns
 from gene_nas.metrics.baselines.te_nas import crops, thin_network, to_fan_out
 from gene_nas.metrics.baselines.zico import gradient_consistency
 from gene_nas.metrics.metric import Candidate, kaiming
-from gene_nas.presets import preset_recipe
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.tasks.images.task import ImageTask
 from search_spaces import NasBench201, NatsSize, NetworkShape, NumberedSpace
 from search_spaces.mlp.network import SoftThresholds

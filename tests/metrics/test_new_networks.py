@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 from gene_nas.metrics.new_networks import collector_paused, kaiming, moved
-from gene_nas.presets import preset_recipe
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.worker import Worker
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.trial import Job

@@ -16,10 +16,10 @@ from gene_nas.metrics.baselines.gradient_scores import alignment, loss_gradient_
 from gene_nas.metrics.baselines.naswot import agreements
 from gene_nas.metrics.baselines.synflow import flows
 from gene_nas.metrics.baselines.te_nas import linear_regions, ntk_condition
-from gene_nas.presets import preset_recipe
 from gene_nas.scores import SCORES
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.worker import Worker
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.trial import Job

@@ -8,8 +8,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from gene_nas import Task, gradient_moments, gradient_paths
-from gene_nas.config import Recipe
 from gene_nas.native.library import SWITCH
+from gene_nas.spec import Recipe
 from gene_nas.training.forward import ForwardPass
 from gene_nas.training.trainer import Trainer
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gene_nas.api.planning import plan_search
+from gene_nas.planning.search import plan_search
 from tests.released.problem import write_images
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from gene_nas.config import Settings, Strategy
-from gene_nas.presets import preset_recipe
 from gene_nas.search.problem import Problem
 from gene_nas.search.worker import unmeasured
+from gene_nas.spec import Settings, Strategy
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.trial import GeneScore, Hardware
 from search_spaces import NasBench201, NumberedSpace

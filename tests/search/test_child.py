@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from gene_nas.config import Recipe
 from gene_nas.errors import UserError
 from gene_nas.executors.child import ChildExecutor
+from gene_nas.spec import Recipe
 from gene_nas.trial import Hardware, Job, Trial
 from tests.search.faults import is_gone, wait_for
 

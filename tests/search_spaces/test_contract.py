@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
-from gene_nas.presets import preset_recipe
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.worker import Worker
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.trial import Job
 from search_spaces import BENCHMARKS, ArchitectureError, NetworkShape, NumberedSpace

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from gene_nas.metrics.metric import Candidate
-from gene_nas.presets import preset_recipe
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.tasks.images.task import ImageTask
 from search_spaces import Naap440, NumberedSpace
 from search_spaces.strided import guard_strided_convolutions

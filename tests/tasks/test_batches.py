@@ -4,7 +4,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from gene_nas.config import Recipe
+from gene_nas.spec import Recipe
 from gene_nas.tasks.images.batches import DeviceImages, ImageBatches, flip_and_crop
 from gene_nas.tasks.images.image_set import ImageSet
 

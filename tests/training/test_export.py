@@ -12,9 +12,9 @@ from gene_nas.errors import UserError
 from gene_nas.gradients.samples import call, take, tensors
 from gene_nas.metrics import onnx_graph
 from gene_nas.metrics.fast_paths import without_fast_paths
+from gene_nas.models.export import ExportError, export_onnx, export_program
+from gene_nas.models.predictor import make_predictor
 from gene_nas.tasks.interface import ImageFormat, Interface
-from gene_nas.training.export import ExportError, export_onnx, export_program
-from gene_nas.training.predictor import make_predictor
 from search_spaces import NasBench201, NetworkShape, TaskShape
 from tests.metrics.models import BiasedAttention, Lambda, TextModel, text
 

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from gene_nas.config import Recipe
-from gene_nas.presets import benchmark_recipe
+from gene_nas.spec import Recipe
+from gene_nas.spec.presets import benchmark_recipe
 
 
 def test_the_full_recipe_is_the_benchmarks():

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.textbook import copy_weights, textbook_network
-from gene_nas.presets import preset_recipe
 from gene_nas.search.worker import Worker
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.trial import Job
 from search_spaces import NasBench201, NumberedSpace

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from gene_nas.config import Recipe
 from gene_nas.evaluation.benchmark.pools import resample
 from gene_nas.evaluation.benchmark.setup import Benchmark, Table
 from gene_nas.evaluation.regret import GENE_PARTS, correlations
-from gene_nas.presets import preset_recipe
 from gene_nas.scores import SCORES
 from gene_nas.search.ranking import rank
+from gene_nas.spec import Recipe
+from gene_nas.spec.presets import preset_recipe
 
 _CELLS, _SEEDS, _GROUP, _GROUPS = 24, 3, 12, 2000
 _POOL_SEED = 1

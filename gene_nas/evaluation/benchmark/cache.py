@@ -8,17 +8,17 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gene_nas.api.own_metrics import OwnMetrics
-from gene_nas.config import Recipe
 from gene_nas.errors import UserError
 from gene_nas.executors.launch import launch
 from gene_nas.executors.placement import Placement
 from gene_nas.executors.protocol import Executor, MakeRunner
 from gene_nas.metrics.metric import FunctionMetric, Metric
+from gene_nas.planning.own_metrics import OwnMetrics
 from gene_nas.scores import BATCH_LOSSES, Score
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.pool import settle_precision
 from gene_nas.search.worker import Worker, unmeasured
+from gene_nas.spec import Recipe
 from gene_nas.storage.score_folder import ImagesRecord, JobKind, JournalRecord, ScoreFolder, ScoresRecord
 from gene_nas.tasks.task import Task
 from gene_nas.trial import Job, Trial

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gene_nas.config import Recipe, Strategy
 from gene_nas.evaluation.benchmark.cache import TrialCache
 from gene_nas.search.stages import Stage, plan_stages, run_stages
+from gene_nas.spec import Recipe, Strategy
 from gene_nas.trial import Trial
 
 

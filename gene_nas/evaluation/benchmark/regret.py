@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import scipy
 
-from gene_nas.config import Strategy
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.pools import replay, resample, standard_error
 from gene_nas.evaluation.benchmark.sample import POOL_SIZE
 from gene_nas.evaluation.benchmark.setup import Benchmark, Table
 from gene_nas.evaluation.regret import correlations, reachable
 from gene_nas.search.ranking import merits
+from gene_nas.spec import Strategy
 
 _POOLS, _BOOTSTRAPS = 10_000, 1000
 _TRAINED_MARGIN = 1.5  # times the finalists' share of the sample: one pool in ten would reach further down

@@ -6,9 +6,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gene_nas.api.own_metrics import OwnMetrics, ScoreLike
-from gene_nas.api.spaces import PathLike, SpaceLike, find_space
-from gene_nas.config import Recipe, Strategy
 from gene_nas.errors import UserError, require_choice, require_range, require_seed
 from gene_nas.evaluation.benchmark.ablation import ablation, paper_training
 from gene_nas.evaluation.benchmark.paper import paper_pools
@@ -18,8 +15,11 @@ from gene_nas.evaluation.benchmark.sample import HALVES, POOL_SIZE
 from gene_nas.evaluation.benchmark.setup import Benchmark, Table
 from gene_nas.evaluation.truth import TRUTH_DATASETS
 from gene_nas.executors.placement import Placement
-from gene_nas.presets import DEFAULT_PRESET, dataset_name, preset_recipe, preset_strategy
+from gene_nas.planning.own_metrics import OwnMetrics, ScoreLike
+from gene_nas.planning.spaces import PathLike, SpaceLike, find_space
 from gene_nas.scores import SCORES
+from gene_nas.spec import Recipe, Strategy
+from gene_nas.spec.presets import DEFAULT_PRESET, dataset_name, preset_recipe, preset_strategy
 from gene_nas.tasks.images.cifar import CIFARS
 from search_spaces import BENCHMARKS, NasBench201, Space
 

@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gene_nas.api.code_state import state_digest
-from gene_nas.api.datasets import Loading, find_data, load_task
-from gene_nas.api.own_metrics import OwnMetrics
-from gene_nas.api.spaces import SpaceSource
-from gene_nas.api.stand_in import fitted_to_space
-from gene_nas.config import Recipe, Strategy
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.cache import TrialCache
 from gene_nas.evaluation.benchmark.sample import POOL_SIZE, draw_paper_pools, shuffled_half
 from gene_nas.evaluation.truth import Truth, load_truth
 from gene_nas.executors.placement import Placement
-from gene_nas.presets import preset_recipe
+from gene_nas.planning.code_state import state_digest
+from gene_nas.planning.datasets import Loading, find_data, load_task
+from gene_nas.planning.own_metrics import OwnMetrics
+from gene_nas.planning.spaces import SpaceSource
+from gene_nas.planning.stand_in import fitted_to_space
 from gene_nas.search.ranking import rank
+from gene_nas.spec import Recipe, Strategy
+from gene_nas.spec.presets import preset_recipe
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.tasks.images.cifar import CIFARS
 from search_spaces import BENCHMARKS, NasBench201

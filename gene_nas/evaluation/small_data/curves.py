@@ -8,7 +8,6 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from gene_nas.config import DEFAULT_GROWTH, Recipe
 from gene_nas.errors import DivergedError
 from gene_nas.evaluation.small_data.datasets import Arrays, Dataset
 from gene_nas.evaluation.small_data.networks import DESIGNS, build_network
@@ -16,7 +15,8 @@ from gene_nas.gradients.losses import batch_loss
 from gene_nas.metrics.gene.influence import InfluenceMetric
 from gene_nas.metrics.gene.tracker import GeneTracker
 from gene_nas.metrics.metric import Metric, Training
-from gene_nas.presets import with_warmup
+from gene_nas.spec import DEFAULT_GROWTH, Recipe
+from gene_nas.spec.presets import with_warmup
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.task import Task, reference_tensor, try_model
 from gene_nas.training.trainer import Trainer

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import torch
 
-from gene_nas.api.spaces import PathLike
 from gene_nas.devices import reproducible
 from gene_nas.errors import UserError, require_choice, require_range
 from gene_nas.evaluation.benchmark.report import as_markdown
@@ -20,6 +19,7 @@ from gene_nas.evaluation.small_data.figure import draw_estimates
 from gene_nas.evaluation.small_data.folder import Protocol, SmallDataFolder
 from gene_nas.evaluation.small_data.networks import DESIGNS
 from gene_nas.evaluation.small_data.tables import make_tables
+from gene_nas.planning.spaces import PathLike
 from gene_nas.storage.files import write_whole
 
 _SMALL, _LARGE = 300, 10_000  # samples

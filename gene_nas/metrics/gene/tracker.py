@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gene_nas.config import DEFAULT_GROWTH, DEFAULT_TOLERANCE
 from gene_nas.errors import UserError, require_range
 from gene_nas.gradients.batch_objective import BatchObjective
 from gene_nas.gradients.isolation import frozen_layers, measuring
@@ -18,6 +17,7 @@ from gene_nas.gradients.samples import Samples, count, require_finite, samples_f
 from gene_nas.metrics.gene.optimizers import OptimizerMetric
 from gene_nas.metrics.gene.path import ProbedPath
 from gene_nas.metrics.gene.schedules import make_schedule
+from gene_nas.spec import DEFAULT_GROWTH, DEFAULT_TOLERANCE
 from gene_nas.trial import GeneScore
 
 

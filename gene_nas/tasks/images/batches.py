@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gene_nas.config import Recipe
 from gene_nas.devices import send
+from gene_nas.spec import Recipe
 from gene_nas.tasks.images.image_set import ImageSet
 
 _PROBE_STREAM, _EPOCH_STREAM = 0, 1

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from gene_nas.config import Recipe
+from gene_nas.spec import Recipe
 from gene_nas.tasks.images.batches import DeviceImages, ImageBatches
 from gene_nas.tasks.images.image_set import WHITE, ImageSet
 from gene_nas.tasks.images.mirroring import mirroring_keeps_class

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from gene_nas.config import Recipe
+from gene_nas.spec import Recipe
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.sources import Pair, open_source
 from gene_nas.tasks.tables.features import TableFeatures

@@ -10,16 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from gene_nas import presets
-from gene_nas.api import defaults
-from gene_nas.api.datasets import DataSource, Loading, find_data, load_task
-from gene_nas.api.own_metrics import OwnMetrics, find_sampler
-from gene_nas.api.spaces import SpaceSource, find_space
-from gene_nas.api.user_code import require_findable
-from gene_nas.config import NO_SCREEN, Recipe, Settings, Strategy
 from gene_nas.errors import UserError, require_choice, require_positive, require_range, require_seed, require_share
 from gene_nas.executors.placement import Placement
-from gene_nas.presets import DEFAULT_PRESET
+from gene_nas.planning import defaults
+from gene_nas.planning.datasets import DataSource, Loading, find_data, load_task
+from gene_nas.planning.own_metrics import OwnMetrics, find_sampler
+from gene_nas.planning.spaces import SpaceSource, find_space
+from gene_nas.planning.user_code import require_findable
 from gene_nas.scores import INSTEAD_OF_VALIDATION, QUALITIES, SCORES, VALIDATED
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.cell_list import listed_candidates
@@ -27,6 +24,8 @@ from gene_nas.search.engine import search
 from gene_nas.search.problem import Problem
 from gene_nas.search.result import RunState
 from gene_nas.search.runner import Watcher
+from gene_nas.spec import NO_SCREEN, Recipe, Settings, Strategy, presets
+from gene_nas.spec.presets import DEFAULT_PRESET
 from gene_nas.storage.run_folder import RunFolder, RunRecord
 from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.tasks.images.task import ImageTask

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from gene_nas.api.spaces import SpaceSource
-from gene_nas.config import Recipe
-from gene_nas.presets import DEFAULT_PRESET
+from gene_nas.planning.spaces import SpaceSource
+from gene_nas.spec import Recipe
+from gene_nas.spec.presets import DEFAULT_PRESET
 from search_spaces import NetworkShape, Space, TaskShape
 
 _MOST_MACS = 11_000_000  # of a stand-in for one image, on average over the space

@@ -13,9 +13,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from gene_nas.api.new_arrays import ARRAY_SUFFIXES, choose_array, read_arrays, split_name
 from gene_nas.errors import UserError
 from gene_nas.gradients.samples import Samples
+from gene_nas.models.new_arrays import ARRAY_SUFFIXES, choose_array, read_arrays, split_name
 from gene_nas.storage.model_file import InputFormat, ModelRecord
 from gene_nas.tasks.images.files import SUFFIXES
 from gene_nas.tasks.images.folder import image_files, read_images

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from gene_nas.config import Recipe, Strategy
 from gene_nas.errors import require_choice
+from gene_nas.spec import Recipe, Strategy
 
 DATASETS = ("digits", "cifar10", "cifar100")
 DEFAULT_PRESET = "fast"

@@ -16,8 +16,8 @@ from gene_nas.metrics import onnx_graph
 from gene_nas.metrics.fast_paths import without_fast_paths
 from gene_nas.metrics.onnx_graph import Flattened, first_line, portable, portable_inputs, quiet
 from gene_nas.metrics.outputs import agree
+from gene_nas.models.predictor import TablePredictor
 from gene_nas.tasks.tables.onnx_inputs import example_rows, with_table_inputs
-from gene_nas.training.predictor import TablePredictor
 
 _TRACED_BATCH, _CHECKED_BATCHES, _LARGEST_CHECKED_BATCH = 2, (1, 3), 16
 _TABLE_TOLERANCE = 1e-3

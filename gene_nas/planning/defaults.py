@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from gene_nas import presets
-from gene_nas.api.spaces import SpaceSource
-from gene_nas.api.stand_in import fitted_to_space
-from gene_nas.config import NO_SCREEN, Recipe, Strategy
 from gene_nas.errors import UserError, require_choice
 from gene_nas.metrics.quality import QUALITY_METRICS
-from gene_nas.presets import DATASETS, DEFAULT_PRESET
+from gene_nas.planning.spaces import SpaceSource
+from gene_nas.planning.stand_in import fitted_to_space
 from gene_nas.scores import QUALITIES
+from gene_nas.spec import NO_SCREEN, Recipe, Strategy, presets
+from gene_nas.spec.presets import DATASETS, DEFAULT_PRESET
 from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.task import Task

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from types import FunctionType, ModuleType
 from typing import Any
 
-from gene_nas.api.code_state import state_digest
-from gene_nas.api.user_code import blamed, load_object, names_code, require_findable, source_of
-from gene_nas.config import NO_SCREEN, SAMPLERS
 from gene_nas.errors import UserError, require_choice
 from gene_nas.metrics.metric import FunctionMetric, Metric
+from gene_nas.planning.code_state import state_digest
+from gene_nas.planning.user_code import blamed, load_object, names_code, require_findable, source_of
 from gene_nas.scores import SCORES, Score
 from gene_nas.search.catalogue import MEASUREMENTS, metrics_for
 from gene_nas.search.samplers import Sampler
+from gene_nas.spec import NO_SCREEN, SAMPLERS
 from gene_nas.trial import Trial
 
 ScoreLike = str | Callable[[Any, Any, Any], Any] | Metric | Score

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from gene_nas.api.spaces import PathLike, SpaceSource
-from gene_nas.api.user_code import blamed, load_object, names_code
 from gene_nas.errors import UserError
 from gene_nas.metrics.quality import QUALITY_METRICS
-from gene_nas.presets import DATASETS, dataset_name
+from gene_nas.planning.spaces import PathLike, SpaceSource
+from gene_nas.planning.user_code import blamed, load_object, names_code
+from gene_nas.spec.presets import DATASETS, dataset_name
 from gene_nas.tasks.images.arrays import read_npz, require_labelled
 from gene_nas.tasks.images.cifar import CIFARS, load_cifar
 from gene_nas.tasks.images.datasets import load_dataset, load_own, load_split

@@ -2,81 +2,37 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from gene_nas import presets
-from gene_nas.api import defaults
-from gene_nas.api.datasets import DataSource, Loading, find_data, load_task
-from gene_nas.api.planning import searched_loading, searched_task
-from gene_nas.api.spaces import SpaceSource, find_space
-from gene_nas.api.user_code import require_findable
-from gene_nas.config import Recipe
 from gene_nas.devices import resolve_device
 from gene_nas.errors import UserError, require_choice, require_seed, require_share
 from gene_nas.executors.placement import Placement
 from gene_nas.metrics.metric import Candidate
-from gene_nas.presets import DATASETS
+from gene_nas.planning import defaults
+from gene_nas.planning.datasets import DataSource, Loading, find_data, load_task
+from gene_nas.planning.search import searched_loading, searched_task
+from gene_nas.planning.spaces import SpaceSource, find_space
+from gene_nas.planning.user_code import require_findable
 from gene_nas.scores import QUALITIES
 from gene_nas.search.cell_list import listed_candidates
 from gene_nas.search.result import RunState, SearchResult
+from gene_nas.search.winner import RECIPE_FIELDS, TrainingPlan
+from gene_nas.spec import Recipe, presets
+from gene_nas.spec.presets import DATASETS
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.seeding import CPU
 from gene_nas.tasks.task import Task
 from gene_nas.training.fingerprint import difference, take_fingerprint
-from search_spaces import BENCHMARKS, BUILT_IN, NasBench201, Space, TaskShape
+from search_spaces import BENCHMARKS, NasBench201, Space, TaskShape
 
 Options = dict[str, Any]
-
-_RECIPE_FIELDS = tuple(field.name for field in fields(Recipe) if not field.name.startswith("probe_"))
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainingPlan:
-    """A full training that is ready to start or to resume."""
-
-    source: SpaceSource
-    space: Space
-    arch: str
-    name: str  # for a reader, to whom a string of choices says little
-    dataset: str
-    task: Task
-    recipe: Recipe
-    metric: str
-    holdout: float
-    seed: int
-    eight_bit: bool
-    folder: TrainingFolder
-    device: torch.device
-    threads: int
-    seen_by_search: bool  # whether the search that chose the model had the test samples
-    search_held_out_none: bool
-    warnings: list[str]
-
-    @property
-    def space_name(self) -> str | None:
-        """The name of a built-in space. The user's own has none, since a saved model never names code."""
-        return self.source.name if self.source.name in BUILT_IN else None
-
-    def settings(self) -> dict[str, Any]:
-        """Return what determines the weights. The user's own data and space may move: they are known by content."""
-        names = {
-            "space": self.space_name,
-            "arch": self.arch,
-            "dataset": self.dataset if self.dataset in DATASETS else None,
-        }
-        recipe = {name: getattr(self.recipe, name) for name in _RECIPE_FIELDS}
-        return (
-            names
-            | {"target": self.task.interface(self.recipe).target, "holdout": self.holdout, "seed": self.seed}
-            | recipe
-        )
 
 
 def plan_training(run_or_cell: Any, options: Mapping[str, Any]) -> TrainingPlan:
@@ -105,7 +61,7 @@ def plan_training(run_or_cell: Any, options: Mapping[str, Any]) -> TrainingPlan:
 def _check_early(given: Options) -> None:
     """Show a mistake before anything is loaded."""
     Placement(device=given.get("device", "auto"), threads=given.get("threads", 1))
-    Recipe().override(**{name: given[name] for name in _RECIPE_FIELDS if name in given})
+    Recipe().override(**{name: given[name] for name in RECIPE_FIELDS if name in given})
     require_seed("seed", given.get("seed", 0))
     require_share("holdout", given.get("holdout", 0))
     require_choice("metric", given.get("metric", "accuracy"), tuple(QUALITIES))
@@ -149,7 +105,7 @@ def _plan(
     stored: TrainingRecord | None,
     trusts_space: bool,
 ) -> TrainingPlan:
-    flags = {name: given[name] for name in _RECIPE_FIELDS if name in given}
+    flags = {name: given[name] for name in RECIPE_FIELDS if name in given}
     if "lr" in flags and not defaults.is_benchmark(source.name, data.name) and stored is None:
         flags["overrides_lr"] = source.is_choices or data.kind == "task" or None
     if stored:
@@ -177,7 +133,7 @@ def _plan(
     recipe = before.final_recipe if before and source.name == before.space else None
     recipe = recipe or defaults.full_recipe(source, task, data.name, len(task.train)).override(**taken_over)
     if stored:
-        recipe = replace(recipe, **{name: stored.settings[name] for name in _RECIPE_FIELDS})
+        recipe = replace(recipe, **{name: stored.settings[name] for name in RECIPE_FIELDS})
     recipe = _with_flags(recipe, flags, task, source, is_new=stored is None)
     space = source.bind(task.shape(recipe))
     arch = _arch(run.ranking()[0].arch if run else cell, space)

@@ -10,8 +10,8 @@ from typing import Any
 
 from torch import nn
 
-from gene_nas.api.user_code import blamed, load_object, source_of
 from gene_nas.errors import UserError
+from gene_nas.planning.user_code import blamed, load_object, source_of
 from gene_nas.tasks.task import Task
 from search_spaces import BUILT_IN, ChoiceSpace, NamedModels, NumberedSpace, SearchSpace, Space, TaskShape
 

@@ -1,0 +1,1 @@
+"""A trained model: what it takes and gives, predicting with it, and exporting it."""
