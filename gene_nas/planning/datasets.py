@@ -17,8 +17,8 @@ from gene_nas.planning.spaces import PathLike, SpaceSource
 from gene_nas.planning.user_code import blamed, load_object, names_code
 from gene_nas.spec.presets import DATASETS, dataset_name
 from gene_nas.tasks.images.arrays import read_npz, require_labelled
-from gene_nas.tasks.images.cifar import CIFARS, load_cifar
-from gene_nas.tasks.images.datasets import load_dataset, load_own, load_split
+from gene_nas.tasks.images.cifar import CIFARS
+from gene_nas.tasks.images.datasets import built_in_task, load_own, load_split
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.sources import made_dense
 from gene_nas.tasks.tables.reading import TABLE_SUFFIXES, read_table
@@ -138,9 +138,7 @@ def load_task(source: DataSource, space: SpaceSource, how: Loading) -> Task:
 
 def _image_task(source: DataSource, space: SpaceSource, how: Loading) -> ImageTask:
     if source.name in DATASETS:
-        data, is_cifar = load_dataset(source.name, source.data_dir), source.name in CIFARS
-        test = load_cifar(CIFARS[source.name], source.data_dir, test=True) if is_cifar and how.test else None
-        return ImageTask(data, keeps_statistics=is_cifar, test=test)
+        return built_in_task(source.name, source.data_dir, how.test)
     longest = how.resolution or getattr(space.definition, "longest_side", None)
     if space.scalable:
         longest = max(longest or 0, NetworkShape.resolution)

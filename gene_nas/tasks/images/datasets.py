@@ -8,13 +8,28 @@ import numpy as np
 
 from gene_nas.errors import require_choice
 from gene_nas.tasks.images.arrays import from_arrays, load_npz, load_npz_split
+from gene_nas.tasks.images.built_in import BUILT_IN_IMAGES
 from gene_nas.tasks.images.cifar import CIFARS, load_cifar
 from gene_nas.tasks.images.folder import load_folder, load_folder_split
 from gene_nas.tasks.images.image_set import WHITE, ImageSet, fewest_channels
+from gene_nas.tasks.images.task import ImageTask
 
 Source = Path | tuple[Any, Any]
 
 _DIGITS_WHITE = 16
+
+
+def built_in_task(name: str, data_dir: Path | None, test: bool) -> ImageTask:
+    """Load one of `BUILT_IN_IMAGES` as a task. With `test`, it has the published test images, if there are any.
+
+    >>> built_in_task("digits", None, test=True).built_in.default_space
+    'convnet'
+    """
+    built_in = BUILT_IN_IMAGES[name]
+    task = ImageTask(load_dataset(name, data_dir), built_in)
+    if test and built_in.is_benchmark:
+        task.test = load_cifar(CIFARS[name], data_dir, test=True)
+    return task
 
 
 def load_dataset(name: str, data_dir: Path | None = None) -> ImageSet:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gene_nas.spec import Recipe
 from gene_nas.tasks.images.batches import DeviceImages, ImageBatches
+from gene_nas.tasks.images.built_in import BuiltInImages
 from gene_nas.tasks.images.image_set import WHITE, ImageSet
 from gene_nas.tasks.images.mirroring import mirroring_keeps_class
 from gene_nas.tasks.interface import ImageFormat, Interface
@@ -23,15 +24,15 @@ _TRIED_IMAGES = 2
 class ImageTask(Task):
     """A task on `ImageSet`s. Batches have three channels, which are equal for grey images.
 
-    With `keeps_statistics`, the sets' mean and deviation are published ones, and are not fitted after a split.
+    `built_in` is None for the user's own images. A benchmark keeps its published mean and deviation after a split.
     """
 
     noun = "image"
     has_classes = True
 
-    def __init__(self, data: ImageSet, keeps_statistics: bool = False, **sets: ImageSet | None) -> None:
+    def __init__(self, data: ImageSet, built_in: BuiltInImages | None = None, **sets: ImageSet | None) -> None:
         super().__init__(data, outputs=data.classes, **sets)  # type: ignore[arg-type]
-        self._keeps_statistics = keeps_statistics
+        self.built_in = built_in
         self._on_device: dict[torch.device, DeviceImages] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -56,11 +57,12 @@ class ImageTask(Task):
     @cached_property
     def may_mirror(self) -> bool:
         """Whether mirroring is a fair augmentation of these images."""
-        return mirroring_keeps_class(self.train)
+        return self.built_in is not None or mirroring_keeps_class(self.train)
 
     def _refit(self, fitted: Self | None) -> None:
-        if not self._keeps_statistics:
-            self.train = self.train.with_own_statistics()
+        if self.built_in and self.built_in.is_benchmark:
+            return
+        self.train = self.train.with_own_statistics()
 
     def batches(self, recipe: Recipe, seed: int, like: Tensor) -> ImageBatches:
         if like.device not in self._on_device:
@@ -95,16 +97,17 @@ class ImageTask(Task):
         return Interface(shape=self.shape(recipe), gives="logits", class_names=self.class_names, images=images)
 
     def describe(self) -> list[str]:
-        channels, height, width = self.input_shape
-        lines, skipped = (
-            [f"Held at {width} x {height} pixels in {'grey' if channels == 1 else 'colour'}"],
-            self.train.skipped,
-        )
+        if self.built_in:
+            return []
+        _, height, width = self.input_shape
+        colours = "grey" if self.train.grey else "colour"
+        lines = [f"Held at {width} x {height} pixels in {colours}"]
         if not self.may_mirror:
             lines.append("Mirrored, these images look unlike their class, so by default none is mirrored in training")
-        if skipped:
-            more = f" and {len(skipped) - 1:,} more" if len(skipped) > 1 else ""
-            lines.append(f"Skipped, as no image of a class: {skipped[0]}{more}")
+        if self.train.skipped:
+            first, *others = self.train.skipped
+            more = f" and {len(others):,} more" if others else ""
+            lines.append(f"Skipped, as no image of a class: {first}{more}")
         return lines
 
     def adapt(self, build: Callable[[], Any], recipe: Recipe) -> Model:
