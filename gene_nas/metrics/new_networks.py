@@ -4,7 +4,6 @@ A screen builds thousands of networks and runs each once or twice, so these step
 """
 
 import gc
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +14,6 @@ from torch import Tensor, nn
 
 from gene_nas.devices import send
 
-_DRAWN_TOGETHER_FROM = 2048  # entries; below that, the extra operations cost more than they save
 _MOVED_TOGETHER_UP_TO = 2**20  # entries; a larger tensor is worth a copy of its own
 
 
@@ -31,54 +29,13 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@torch.no_grad()
 def kaiming(model: nn.Module, mode: Literal["fan_in", "fan_out"]) -> None:
-    """Give a model zero biases, and the weights that `nn.init.kaiming_normal_` draws with the ReLU gain."""
-    draws_in_pairs = _draws_by_box_muller()
+    """Give a model's convolutions and linear layers Kaiming-normal weights and zero biases."""
     for module in model.modules():
         if isinstance(module, nn.Conv2d | nn.Linear):
-            weight = module.weight
-            if draws_in_pairs and _is_drawn_singly(weight):
-                fan = weight.numel() // weight.size(0 if mode == "fan_in" else 1)
-                in_memory_order = weight.permute(0, 2, 3, 1).view(-1, 2)
-                _box_muller(in_memory_order, math.sqrt(2) / math.sqrt(fan))
-            else:
-                nn.init.kaiming_normal_(weight, mode=mode, nonlinearity="relu")
-                if weight.numel() % 2:
-                    draws_in_pairs = _draws_by_box_muller()
+            nn.init.kaiming_normal_(module.weight, mode=mode, nonlinearity="relu")
             if module.bias is not None:
                 nn.init.zeros_(module.bias)
-
-
-def _is_drawn_singly(weight: Tensor) -> bool:
-    """Say whether this is a large channels-last weight, which `normal_` fills one entry at a time."""
-    return (
-        weight.numel() >= _DRAWN_TOGETHER_FROM
-        and weight.numel() % 2 == 0
-        and weight.is_cpu
-        and weight.dtype == torch.float32
-        and weight.is_contiguous(memory_format=torch.channels_last)
-        and not weight.is_contiguous()
-    )
-
-
-def _box_muller(pairs: Tensor, deviation: float) -> None:
-    """Fill rows of two with the normal values that torch would draw singly, from the same stretch of the generator."""
-    uniform = torch.rand(len(pairs), 2, dtype=torch.float64)
-    angle = uniform[:, 0] * (2 * math.pi)
-    radius = uniform[:, 1].neg().log1p_().mul_(-2).sqrt_()
-    pairs[:, 0] = angle.cos().mul_(radius).mul_(deviation)
-    pairs[:, 1] = angle.sin_().mul_(radius).mul_(deviation)
-
-
-def _draws_by_box_muller() -> bool:
-    """Try both ways on one pair. They differ while the generator holds the second half of an earlier pair."""
-    state, ours = torch.get_rng_state(), torch.empty(1, 2)
-    torchs = torch.empty(1, 2).normal_()
-    torch.set_rng_state(state)
-    _box_muller(ours, 1.0)
-    torch.set_rng_state(state)
-    return torch.equal(ours, torchs)
 
 
 def moved(model: nn.Module, device: torch.device) -> nn.Module:

@@ -12,13 +12,14 @@ from pathlib import Path
 from gene_nas.executors.placement import Placement
 from gene_nas.executors.protocol import MakeRunner
 from gene_nas.search.budget import fit_to_budget
-from gene_nas.search.drawing import Drawer
+from gene_nas.search.candidate_filter import CandidateFilter
+from gene_nas.search.named_samplers import named_sampler
 from gene_nas.search.pool import WorkerPool
 from gene_nas.search.problem import Problem
 from gene_nas.search.result import RunState
 from gene_nas.search.resuming import renew_outdated, require_same_code, resumed_record
 from gene_nas.search.runner import StageRunner, Watcher
-from gene_nas.search.samplers import Sampler, named_sampler, portion
+from gene_nas.search.samplers import Sampler, portion
 from gene_nas.search.stages import plan_stages, run_stages
 from gene_nas.search.worker import Worker
 from gene_nas.spec import Settings
@@ -87,7 +88,7 @@ class _Search:
 
     def run(self, sampler: Sampler, deadline: float) -> None:
         state, strategy, runner = self._state, self._state.strategy, self._runner
-        drawer = Drawer(self._problem, state, self._pool, runner.record)
+        candidate_filter = CandidateFilter(self._problem, state, self._pool, runner.record)
         size = state.settings.samples if strategy.sampler == "random" else state.planned  # repeats may use draws up
         trained = min(size, strategy.finalists) if strategy.screens else size
         generations = max(1, min(getattr(sampler, "generations", 1), trained))
@@ -98,25 +99,29 @@ class _Search:
             runner.begin(generation, now + (deadline - now) / left)
             # Only the last drawing may be cut short, since a resume must replay those that others were bred from.
             stop_drawing = now + _DRAWING_SHARE * (deadline - now) if left == 1 else math.inf
-            proposals = iter(sampler.propose(drawer.search))
-            candidates = drawer.generation(proposals, portion(size, generation, generations), generation, stop_drawing)
-            state.planned = drawer.drawn + sum(
+            proposals = iter(sampler.propose(candidate_filter.search))
+            candidates = candidate_filter.generation(
+                proposals, portion(size, generation, generations), generation, stop_drawing
+            )
+            state.planned = candidate_filter.drawn + sum(
                 portion(size, g, generations) for g in range(generation + 1, generations)
             )
             finalists = portion(strategy.finalists, generation, generations)
             ranking = run_stages(self._stages, candidates, finalists, runner.measure)
             while left == 1 and self._loses_winner_to_latency():
                 ranking = run_stages(self._stages, candidates, finalists, runner.measure)
-            state.finished = left == 1 and not (runner.was_cut or drawer.was_cut)
+            state.finished = left == 1 and not (runner.was_cut or candidate_filter.was_cut)
             if left > 1:
-                self._tell(drawer, ranking, generation)
+                self._tell(candidate_filter, ranking, generation)
 
-    def _tell(self, drawer: Drawer, ranking: list[Trial], generation: int) -> None:
+    def _tell(self, candidate_filter: CandidateFilter, ranking: list[Trial], generation: int) -> None:
         """Show the sampler what was known when this generation ended, even if the journal goes further."""
         state = self._state
         so_far = RunState(state.path, state.record, (line for line in state.lines if line.generation <= generation))
-        drawer.search.rankings.append(ranking)
-        drawer.search.trials = [trial for trial in so_far.everyone() if trial.arch in drawer.search.seen]
+        candidate_filter.search.rankings.append(ranking)
+        candidate_filter.search.trials = [
+            trial for trial in so_far.everyone() if trial.arch in candidate_filter.search.seen
+        ]
 
     def _loses_winner_to_latency(self) -> bool:
         """Time the winner again while all other workers are idle. Return whether it is then over the limit."""

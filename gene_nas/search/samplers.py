@@ -7,13 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gene_nas.errors import UserError
 from gene_nas.scores import Score
 from gene_nas.search.ranking import rank
-from gene_nas.spec import Settings
 from gene_nas.trial import Trial
 from search_spaces import Space
-from search_spaces.space import MOST_LISTED
 
 Proposal = str | int | Mapping[str, Any]
 
@@ -124,25 +121,6 @@ class EvolutionSampler(Sampler):
     def _stranger(self, search: SearchState) -> str | None:
         is_listed = search.space.count is not None  # else the draws have no end, and may all be known
         return next((arch for arch in self._strangers if arch not in search.seen or not is_listed), None)
-
-
-def named_sampler(space: Space, settings: Settings) -> Sampler:
-    """Return the built-in sampler that the settings name."""
-    strategy = settings.strategy
-    if settings.cells:
-        return ListedSampler(settings.cells)
-    if strategy.sampler == "evolution":
-        return EvolutionSampler(strategy.generations, strategy.population)
-    if strategy.sampler == "tpe":
-        from gene_nas.search.tpe import TpeSampler
-
-        return TpeSampler(space, strategy.generations)
-    if strategy.sampler != "exhaustive":
-        return RandomSampler()
-    if space.count is None or space.count > MOST_LISTED:
-        held = "a space of choices cannot be listed" if space.count is None else f"{space.count:,} are too many"
-        raise UserError(f"the sampler exhaustive tries every candidate, and {held}: choose another `sampler`")
-    return ExhaustiveSampler()
 
 
 def random_pool(space_size: int, samples: int, seed: int) -> list[int]:

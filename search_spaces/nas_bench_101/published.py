@@ -23,14 +23,14 @@ _OF_ARRAYS = {
 
 
 def read_accuracies(content: bytes, cells: int) -> list[float]:
-    """Return the accuracies of the first `cells` cells of the space, from a file with a row for each of them."""
+    """Return the percentages of the first `cells` cells of the space, from a file with a fraction for each."""
     table = _ArrayUnpickler(io.BytesIO(gzip.decompress(content))).load()
     columns = [row for array in _arrays(table) if array.dtype.kind == "f" for row in np.atleast_2d(array)]
     columns = [column for column in columns if len(column) == cells and (column != np.arange(cells)).any()]
     if len(columns) != 1:
         raise ValueError(f"it has {len(columns)} columns of {cells:,} accuracies, not one")
     accuracies = np.empty(cells)
-    accuracies[np.argsort([cell_hash(cell_at(index)) for index in range(cells)])] = columns[0]
+    accuracies[np.argsort([cell_hash(cell_at(index)) for index in range(cells)])] = 100 * columns[0]
     return accuracies.tolist()
 
 

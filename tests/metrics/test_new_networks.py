@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from gene_nas.metrics.new_networks import collector_paused, kaiming, moved
+from gene_nas.metrics.new_networks import collector_paused, moved
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.worker import Worker
 from gene_nas.spec.presets import preset_recipe
@@ -19,24 +19,6 @@ from gene_nas.trial import Job
 from search_spaces import ChoiceSpace, NasBench201, NumberedSpace
 
 RECIPE = preset_recipe("smoke", "digits")
-
-
-@pytest.mark.parametrize("mode", ["fan_in", "fan_out"])
-@pytest.mark.parametrize("odd_draws", [0, 1])
-def test_kaiming_draws_what_torch_draws(mode, odd_draws):
-    widths = [(16, 32), (3, 5), (32, 16), (3, 3), (24, 24), (17, 17), (16, 16)]  # odd sizes leave half a pair behind
-    layers = [nn.Conv2d(inputs, outputs, 3) for inputs, outputs in widths]
-    model = nn.Sequential(*layers, nn.Linear(64, 64)).to(memory_format=torch.channels_last)
-    expected = copy.deepcopy(model)
-    torch.manual_seed(0), torch.randn(odd_draws)
-    for layer in expected:
-        nn.init.kaiming_normal_(layer.weight, mode=mode, nonlinearity="relu")
-        nn.init.zeros_(layer.bias)
-    afterwards = torch.randn(3)
-    torch.manual_seed(0), torch.randn(odd_draws)
-    kaiming(model, mode)
-    assert torch.equal(torch.randn(3), afterwards)
-    torch.testing.assert_close(model.state_dict(), expected.state_dict(), rtol=2e-7, atol=0)
 
 
 def test_a_moved_model_keeps_its_layouts_and_types():

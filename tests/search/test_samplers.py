@@ -9,7 +9,8 @@ from gene_nas.errors import UserError
 from gene_nas.executors.placement import Placement
 from gene_nas.scores import SCORES
 from gene_nas.search.engine import search
-from gene_nas.search.samplers import EvolutionSampler, SearchState, named_sampler
+from gene_nas.search.named_samplers import named_sampler
+from gene_nas.search.samplers import EvolutionSampler, SearchState
 from search_spaces import NumberedSpace, Size
 from tests.search.fakes import NearTarget, problem, settings
 

@@ -1,4 +1,4 @@
-"""Drawing a generation: the sampler's proposals, less the repeats and those over a limit."""
+"""A generation's candidates: the sampler's proposals, less the repeats and those over a limit."""
 
 import logging
 import math
@@ -25,8 +25,8 @@ _MOST_TIMED_IN_A_ROW, _TIMED_PER_WARNING = 100, 20  # and refused: a latency tak
 _logger = logging.getLogger(__name__)
 
 
-class Drawer:
-    """Turns proposals into candidates. Limits that need no training are checked here, before anything else is measured.
+class CandidateFilter:
+    """A filter that admits the proposals which are new and within every limit that needs no training.
 
     What the journal says of a candidate stands, so a resume draws what the first launch drew.
     """
