@@ -12,13 +12,13 @@ import scipy  # its `stats` loads on first use, which takes over a second
 from gene_nas import scores
 from gene_nas.errors import UserError, require_range
 from gene_nas.evaluation.own_truth import TruthLike
-from gene_nas.evaluation.truth import Pool, Truth, truths_for
+from gene_nas.evaluation.truth import Pool, Truth, stored_benchmark, truths_for
 from gene_nas.scores import Score
 from gene_nas.search.ranking import at_epoch, merits
 from gene_nas.search.result import RunState
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
 from gene_nas.trial import Trial
-from search_spaces import BENCHMARKS, SearchSpace
+from search_spaces import SearchSpace
 
 GENE_PARTS = {name: Score({name: -1}) for name in scores.GENE_PARTS}
 BESTS = {"selected_accuracy": max, "pool_best_accuracy": max, "regret": min}
@@ -127,8 +127,10 @@ def search_pool(run: RunState) -> Pool:
 
 def training_pool(path: Path, record: TrainingRecord) -> Pool:
     """Return the one candidate of a training, as a ground truth is asked about it."""
-    space, arch = record.settings["space"] or "your own space", record.settings["arch"]
-    index = BENCHMARKS[space]().index(arch) if space in BENCHMARKS else 0
+    space = record.settings["space"] or "your own space"
+    arch = record.settings["arch"]
+    benchmark = stored_benchmark(space)
+    index = benchmark.index(arch) if benchmark else 0
     return Pool(path, space, record.settings["dataset"] or "your own data", {index: arch})
 
 
@@ -178,7 +180,7 @@ def judge_training(path: Path, record: TrainingRecord, truth: Truth) -> dict[str
 def reachable(space: SearchSpace, cells: Iterable[int]) -> list[int]:
     """Return those cells that published rank correlations cover: all, unless the space has `is_reachable`.
 
-    >>> len(reachable(BENCHMARKS["nb201"](), range(15_625)))
+    >>> len(reachable(stored_benchmark("nb201"), range(15_625)))
     9445
     """
     is_reachable = getattr(space, "is_reachable", None)

@@ -7,15 +7,16 @@ from typing import TypeVar
 
 from gene_nas.errors import UserError
 from gene_nas.search.cell_table import (
-    FORMULA_GUARD,
     STRING_COLUMNS,
     RowCells,
     Table,
     find_table,
     located,
-    read_text,
+    read_lines,
     require_single,
 )
+from gene_nas.storage.spreadsheet import from_text
+from gene_nas.tasks.tables.cells import GAPS
 from search_spaces import SearchSpace
 
 # A network that learns nothing of 100 or 120 classes really scores 1% or less. On those sets no cell reaches 80%.
@@ -36,14 +37,15 @@ class MissingColumnError(UserError):
 def read_accuracies(path: Path, columns: Sequence[str], space: SearchSpace) -> tuple[str, dict[int, float]]:
     """Return the first of `columns` that the file has, and its percentages by cell. Rows without one are skipped.
 
-    Raises `UserError`, naming the line, if a row has no cell of `space`, or a value that is no percentage.
+    A column in which every value is below 1 holds fractions. Raises `UserError`, naming the line, if a row has no
+    cell of `space`, or a value that is no percentage.
     """
     table, column = _find_column(path, columns)
     accuracies, up_to_one = _read_column(path, table, column, RowCells(space).index)
     best = max(accuracies.values(), default=0)
-    if accuracies and best <= 1:
-        raise UserError(f"no value of {column} in {path} is above 1: give percentages, such as 93.5")
-    chances = _CHANCES if best < _BEST_OF_MANY_CLASSES else ()
+    if best < 1 and up_to_one:
+        return column, {index: round(100 * fraction, 10) for index, fraction in accuracies.items()}
+    chances = _CHANCES if 1 < best < _BEST_OF_MANY_CLASSES else ()
     _refuse_fractions(path, up_to_one, chances)
     return column, accuracies
 
@@ -64,11 +66,11 @@ def _name(text: str) -> str:
     """Return a candidate's string without the apostrophe that tells a spreadsheet that it is no formula."""
     if not text.strip():
         raise ValueError("it has no arch")
-    return FORMULA_GUARD.sub("", text).strip()
+    return from_text(text).strip()
 
 
 def _find_column(path: Path, columns: Sequence[str]) -> tuple[Table, str]:
-    if not (table := find_table(path, read_text(path))):
+    if not (table := find_table(path, read_lines(path))):
         raise UserError(f"{path} has no header row with a column index or arch")
     column = next((name for name in columns if name in table.header), None)
     if column is None:
@@ -84,10 +86,10 @@ def _read_column(
     """Return the accuracies by each row's key, and those that may be fractions by their line."""
     accuracies: dict[Key, float] = {}
     up_to_one: dict[int, float] = {}
-    for line, values in table.rows:
+    for line, values in table.rows.items():
         with located(f"{path}, line {line}"):
             row = table.named(values)
-            if row.get(column):
+            if row.get(column, "").lower() not in GAPS:
                 key, accuracy = key_of(row), _percentage(row[column])
                 if accuracies.setdefault(key, accuracy) != accuracy:
                     name = f"cell {key}" if isinstance(key, int) else repr(key)

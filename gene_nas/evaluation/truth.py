@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gene_nas.errors import UserError
 from gene_nas.evaluation.own_truth import TruthLike, load_own_truth, look_up
-from gene_nas.evaluation.public_tables import fetch_public, is_public
+from gene_nas.evaluation.public_tables import fetch_public, is_public, public_csv, space_name
 from gene_nas.evaluation.table import MissingColumnError, read_accuracies, read_named_accuracies
 from gene_nas.planning.user_code import names_code
 from gene_nas.spec.presets import BENCHMARK_EPOCHS
@@ -85,72 +85,97 @@ class Pool(NamedTuple):
     dataset: str
     archs: Mapping[int, str]
 
+    @property
+    def benchmark(self) -> SearchSpace | None:
+        """The space, if it can be had without running the code that the folder names."""
+        return stored_benchmark(self.space)
+
+
+def stored_benchmark(space: str | None) -> SearchSpace | None:
+    """Return the built-in numbered space that a folder names, or None."""
+    make = BENCHMARKS.get(space or "")
+    return make() if make else None
+
 
 def truths_for(pools: Sequence[Pool], truth: TruthLike | None, dataset: str | None) -> list[Truth]:
     """Return the true accuracies of each pool. `truth` and `dataset` are those of `evaluate_runs`."""
     archs = dict.fromkeys(arch for pool in pools for arch in pool.archs.values())
     if names_code(truth):
-        source, accuracies = str(truth), look_up(load_own_truth(str(truth)), archs)
-    elif truth is not None and not isinstance(truth, str | os.PathLike):
-        source, accuracies = getattr(truth, "__name__", type(truth).__name__), look_up(truth, archs)
-    else:
-        path = None if truth is None else Path(truth).expanduser()
-        if path and not path.exists():
-            raise UserError(f"the ground truth {path} does not exist")
-        other = next((pool for pool in pools if pool.space not in BENCHMARKS), None)
-        if not other and (not path or path.is_dir() or dataset or any(each.dataset in _DATASETS for each in pools)):
-            return [_benchmark_truth(pools, path, dataset)] * len(pools)
-        if other and (not path or path.is_dir()):
-            raise UserError(
-                f"{other.path} is of {other.space}, and only the built-in benchmarks have known accuracies: "
-                "give `truth` your own, as a CSV file with the columns arch and accuracy, or as file.py:name"
-            )
-        assert path
-        source, accuracies = f"{path.name}, column {_UNLABELLED_COLUMN}", _own_table(path, pools, archs)
+        return _own_truths(pools, str(truth), look_up(load_own_truth(str(truth)), archs), dataset)
+    if truth is None:
+        return _benchmark_truths(pools, None, dataset)
+    if not isinstance(truth, str | os.PathLike):
+        source = getattr(truth, "__name__", type(truth).__name__)
+        return _own_truths(pools, source, look_up(truth, archs), dataset)
+    path = Path(truth).expanduser()
+    if not path.exists():
+        raise UserError(f"the ground truth {path} does not exist")
+    has_known_dataset = bool(dataset) or any(pool.dataset in _DATASETS for pool in pools)
+    if path.is_dir() or (has_known_dataset and all(pool.benchmark for pool in pools)):
+        return _benchmark_truths(pools, path, dataset)
+    return _own_truths(pools, f"{path.name}, column {_UNLABELLED_COLUMN}", _own_table(path, pools, archs), dataset)
+
+
+def _own_truths(
+    pools: Sequence[Pool], source: str, accuracies: Mapping[str, float], dataset: str | None
+) -> list[Truth]:
     if dataset:
         raise UserError("`dataset` chooses among a benchmark's accuracies, and this `truth` is your own: leave it out")
-    indexed = ({index: accuracies[arch] for index, arch in pool.archs.items() if arch in accuracies} for pool in pools)
-    return [Truth(None, source, each, split=None, epochs=None) for each in indexed]
+    truths = []
+    for pool in pools:
+        known = {index: accuracies[arch] for index, arch in pool.archs.items() if arch in accuracies}
+        truths.append(Truth(None, source, known, split=None, epochs=None))
+    return truths
 
 
 def _own_table(path: Path, pools: Sequence[Pool], archs: Collection[str]) -> dict[str, float]:
     try:
         return read_named_accuracies(path, _UNLABELLED_COLUMN, archs)
     except MissingColumnError as error:
-        if all(pool.space in BENCHMARKS for pool in pools):
+        if all(pool.benchmark for pool in pools):
             advice = f"{pools[0].space} has no accuracies for {pools[0].dataset}: to use another's, give `dataset`"
         else:
             advice = "Your own table needs both, since only the built-in benchmarks have known accuracies"
         raise UserError(f"{error}. {advice}") from error
 
 
-def _benchmark_truth(pools: Sequence[Pool], path: Path | None, dataset: str | None) -> Truth:
-    spaces, datasets = sorted({pool.space for pool in pools}), sorted({dataset or pool.dataset for pool in pools})
-    for kind, names in (("spaces", spaces), ("data sets", datasets)):
-        if len(names) > 1:
-            raise UserError(f"the runs are on different {kind} ({', '.join(names)}): evaluate them apart")
-    return load_truth(path, datasets[0], BENCHMARKS[spaces[0]](), {index for pool in pools for index in pool.archs})
+def _benchmark_truths(pools: Sequence[Pool], path: Path | None, dataset: str | None) -> list[Truth]:
+    for pool in pools:
+        if not pool.benchmark:
+            raise UserError(
+                f"{pool.path} is of {pool.space}, and only the built-in benchmarks have known accuracies: "
+                "give `truth` your own, as a CSV file with the columns arch and accuracy, or as file.py:name"
+            )
+    _require_one("spaces", {pool.space for pool in pools})
+    _require_one("data sets", {dataset or pool.dataset for pool in pools})
+    space = pools[0].benchmark
+    assert space
+    cells = {index for pool in pools for index in pool.archs}
+    return [load_truth(path, dataset or pools[0].dataset, space, cells)] * len(pools)
+
+
+def _require_one(kind: str, names: Collection[str]) -> None:
+    if len(names) > 1:
+        raise UserError(f"the runs are on different {kind} ({', '.join(sorted(names))}): evaluate them apart")
 
 
 def load_truth(path: Path | None, dataset: str, space: SearchSpace, cells: Collection[int]) -> Truth:
     """Load the true accuracies of a numbered space: at least those of the `cells` that the source has.
 
-    `path` is a CSV file or a NATS-Bench folder. If it is None, the space's public table is downloaded. Raises
-    `UserError` if the source is damaged or ambiguous, or is of another data set or space.
+    `path` is a CSV file, a NATS-Bench folder or the space's published file. If it is None, that file is downloaded.
+    Raises `UserError` if the source is damaged or ambiguous, or is of another data set or space.
     """
     if dataset not in _DATASETS or (path is None and dataset not in _datasets(space)):
         raise UserError(_lacks(space, dataset))
     if path is None:
-        return _from_table(fetch_public(space, dataset), dataset, space, is_public=True)
+        path = fetch_public(space, dataset)
     if not path.exists():
         raise UserError(f"the ground truth {path} does not exist")
     if path.is_dir():
         return _from_nats(path, dataset, space, cells)
-    return _from_table(path, dataset, space, is_public=is_public(path, space, dataset))
-
-
-def _name(space: SearchSpace) -> str:
-    return getattr(space, "name", "the space")
+    if is_public(path, space, dataset):
+        return _from_table(public_csv(path, space, dataset), dataset, space, is_public=True)
+    return _from_table(path, dataset, space, is_public=False)
 
 
 def _datasets(space: SearchSpace) -> Collection[str]:
@@ -159,7 +184,7 @@ def _datasets(space: SearchSpace) -> Collection[str]:
 
 
 def _lacks(space: SearchSpace, dataset: str) -> str:
-    return f"{_name(space)} has no accuracies for {dataset}: give `dataset` {' or '.join(_datasets(space))}"
+    return f"{space_name(space)} has no accuracies for {dataset}: give `dataset` {' or '.join(_datasets(space))}"
 
 
 def _from_table(path: Path, dataset: str, space: SearchSpace, is_public: bool) -> Truth:
@@ -193,7 +218,7 @@ def _refuse_other_space(path: Path, accuracies: Mapping[int, float], space: Sear
         is_likely = is_plain or _datasets_with_same_best(accuracies, other())
         if is_likely and len(space) != len(other()) and accuracies.keys() == set(range(len(other()))):
             raise UserError(
-                f"{path} numbers the {len(accuracies):,} cells of {name}, and the run searched {_name(space)}"
+                f"{path} numbers the {len(accuracies):,} cells of {name}, and the run searched {space_name(space)}"
             )
 
 
@@ -217,7 +242,9 @@ def _datasets_with_same_best(accuracies: Mapping[int, float], space: SearchSpace
 def _from_nats(path: Path, dataset: str, space: SearchSpace, cells: Collection[int]) -> Truth:
     part, epochs = getattr(space, "nats_bench", ""), getattr(space, "full_epochs", None)
     if part not in _NATS_PARTS:
-        raise UserError(f"{path} is a folder, and {_name(space)} is no part of NATS-Bench: give `truth` a CSV file")
+        raise UserError(
+            f"{path} is a folder, and {space_name(space)} is no part of NATS-Bench: give `truth` a CSV file"
+        )
     folder = f"NATS-{part}-...-simple"
     try:
         count = len(_read_pickle(path / f"meta.{_NATS_SUFFIX}")["meta_archs"])

@@ -7,24 +7,38 @@ from pathlib import Path
 from typing import Any
 
 from gene_nas.errors import UserError
-from gene_nas.search.cell_table import RowCells, cell_index, find_table, located, named_index, numbered_index, read_text
-from search_spaces import SearchSpace, Space
+from gene_nas.search.cell_table import (
+    Numbering,
+    RowCells,
+    Table,
+    cell_index,
+    find_table,
+    located,
+    named_index,
+    numbered_index,
+    read_lines,
+)
+from search_spaces import Space
 
 Cells = str | os.PathLike[str] | Iterable[str | int | Mapping[str, Any]]
 
 
-class _Numbering:
-    """Numbers the candidates of a space of choices as a list names them. A list cannot name them by number."""
+class _NumberedOnSight:
+    """A numbering of a space of choices, in the order in which a list names its candidates. It has no length."""
 
     def __init__(self, space: Space) -> None:
-        self._space, self.archs = space, list[str]()
+        self._space = space
+        self._archs: list[str] = []
 
     def __len__(self) -> int:
         return 0
 
-    def index(self, arch: Any) -> int:
-        self.archs.append(self._space.canonical(arch))
-        return len(self.archs) - 1
+    def arch(self, index: int) -> str:
+        return self._archs[index]
+
+    def index(self, arch: str) -> int:
+        self._archs.append(self._space.canonical(arch))
+        return len(self._archs) - 1
 
 
 def listed_candidates(cells: Cells, space: Space) -> tuple[int | str, ...]:
@@ -33,52 +47,66 @@ def listed_candidates(cells: Cells, space: Space) -> tuple[int | str, ...]:
         return listed_cells(cells, space)  # type: ignore[arg-type]
     if not isinstance(cells, str | os.PathLike):
         cells = [space.canonical(cell) if isinstance(cell, Mapping) else cell for cell in cells]
-    numbering: Any = _Numbering(space)
-    return tuple(dict.fromkeys(numbering.archs[index] for index in listed_cells(cells, numbering)))
+    numbering = _NumberedOnSight(space)
+    return tuple(dict.fromkeys(map(numbering.arch, listed_cells(cells, numbering))))
 
 
-def listed_cells(cells: Cells, space: SearchSpace) -> tuple[int, ...]:
+def listed_cells(cells: Cells, space: Numbering) -> tuple[int, ...]:
     """Return the indices of the listed cells, each once and in the order given.
 
     `cells` is the path of a list or a table, or strings and indices. Raises `UserError`, naming the line or the place,
     if an entry is no cell of `space`.
     """
     if isinstance(cells, str | os.PathLike):
-        source, indices = str(cells), _from_file(Path(cells).expanduser(), space)
+        source = str(cells)
+        indices = _from_file(Path(cells).expanduser(), space)
     else:
-        source, indices = "cells", _from_values(cells, space)
-    if not (distinct := tuple(dict.fromkeys(indices))):
+        source = "cells"
+        indices = _from_values(cells, space)
+    distinct = tuple(dict.fromkeys(indices))
+    if not distinct:
         raise UserError(f"{source} lists no cell")
     return distinct
 
 
-def _from_values(cells: Iterable[Any], space: SearchSpace) -> Iterator[int]:
+def _from_values(cells: Iterable[Any], space: Numbering) -> Iterator[int]:
     for place, cell in enumerate(cells):
         with located(f"cells[{place}]"):
-            yield (cell_index if isinstance(cell, str) else numbered_index)(str(cell).strip(), space)
+            if isinstance(cell, str):
+                yield cell_index(cell.strip(), space)
+            else:
+                yield numbered_index(str(cell), space)
 
 
-def _from_file(path: Path, space: SearchSpace) -> Iterator[int]:
+def _from_file(path: Path, space: Numbering) -> Iterator[int]:
     if not path.exists() or path.is_dir():
         raise UserError(f"the list of cells {path} is not a file")
-    text = read_text(path)
-    if table := find_table(path, text):
-        cells = RowCells(space)
-        for line, values in table.rows:
-            if any(values) and not (_is_comment(values[0]) and not any(values[1:])):
-                with located(f"{path}, line {line}"):
-                    yield cells.index(table.named(values))
-    else:
-        yield from _from_lines(path, text, space)
+    lines = read_lines(path)
+    if table := find_table(path, lines):
+        return _from_table(path, table, space)
+    return _from_lines(path, lines, space)
 
 
-def _from_lines(path: Path, text: str, space: SearchSpace) -> Iterator[int]:
+def _from_table(path: Path, table: Table, space: Numbering) -> Iterator[int]:
+    cells = RowCells(space)
+    for line, values in table.rows.items():
+        if not any(values) or (_is_comment(values[0]) and not any(values[1:])):
+            continue
+        with located(f"{path}, line {line}"):
+            yield cells.index(table.named(values))
+
+
+def _from_lines(path: Path, lines: list[str], space: Numbering) -> Iterator[int]:
     """Read a cell from each line, without the quotes and empty columns that a spreadsheet may have added."""
-    for line, content in enumerate(text.split("\n"), start=1):
+    for line, content in enumerate(lines, start=1):
         cell = re.sub(r"""^(["'])(.*)\1$""", r"\2", content.strip().strip(",;\t ")).strip()
-        if cell and not _is_comment(cell):
-            with located(f"{path}, line {line}"):
-                yield _named(cell, space) if re.search("[,;\t]", cell) else cell_index(cell, space)
+        if not cell or _is_comment(cell):
+            continue
+        with located(f"{path}, line {line}"):
+            if re.search("[,;\t]", cell):
+                yield _named(cell, space)
+            else:
+                yield cell_index(cell, space)
 
 
 def _is_comment(text: str) -> bool:
@@ -86,7 +114,7 @@ def _is_comment(text: str) -> bool:
     return text.startswith("#") and not re.fullmatch(r"#(N/[AVD]|NV|[A-Z/0]+[!?])", text)
 
 
-def _named(text: str, space: SearchSpace) -> int:
+def _named(text: str, space: Numbering) -> int:
     try:
         return named_index(text, space)
     except (ValueError, LookupError):

@@ -1,90 +1,87 @@
-"""Files with an architecture in each row, as people and spreadsheets save them."""
+"""CSV files with a candidate in each row: lists of candidates, and tables of true accuracies.
+
+The separator and the header are found as for any table. The rows are split without pyarrow, which is an extra.
+"""
 
 import csv
 import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from gene_nas.errors import UserError
-from search_spaces import SearchSpace
+from gene_nas.storage.spreadsheet import from_text
+from gene_nas.tasks.tables.layout import find_layout
 
-_SEPARATORS = ",;\t|"
 STRING_COLUMNS = ("arch", "architecture", "arch_str", "arch_string")
 _ARCH_COLUMNS = (*STRING_COLUMNS, "arch_index", "arch_id", "cell_index")
-_CELL_COLUMNS = (*_ARCH_COLUMNS, "index")
+_CELL_COLUMNS = (*_ARCH_COLUMNS, "index")  # one of these marks the header
 _NAME_COLUMNS = ("model", "network", "genotype", "name")  # which say the cell if they hold one
 _NUMBERING_COLUMN = re.compile(r"(arch|architecture|cell|model|net|network)_?(id|idx|index|no|num|number)?")
-FORMULA_GUARD = re.compile(r"""(?:^|(?<=[;\t\r\n]))'(?=[ \t\r\n"]*[=+\-@])""")  # as the report's CSV has it
 _NUMBER = re.compile(r"[+-]?\d[\d.,\s]*")
 
 _LARGEST_FILE = 200 * 2**20
+_HEAD_LINES = 100  # the header is among these
 _END = "\0"  # a last row that no text holds: an open quote swallows it
 
-Rows = Iterator[tuple[int, list[str]]]
+Row = dict[str, str]
+
+
+class Numbering(Protocol):
+    """The part of a space that turns a candidate's string into its index, and back."""
+
+    def __len__(self) -> int: ...
+
+    def arch(self, index: int) -> str: ...
+
+    def index(self, arch: str) -> int: ...
 
 
 class Table(NamedTuple):
-    """A table's header, in lower case with underscores, and the rows below it, each with its first line's number."""
+    """A table's header, in lower case with underscores, and the values of its rows by the line on which each starts."""
 
     header: list[str]
-    rows: Rows
+    rows: dict[int, list[str]]
 
-    def named(self, values: list[str]) -> dict[str, str]:
+    def named(self, values: list[str]) -> Row:
         """Return a row's values by column."""
         if any(values[len(self.header) :]):
             raise ValueError("it has more values than the header has columns")
         return dict(zip(self.header, values, strict=False))
 
 
-def read_text(path: Path) -> str:
-    """Read a table's text. Bytes that are not UTF-8 matter only in a value that is used, which is then refused."""
+def read_lines(path: Path) -> list[str]:
+    """Read a file's lines. Bytes that are not UTF-8 matter only in a value that is used, which is then refused."""
     if path.stat().st_size > _LARGEST_FILE:
         raise UserError(f"{path} is larger than the limit of {_LARGEST_FILE // 2**20} MiB for a table")
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if _END in text:
         raise UserError(f"{path} is not UTF-8 text: save it as CSV UTF-8")
-    return text
+    return list(io.StringIO(text + "\n"))
 
 
-def find_table(path: Path, text: str) -> Table | None:
-    """Return the table in `text`, or None if it has no header.
-
-    The header is the first row that names a cell column: beside another under any separator, or else alone.
-    """
-    tables: dict[tuple[bool, int], Table] = {}
-    for separator in _SEPARATORS:
-        rows = _rows(path, text, separator)
-        with suppress(UserError):  # under the wrong separator, quotes need not pair up
-            for line, values in rows:
-                if tables and min(tables) < (False, line):  # no row from here on can come first
-                    break
-                header = [re.sub(r"[\s-]+", "_", value.lower()) for value in values]
-                if any(name in header for name in _CELL_COLUMNS):
-                    tables.setdefault((len(header) == 1, line), Table(header, rows))
-                    break
-    if not tables:
+def find_table(path: Path, lines: list[str]) -> Table | None:
+    """Return the table in a file's lines, or None if no header names a column of candidates."""
+    layout = find_layout(lines[:_HEAD_LINES], _CELL_COLUMNS)
+    header = [re.sub(r"[\s-]+", "_", name.strip().lower()) for name in layout.header]
+    if set(header).isdisjoint(_CELL_COLUMNS):
         return None
-    table = tables[min(tables)]
-    require_single(path, table.header, *_CELL_COLUMNS)
-    return table
-
-
-def _rows(path: Path, text: str, separator: str) -> Rows:
-    reader, line = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=separator, skipinitialspace=True), 1
+    require_single(path, header, *_CELL_COLUMNS)
+    reader = csv.reader([*lines[layout.header_line :], _END], delimiter=layout.separator, skipinitialspace=True)
+    rows = {}
+    line = layout.header_line + 1
     try:
         for values in reader:
-            if values == [_END]:
-                return
-            if values and values[-1].endswith(_END):
+            if values and values != [_END] and values[-1].endswith(_END):
                 raise csv.Error("a quote is never closed")
-            yield line, [value.strip() for value in values]
-            line = reader.line_num + 1
+            if values not in ([_END], layout.header):  # joined files repeat the header
+                rows[line] = [value.strip() for value in values]
+            line = layout.header_line + reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{path}, line {line}: {error}") from error
+    return Table(header, rows)
 
 
 def require_single(path: Path, header: list[str], *columns: str) -> None:
@@ -106,51 +103,57 @@ def located(place: str) -> Iterator[None]:
 class RowCells:
     """Finds the cell of each row of one table. The column `index` comes last, since it may only number the rows."""
 
-    def __init__(self, space: SearchSpace) -> None:
+    def __init__(self, space: Numbering) -> None:
         self._space = space
-        self._index_was_used = self._index_was_wrong = False
+        self._has_digit_strings = len(space) > 0 and space.arch(0).isdecimal()
+        self._index_was_used = False
+        self._index_was_wrong = False
 
-    def index(self, row: dict[str, str]) -> int:
+    def index(self, row: Row) -> int:
         """Return the index of a row's cell. Raises `ValueError` if it has none, or the table leaves it in doubt."""
-        mentioned = self._mentioned(row)
-        stated = next(filter(None, map(row.get, (*_ARCH_COLUMNS, "cell"))), None)  # cell alone marks no header
-        named = [mentioned[column] for column in _NAME_COLUMNS if column in mentioned]
-        if stated or named:
-            index = self._stated(stated, row) if stated else named[0]
-            self._index_was_wrong |= re.split("[.,]", row.get("index", ""))[0] not in ("", str(index))
-        elif row.get("index"):
-            index, self._index_was_used = numbered_index(row["index"], self._space), True
-            if mentioned and index not in mentioned.values():
-                raise ValueError(
-                    f"its column {next(iter(mentioned))} holds another cell than its index {index}: "
-                    "call that column arch if it says which cell is meant, and remove it otherwise"
-                )
-        else:
-            raise ValueError("it has neither an arch nor an index")
+        index = self._by_name(row)
+        if index is None:
+            index = self._by_index_column(row)
+            self._index_was_used = True
+        elif re.split("[.,]", row.get("index", ""))[0] not in ("", str(index)):
+            self._index_was_wrong = True
         if self._index_was_used and self._index_was_wrong:
             raise ValueError("a row has only an index, and another's index is not its cell's: give every row an arch")
         return index
 
-    def _stated(self, text: str, row: dict[str, str]) -> int:
+    def _by_name(self, row: Row) -> int | None:
+        for column in (*_ARCH_COLUMNS, "cell"):
+            if row.get(column):
+                return self._stated(row[column], column)
+        mentioned = self._mentioned(row)
+        return next((mentioned[column] for column in _NAME_COLUMNS if column in mentioned), None)
+
+    def _stated(self, text: str, column: str) -> int:
         """Read a row's cell. Where strings are digits, a short one may have lost its zeros, so it is no index."""
-        if text.isdecimal() and text in map(row.get, STRING_COLUMNS) and self._has_digit_strings:
-            try:
-                return named_index(text, self._space)
-            except (ValueError, LookupError) as error:
-                raise ValueError(
-                    f"{error}. If a spreadsheet dropped leading zeros, format the column as text"
-                ) from None
-        return cell_index(text, self._space)
+        if not (self._has_digit_strings and column in STRING_COLUMNS and text.isdecimal()):
+            return cell_index(text, self._space)
+        try:
+            return named_index(text, self._space)
+        except (ValueError, LookupError) as error:
+            raise ValueError(f"{error}. If a spreadsheet dropped leading zeros, format the column as text") from None
 
-    @cached_property
-    def _has_digit_strings(self) -> bool:
-        return len(self._space) > 0 and self._space.arch(0).isdecimal()
+    def _by_index_column(self, row: Row) -> int:
+        if not row.get("index"):
+            raise ValueError("it has neither an arch nor an index")
+        index = numbered_index(row["index"], self._space)
+        mentioned = self._mentioned(row)
+        if mentioned and index not in mentioned.values():
+            raise ValueError(
+                f"its column {next(iter(mentioned))} holds another cell than its index {index}: "
+                "call that column arch if it says which cell is meant, and remove it otherwise"
+            )
+        return index
 
-    def _mentioned(self, row: dict[str, str]) -> dict[str, int]:
+    def _mentioned(self, row: Row) -> dict[str, int]:
         """Return the cells that stand in the row's other columns: as strings, or as numbers under a telling name."""
         mentioned = {}
         for column, text in row.items():
-            if text and column not in _ARCH_COLUMNS and not _NUMBER.fullmatch(text):
+            if text and not _NUMBER.fullmatch(text):
                 with suppress(ValueError, LookupError):
                     mentioned[column] = named_index(text, self._space)
             elif text.isdecimal() and column not in _NAME_COLUMNS and _NUMBERING_COLUMN.fullmatch(column):
@@ -158,14 +161,14 @@ class RowCells:
         return mentioned
 
 
-def named_index(text: str, space: SearchSpace) -> int:
+def named_index(text: str, space: Numbering) -> int:
     """Return the index of an architecture's string, with or without the apostrophe that marks it as no formula."""
     with suppress(ValueError, LookupError):
         return space.index(text)
-    return space.index(FORMULA_GUARD.sub("", text))
+    return space.index(from_text(text))
 
 
-def cell_index(text: str, space: SearchSpace) -> int:
+def cell_index(text: str, space: Numbering) -> int:
     """Return the index that `text` stands for: as an architecture's string, or else as a number."""
     try:
         return named_index(text, space)
@@ -175,10 +178,14 @@ def cell_index(text: str, space: SearchSpace) -> int:
     return numbered_index(text, space)
 
 
-def numbered_index(text: str, space: SearchSpace) -> int:
+def numbered_index(text: str, space: Numbering) -> int:
     """Return the index that `text` spells out, which must be one of the space's."""
-    if not (whole := re.fullmatch(r"([+-]?\d{1,100})([.,]0{1,2})?", text)):
+    whole = re.fullmatch(r"([+-]?\d{1,100})([.,]0{1,2})?", text)
+    if not whole:
         raise UserError(f"the index {text!r} is not a plain whole number")
-    if not 0 <= (index := int(whole[1])) < len(space):
+    if not len(space):
+        raise UserError(f"{text} is an index, and the candidates of this space are not numbered: give its string")
+    index = int(whole[1])
+    if not 0 <= index < len(space):
         raise UserError(f"index {index} is out of range: the space is numbered 0 to {len(space) - 1}")
     return index

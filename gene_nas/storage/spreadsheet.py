@@ -5,6 +5,7 @@ from typing import Any
 
 # Where a spreadsheet may begin a cell, under whichever separator it assumes, and would find a formula.
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ \t\r\n"]{0,100}[=+\-@])""")
+_GUARD = re.compile(r"""(?:^|(?<=[;\t\r\n]))'(?=[ \t\r\n"]*[=+\-@])""")
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 
 
@@ -19,3 +20,12 @@ def as_text(value: Any) -> Any:
     if not isinstance(value, str) or _PLAIN_NUMBER.fullmatch(value):
         return value
     return _FORMULA.sub("'", value)
+
+
+def from_text(text: str) -> str:
+    """Return a CSV cell's text without the apostrophes that `as_text` adds.
+
+    >>> from_text(as_text("a;@b"))
+    'a;@b'
+    """
+    return _GUARD.sub("", text)

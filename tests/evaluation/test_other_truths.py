@@ -105,8 +105,29 @@ def test_nas_bench_macro_s_file_is_fetched_and_must_have_the_benchmark_s_best(pu
 @pytest.mark.parametrize(("protocol", "row_numbers"), [(3, int), (4, float), (5, int)])
 def test_nas_bench_101_s_rows_are_in_the_order_of_the_hashes(protocol, row_numbers):
     by_hash = sorted(range(91), key=lambda index: cell_hash(Cell.parse(NB101.arch(index))))
-    table = pd.DataFrame({"index": np.arange(91, dtype=row_numbers), "accuracy": [index + 0.5 for index in by_hash]})
-    assert read_accuracies(gzip.compress(pickle.dumps(table, protocol)), 91) == [index + 0.5 for index in range(91)]
+    fractions = [(index + 0.5) / 100 for index in by_hash]
+    table = pd.DataFrame({"index": np.arange(91, dtype=row_numbers), "accuracy": fractions})
+    percentages = read_accuracies(gzip.compress(pickle.dumps(table, protocol)), 91)
+    assert percentages == pytest.approx([index + 0.5 for index in range(91)])
+
+
+def published_file(space):
+    """A file in the layout and the unit of the real one, with its best accuracy."""
+    if space is NAAP:
+        return ("ModelId,MaxAccuracy\n" + "".join(f"{number},0.7504\n" for number in range(1, 441))).encode()
+    if space is MACRO:
+        return json.dumps({MACRO.arch(index): {"mean_acc": 93.1267} for index in range(len(MACRO))}).encode()
+    return gzip.compress(pickle.dumps(pd.DataFrame({"index": range(91), "accuracy": 0.943176})))
+
+
+@pytest.mark.parametrize("space", [NAAP, MACRO, NB101], ids=lambda space: space.name)
+@pytest.mark.parametrize("is_on_disk", [True, False])
+def test_each_published_file_is_read_whether_fetched_or_given(space, is_on_disk, publish, server, monkeypatch):
+    monkeypatch.setattr(type(NB101), "__len__", lambda _: 91)  # hashing all its cells takes a minute
+    publish(space, published_file(space))
+    truth = load_truth(server[0] / "file" if is_on_disk else None, "cifar10", space, [])
+    assert len(truth.accuracies) == len(space)
+    assert truth.accuracies[5] == pytest.approx(space.best_accuracies["cifar10"], abs=0.005)
 
 
 def test_nothing_that_nas_bench_101_s_file_names_is_run(publish, tmp_path):

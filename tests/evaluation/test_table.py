@@ -15,7 +15,8 @@ def read(tmp_path, content):
 @pytest.mark.parametrize(
     "text",
     [
-        "index,cifar10_test\n3,91.5\n7,80\n",
+        "index,cifar10_test\n3,91.5\n5,NaN\n7,80\n",
+        "index,cifar10_test\n3,0.915\nindex,cifar10_test\n7,0.8\n",
         "\ufeffIndex;CIFAR10 Test\r\n3;91,5\r\n;\r\n7;80\r\n",
         "My table, 2026\n\nnote\tINDEX\tcifar10-test\n\t3.0\t91.5%\nx\t7\t 80 \n\t9\t\n",
         "index,cifar10_test,note\n3,91.5,café\n7,80,\n".encode("cp1252"),
@@ -33,7 +34,7 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("", "no header row"),
         ("index,other\n3,91", "no column cifar10_test"),
         ("index,cifar10_test\n3,91,5", "line 2: it has more values"),
-        ("index,cifar10_test\n3,nan", "line 2: the accuracy 'nan'"),
+        ("index,cifar10_test\n3,inf", "line 2: the accuracy 'inf'"),
         ("index,cifar10_test\n3,91\n3,92", "line 3: cell 3 already"),
         ("index,arch_idx,cifar10_test\n0,77,91", "column arch_idx holds another cell than its index 0"),
         ("index,Model ID,cifar10_test\n0,77,91", "column model_id holds another cell"),
@@ -43,7 +44,7 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("index,Index,cifar10_test\n3,4,91", "more than one column index"),
         ("index,cifar10_test\n3,92.99\n7,0.93", "line 3: the accuracy 0.93 is a fraction among percentages"),
         ("index,cifar10_test\n7,0.83\n3,92.99", "line 2: the accuracy 0.83 is a fraction"),
-        ("index,cifar10_test\n3,0.91", "give percentages"),
+        ("index,cifar10_test\n3,1\n7,0.8", "give percentages"),
         ("index,cifar10_test\n3,91".encode("utf-16"), "not UTF-8"),
     ],
 )
