@@ -16,9 +16,11 @@ from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.planning.spaces import PathLike, SpaceSource
 from gene_nas.planning.user_code import blamed, load_object, names_code
 from gene_nas.spec.presets import DATASETS, dataset_name
-from gene_nas.tasks.images.arrays import read_npz, require_labelled
+from gene_nas.storage.format_1_images import format_1_task
+from gene_nas.tasks.images.arrays import require_labelled
 from gene_nas.tasks.images.cifar import CIFARS
-from gene_nas.tasks.images.datasets import built_in_task, load_own, load_split
+from gene_nas.tasks.images.datasets import built_in_task, own_task
+from gene_nas.tasks.images.npz import read_npz
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.sources import made_dense
 from gene_nas.tasks.tables.reading import TABLE_SUFFIXES, read_table
@@ -142,13 +144,8 @@ def _image_task(source: DataSource, space: SpaceSource, how: Loading) -> ImageTa
     longest = how.resolution or getattr(space.definition, "longest_side", None)
     if space.scalable:
         longest = max(longest or 0, NetworkShape.resolution)
-    data = load_own(source.content, longest, how.eight_bit)
-    task = ImageTask(data)
-    if how.validation and (split := load_split(source.content, data, "validation", how.eight_bit)):
-        task.validation, task.validation_name = split
-    if how.test and (split := load_split(source.content, data, "test", how.eight_bit)):
-        task.test, task.test_name = split
-    return task
+    load = format_1_task if how.eight_bit else own_task
+    return load(source.content, longest, how.validation, how.test)
 
 
 def _table_task(source: DataSource, target: str | None, kind: Any) -> TableTask:

@@ -3,9 +3,9 @@ import pytest
 from PIL import ExifTags, Image
 
 from gene_nas.errors import UserError
-from gene_nas.tasks.images.arrays import read_npz
 from gene_nas.tasks.images.datasets import load_own, load_split
 from gene_nas.tasks.images.folder import image_files, read_images
+from gene_nas.tasks.images.npz import read_npz
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 5, 8, 3), dtype=np.uint8)
 PIXELS[0, 0, :2] = [[0], [255]]
@@ -202,3 +202,32 @@ def test_files_to_predict_on_are_read_as_training_images_were(tmp_path):
     for name, cause in (("typo", "does not exist"), ("empty", "has no images")):
         with pytest.raises(UserError, match=cause):
             image_files([tmp_path / name])
+
+
+COMPOSED, DECOMPOSED = "\u00e9cole", "e\u0301cole"
+
+
+@pytest.mark.parametrize(("trained", "held_out"), [(COMPOSED, DECOMPOSED), (DECOMPOSED, COMPOSED)])
+def test_a_class_is_the_same_however_its_accent_is_stored(tmp_path, trained, held_out):
+    for split, names in (("train", (trained, "park")), ("val", (held_out,)), ("test", (held_out, "park"))):
+        for name in names:
+            save(tmp_path / split / name / "0.png", GREY[0])
+    arrays = {"x": GREY[:2], "x_val": GREY[:1], "x_test": GREY[:2]}
+    arrays |= {"y": [trained, "park"], "y_val": [held_out.encode()], "y_test": [held_out, "park"]}
+    np.savez(tmp_path / "set.npz", **arrays)
+    for source in (tmp_path, tmp_path / "set.npz"):
+        data = load_own(source)
+        assert data.class_names == tuple(sorted([trained, "park"]))
+        for kind, expected in (("validation", {trained}), ("test", {trained, "park"})):
+            assert {data.class_names[label] for label in load_split(source, data, kind)[0].labels} == expected
+
+
+def test_two_spellings_among_the_training_images_are_one_class():
+    data = load_own((GREY[:4], [COMPOSED, "park", DECOMPOSED, "park"]))
+    assert (data.class_names, data.labels.tolist()) == ((DECOMPOSED, "park"), [0, 1, 0, 1])
+
+
+def test_an_unknown_class_is_refused_with_the_one_that_it_resembles(tmp_path):
+    data = npz(tmp_path, x=GREY[:2], y=["cat", "dog"], x_test=GREY[:2], y_test=["Cats", "dog"])
+    with pytest.raises(UserError, match=r"class 'Cats', .* rename it if it is 'cat'"):
+        load_split(tmp_path / "set.npz", data, "test")

@@ -131,15 +131,3 @@ def test_every_orientation_is_turned_upright(tmp_path, suffix, values):
         exif[ExifTags.Base.Orientation] = orientation
         Image.fromarray(turn(values[place])).save(folder / f"{place}.{suffix}", exif=exif)
     assert np.array_equal(load_own(tmp_path).images, load_own((values[:7], LABELS[:7])).images)
-
-
-def test_eight_bit_gives_the_bytes_that_runs_of_format_1_recognise(tmp_path):
-    signed = UNIT * 7 - 3
-    stretched = np.rint((signed - signed.min()) * (255 / np.ptp(signed)))
-    for source, expected in (
-        ((UNIT, LABELS), np.rint(UNIT * 255)),
-        ((signed, LABELS - 1), stretched),
-        (write(tmp_path / "grey", DEEP[..., 0]), DEEP[..., :1] >> 4),
-        (write(tmp_path / "colour", DEEP), DEEP >> 8),
-    ):
-        assert load_own(source, eight_bit=True).images.tobytes() == expected.astype(np.uint8).tobytes()

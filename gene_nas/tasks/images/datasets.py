@@ -1,6 +1,5 @@
 """Loading a set of images: a built-in one by its name, or the user's own."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from gene_nas.tasks.images.arrays import from_arrays, load_npz, load_npz_split
 from gene_nas.tasks.images.built_in import BUILT_IN_IMAGES
 from gene_nas.tasks.images.cifar import CIFARS, load_cifar
 from gene_nas.tasks.images.folder import load_folder, load_folder_split
-from gene_nas.tasks.images.image_set import WHITE, ImageSet, fewest_channels
+from gene_nas.tasks.images.image_set import WHITE, ImageSet
 from gene_nas.tasks.images.task import ImageTask
 
 Source = Path | tuple[Any, Any]
@@ -41,13 +40,26 @@ def load_dataset(name: str, data_dir: Path | None = None) -> ImageSet:
     return _load_digits() if name == "digits" else load_cifar(CIFARS[name], data_dir)
 
 
-def load_own(source: Source, longest: int | None = None, eight_bit: bool = False) -> ImageSet:
+def own_task(source: Source, longest: int | None, validation: bool, test: bool) -> ImageTask:
+    """Load the user's images as a task, with those of the source's validation and test images that are asked for.
+
+    `source` and `longest` are as for `load_own`.
+    """
+    data = load_own(source, longest)
+    task = ImageTask(data)
+    if validation and (split := load_split(source, data, "validation")):
+        task.validation, task.validation_name = split
+    if test and (split := load_split(source, data, "test")):
+        task.test, task.test_name = split
+    return task
+
+
+def load_own(source: Source, longest: int | None = None) -> ImageSet:
     """Load the user's training images.
 
     Args:
         source: A folder of classes, an .npz file, or a pair of images and labels.
         longest: The most pixels that a side keeps.
-        eight_bit: Read the source as runs of format 1 did, whose fingerprints are of pixels rounded to 8 bits.
 
     Raises:
         UserError: If the source cannot be read, or could be read in more than one way.
@@ -55,20 +67,21 @@ def load_own(source: Source, longest: int | None = None, eight_bit: bool = False
     >>> load_own((np.zeros((3, 8, 8), np.uint8), ["dog", "cat", "dog"])).class_names
     ('cat', 'dog')
     """
-    if isinstance(source, Path):
-        return (load_folder if source.is_dir() else load_npz)(source, longest, eight_bit)
-    images, labels = map(np.asarray, source)
-    return from_arrays(images, labels, longest, eight_bit, "the dataset")
+    if not isinstance(source, Path):
+        images, labels = map(np.asarray, source)
+        return from_arrays(images, labels, longest, "the dataset")
+    if source.is_dir():
+        return load_folder(source, longest)
+    return load_npz(source, longest)
 
 
-def load_split(source: Source, data: ImageSet, kind: str, eight_bit: bool = False) -> tuple[ImageSet, str] | None:
+def load_split(source: Source, data: ImageSet, kind: str) -> tuple[ImageSet, str] | None:
     """Load the labelled test or validation images that a source has beside its training images.
 
     Args:
         source: What `load_own` was given.
         data: The training images, whose size, scale, class numbers and statistics the split gets.
         kind: "test" or "validation".
-        eight_bit: As for `load_own`.
 
     Returns:
         The images and the source's name for them in lower case, such as "val", or None if it has none.
@@ -79,16 +92,9 @@ def load_split(source: Source, data: ImageSet, kind: str, eight_bit: bool = Fals
     require_choice("split", kind, ("test", "validation"))
     if not isinstance(source, Path):
         return None
-    split = (load_folder_split if source.is_dir() else load_npz_split)(source, data, kind, eight_bit)
-    if split is None:
-        return None
-    held_out, name = split
-    if not eight_bit:
-        images = fewest_channels(held_out.images)
-        if images.shape[-1] < data.images.shape[-1]:
-            images = images.repeat(3, axis=-1)
-        held_out = replace(held_out, images=images, grey=data.grey and images.shape[-1] == 1)
-    return held_out, name.lower()
+    if source.is_dir():
+        return load_folder_split(source, data, kind)
+    return load_npz_split(source, data, kind)
 
 
 def _load_digits() -> ImageSet:
@@ -97,6 +103,12 @@ def _load_digits() -> ImageSet:
 
     digits = load_digits()
     grey = np.rint(digits.images * WHITE / _DIGITS_WHITE).astype(np.uint8)
-    mean, deviation = (float(grey.mean()),) * 3, (float(grey.std()),) * 3
-    images, labels = grey[..., None].repeat(3, axis=-1), digits.target.astype(np.int64)
-    return ImageSet(images, labels, 10, mean, deviation, flips=False, grey=True)
+    return ImageSet(
+        images=grey[..., None].repeat(3, axis=-1),
+        labels=digits.target.astype(np.int64),
+        classes=10,
+        mean=(float(grey.mean()),) * 3,
+        deviation=(float(grey.std()),) * 3,
+        flips=False,
+        grey=True,
+    )

@@ -1,31 +1,29 @@
-"""Decoding image files, upright and with all their bits.
-
-Pillow decodes the 8-bit files. It has no type for deeper colour, so OpenCV decodes every file of more than 8 bits.
-"""
+"""Reading image files, upright and with all their bits."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from gene_nas.errors import MissingExtraError, UserError, needs_extra
+from gene_nas.errors import MissingExtraError, UserError
+from gene_nas.tasks.images.deep_files import SIDEWAYS, DeepImage, is_deep, read_deep
 from gene_nas.tasks.images.image_set import WHITE
 from gene_nas.tasks.images.pixel_range import Range, find_pixel_range
-from gene_nas.tasks.images.pixels import OUTLIER_LIMITS, Size, convert_bytes, convert_values, gather
+from gene_nas.tasks.images.pixels import OUTLIER_LIMITS, Size, convert_bytes, convert_colours, gather
 
 SUFFIXES = {
     ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm",
     ".ppm", ".tga", ".tif", ".tiff", ".webp",
 }  # fmt: skip
 _HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
-_SIDEWAYS = (5, 6, 7, 8)  # of the EXIF orientations
+_HIGHEST_LEVELS = {"L;2": 3, "L;4": 15}  # of a grey PNG of few bits, by Pillow's name for it
 
 
 class Header(NamedTuple):
-    """An image file's upright size, and whether it has more than 8 bits a channel."""
+    """An image file's upright size, and whether its numbers are anything but bytes."""
 
     path: Path
     size: Size
@@ -34,43 +32,35 @@ class Header(NamedTuple):
 
 def read_header(path: Path) -> Header:
     """Return a file's size and depth. Raises `UserError`, naming the file, if it is no image that can be read."""
-    with _naming(path):
-        try:
-            with Image.open(path) as image:
-                # Pillow does not tell the depth of the last two formats.
-                if not (_is_deep(image) or (image.format in ("AVIF", "JPEG2000") and _decode(path).itemsize > 1)):
-                    return Header(path, _size(image, turned_already="TIFF"), deep=False)
-        except UnidentifiedImageError:
-            if path.suffix.lower() not in (".tif", ".tiff") or _decode(path).itemsize == 1:
-                raise
-    return Header(path, _deep_values(path).shape[:2], deep=True)
+    with naming_errors(path):
+        if is_deep(path):
+            return Header(path, read_deep(path).colours.shape[:2], deep=True)
+        with Image.open(path) as image:
+            is_sideways = image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS
+            if is_sideways and image.format != "TIFF":  # whose size Pillow gives upright
+                return Header(path, (image.width, image.height), deep=False)
+            return Header(path, (image.height, image.width), deep=False)
 
 
 def files_range(headers: Sequence[Header], source: str) -> Range:
-    """Return the values of black and white in the files of more than 8 bits."""
+    """Return the values of black and white in the deep files."""
     deep = [header.path for header in headers if header.deep]
     if not deep:
         return 0, WHITE
-    black, white = find_pixel_range(lambda place: _deep_values(deep[place])[..., :3], len(deep), source)
+    black, white = find_pixel_range(lambda place: _deep_image(deep[place]).colours, len(deep), source)
     if len(deep) < len(headers) and black >= 0 and white > WHITE:  # to match 8-bit files, white is all bits in use
         return 0, 2 ** int(white).bit_length() - 1
     return black, white
 
 
 def read_files(headers: Sequence[Header], size: Size, pixel_range: Range) -> np.ndarray:
-    """Return the files' pixels as (count, height, width, 3): uint8, or float32 if any has more than 8 bits."""
+    """Return the files' pixels as (count, height, width, 3): uint8, or float32 if any file is deep."""
 
     def convert(place: int) -> np.ndarray:
-        path, _, deep = headers[place]
-        if not deep:
-            with _naming(path), path.open("rb") as file:  # given a path, Pillow scrambles a sideways grey TIFF
-                return convert_bytes(_upright(Image.open(file), size), size)
-        values = _deep_values(path)
-        opaque = np.iinfo(values.dtype).max if values.dtype.kind in "iu" else 1
-        image = convert_values(values, size, pixel_range, opaque)
-        if np.isin(image, OUTLIER_LIMITS).mean() > 0.5:
-            _require_scale(path, values[..., :3], pixel_range)
-        return image
+        header = headers[place]
+        if header.deep:
+            return _convert_deep(header.path, size, pixel_range)
+        return _convert_ordinary(header.path, size)
 
     return gather(convert, (len(headers), *size, 3), pixel_type(headers))
 
@@ -80,24 +70,14 @@ def pixel_type(headers: Sequence[Header]) -> type:
     return np.float32 if any(header.deep for header in headers) else np.uint8
 
 
-def read_eight_bit_header(path: Path) -> tuple[Size, int]:
-    """Return a file's size as runs of format 1 took it, and the bits that it has in use."""
-    with _naming(path), Image.open(path) as image:
-        depth = int(np.asarray(image).max()).bit_length() if image.mode[0] == "I" else 0
-        return _size(image, turned_already="PNG"), max(depth, 8)
-
-
-def read_eight_bit(path: Path, size: Size, depth: int) -> np.ndarray:
-    """Return a file's pixels as runs of format 1 had them: the top 8 of `depth` bits."""
-    with _naming(path), Image.open(path) as stored:
-        image = _upright(stored, size)
-        if image.mode[0] == "I":
-            image = Image.fromarray((np.asarray(image) >> (depth - 8)).clip(0, WHITE).astype(np.uint8))
-        return convert_bytes(image, size)
+def upright(image: Image.Image, size: Size) -> Image.Image:
+    """Decode a file that Pillow has opened, turned as its EXIF orientation says and no smaller than `size`."""
+    image.draft(None, (max(size), max(size)))  # a large JPEG decodes at a fraction of its size
+    return ImageOps.exif_transpose(image)
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming_errors(path: Path) -> Iterator[None]:
     """Turn a decoder's failure into a `UserError` that names the file."""
     try:
         yield
@@ -109,62 +89,33 @@ def _naming(path: Path) -> Iterator[None]:
         raise UserError(f"the image {path} cannot be read ({error}): replace or remove it") from error
 
 
-def _size(image: Image.Image, turned_already: str) -> Size:
-    """Return the upright size. That of the format `turned_already` is taken as Pillow gives it."""
-    if image.format != turned_already and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
-        return image.width, image.height
-    return image.height, image.width
+def _convert_ordinary(path: Path, size: Size) -> np.ndarray:
+    with naming_errors(path), path.open("rb") as file:  # given a path, Pillow scrambles a sideways grey TIFF
+        image = Image.open(file)
+        if image.format == "PNG":
+            _stretch_transparent_level(image)
+        return convert_bytes(upright(image, size), size)
 
 
-def _upright(image: Image.Image, size: Size) -> Image.Image:
-    image.draft(None, (max(size), max(size)))  # a large JPEG decodes at a fraction of its size
-    return ImageOps.exif_transpose(image)
+def _stretch_transparent_level(png: ImageFile.ImageFile) -> None:
+    """Pillow stretches the pixels of a grey PNG of 2 or 4 bits to bytes, and not its transparent level."""
+    highest = _HIGHEST_LEVELS.get(str(png.tile[0].args))
+    level = png.info.get("transparency")
+    if highest and level and level <= highest:
+        png.info["transparency"] = level * WHITE // highest
 
 
-def _is_deep(image: Any) -> bool:
-    """Say whether a file that Pillow has opened, and not yet decoded, has more than 8 bits a channel."""
-    if image.mode[0] in "IF":
-        return True
-    if image.format == "TIFF":
-        deep = max(image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,))) > 8
-        if deep and image.mode == "CMYK":
-            raise ValueError("16-bit CMYK is not supported, and RGB is")
-        return deep
-    if image.format == "PPM":
-        return image.mode == "RGB" and isinstance(layout := image.tile[0].args, tuple) and layout[-1] > WHITE
-    return image.format == "PNG" and ";16" in image.tile[0].args
+def _deep_image(path: Path) -> DeepImage:
+    with naming_errors(path):
+        return read_deep(path)
 
 
-def _decode(path: Path) -> np.ndarray:
-    with needs_extra("deep-images", f"the image {path}, which may have more than 8 bits a channel,"):
-        import cv2
-
-    values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-    if values is None:
-        raise ValueError("it is damaged, or of a kind that cannot be decoded")
-    return values
-
-
-def _deep_values(path: Path) -> np.ndarray:
-    """Return a file's own numbers, upright, as (height, width, channels): grey, RGB or RGBA."""
-    with _naming(path):
-        values = np.atleast_3d(_decode(path))
-        if values.shape[-1] not in (1, 3, 4):
-            raise ValueError(f"it has {values.shape[-1]} channels")
-        if not np.isfinite(values).all():
-            raise ValueError("it has a pixel that is NaN or infinite")
-        try:
-            with Image.open(path) as image:  # OpenCV has turned a TIFF already
-                orientation = 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation)
-        except UnidentifiedImageError:
-            orientation = 1
-    if orientation in _SIDEWAYS:
-        values = values.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
-        values = values[:, ::-1]
-    if orientation in (3, 4, 7, 8):
-        values = values[::-1]
-    return values if values.shape[-1] == 1 else values[..., [2, 1, 0, 3][: values.shape[-1]]]
+def _convert_deep(path: Path, size: Size, pixel_range: Range) -> np.ndarray:
+    colours, opacity = _deep_image(path)
+    image = convert_colours(colours, opacity, size, pixel_range)
+    if np.isin(image, OUTLIER_LIMITS).mean() > 0.5:
+        _require_scale(path, colours, pixel_range)
+    return image
 
 
 def _require_scale(path: Path, values: np.ndarray, pixel_range: Range) -> None:

@@ -7,47 +7,33 @@ from pathlib import Path
 import numpy as np
 
 from gene_nas.errors import UserError
-from gene_nas.tasks.images.files import (
-    files_range,
-    pixel_type,
-    read_eight_bit,
-    read_eight_bit_header,
-    read_files,
-    read_header,
-)
-from gene_nas.tasks.images.image_set import ImageSet, fewest_channels, held_out_set, training_set
-from gene_nas.tasks.images.layout import Split, files_below, find_eight_bit_splits, find_splits, is_image
+from gene_nas.tasks.images.files import files_range, pixel_type, read_files, read_header
+from gene_nas.tasks.images.image_set import ImageSet, class_key, held_out_set, training_set
+from gene_nas.tasks.images.layout import Split, files_below, find_splits, is_image
 from gene_nas.tasks.images.pixel_range import Range
-from gene_nas.tasks.images.pixels import Size, common_size, gather
+from gene_nas.tasks.images.pixels import Size, common_size
 
 
-def load_folder(root: Path, longest: int | None, eight_bit: bool) -> ImageSet:
+def load_folder(root: Path, longest: int | None) -> ImageSet:
     """Load the training images of a folder, with classes and files in the order of their names."""
-    split = (find_eight_bit_splits if eight_bit else find_splits)(root)[0]
-    paths, labels, skipped = _list(split)
+    paths, labels, skipped = list_split(find_splits(root)[0])
     if not paths:
         raise UserError(f"{root} has no folders of images: it needs one for each class, as in {root / 'cat' / '1.png'}")
-    if eight_bit:
-        sizes, depths = zip(*map(read_eight_bit_header, paths), strict=True)
-        pixel_range: Range = (0, 2 ** max(depths) - 1)
-        images = _read_eight_bit(paths, common_size(sizes, longest, np.uint8), pixel_range)
-    else:
-        headers = [read_header(path) for path in paths]
-        size = common_size([header.size for header in headers], longest, pixel_type(headers))
-        pixel_range = files_range(headers, str(root))
-        images = read_files(headers, size, pixel_range)
+    headers = [read_header(path) for path in paths]
+    size = common_size([header.size for header in headers], longest, pixel_type(headers))
+    pixel_range = files_range(headers, str(root))
+    images = read_files(headers, size, pixel_range)
     return replace(training_set(images, labels, pixel_range, str(root)), skipped=skipped)
 
 
-def load_folder_split(root: Path, data: ImageSet, kind: str, eight_bit: bool) -> tuple[ImageSet, str] | None:
+def load_folder_split(root: Path, data: ImageSet, kind: str) -> tuple[ImageSet, str] | None:
     """Load a folder's split of that kind like `data`. Unlabelled images, as competitions give, are no split."""
-    splits = (find_eight_bit_splits if eight_bit else find_splits)(root)
-    for split in sorted(splits, key=lambda split: len(split.name)):  # test comes before test_extra
-        if split.kind == kind and (len(split.classes) > 1 or split.classes.keys() & {*data.class_names}):
-            paths, labels, skipped = _list(split)
-            images = (_read_eight_bit if eight_bit else read_images)(paths, data.image_size(), data.pixel_range)
-            held_out = held_out_set(fewest_channels(images), labels, data, str(root / split.name))
-            return replace(held_out, skipped=skipped), split.name
+    for split in sorted(find_splits(root), key=lambda split: len(split.name)):  # test comes before test_extra
+        if split.kind == kind and _is_labelled(split, data):
+            paths, labels, skipped = list_split(split)
+            images = read_images(paths, data.image_size(), data.pixel_range)
+            held_out = held_out_set(images, labels, data, str(root / split.name))
+            return replace(held_out, skipped=skipped), split.name.lower()
     return None
 
 
@@ -85,9 +71,11 @@ def read_images(files: Sequence[Path], size: Size, pixel_range: Range) -> np.nda
     return read_files([read_header(path) for path in files], (size[0], size[1]), pixel_range)
 
 
-def _list(split: Split) -> tuple[list[Path], np.ndarray, tuple[str, ...]]:
+def list_split(split: Split) -> tuple[list[Path], np.ndarray, tuple[str, ...]]:
     """Return a split's images, their class names, and the other files and folders."""
-    paths, labels, skipped = [], [], list(split.skipped)
+    paths = []
+    labels = []
+    skipped = list(split.skipped)
     for name, folder in split.classes.items():
         for path in files_below(folder):
             if is_image(path):
@@ -98,6 +86,7 @@ def _list(split: Split) -> tuple[list[Path], np.ndarray, tuple[str, ...]]:
     return paths, np.array(labels), tuple(map(str, sorted(skipped)))
 
 
-def _read_eight_bit(files: Sequence[Path], size: Size, pixel_range: Range) -> np.ndarray:
-    depth = int(pixel_range[1]).bit_length()
-    return gather(lambda place: read_eight_bit(files[place], size, depth), (len(files), *size, 3), np.uint8)
+def _is_labelled(split: Split, data: ImageSet) -> bool:
+    """A lone folder that is named as no class, such as `test/images`, holds unlabelled images."""
+    known = set(map(class_key, data.class_names))
+    return len(split.classes) > 1 or any(class_key(name) in known for name in split.classes)

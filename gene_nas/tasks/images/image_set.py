@@ -1,6 +1,8 @@
 """A set of labelled images, as it travels to the workers."""
 
+import difflib
 import hashlib
+import unicodedata
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -78,14 +80,14 @@ def training_set(images: np.ndarray, labels: np.ndarray, pixel_range: tuple[floa
 def held_out_set(images: np.ndarray, labels: np.ndarray, data: ImageSet, source: str) -> ImageSet:
     """Make a set of converted images with the class numbers and the statistics of the training set `data`.
 
-    Raises `UserError`, naming `source`, if it has a class that `data` lacks.
+    It has one channel if neither set has colour. Raises `UserError`, naming `source`, for a class that `data` lacks.
     """
     names, numbers = _name_classes(labels)
-    known = {name: number for number, name in enumerate(data.class_names)}
-    if unknown := [name for name in names if name not in known]:
-        raise UserError(f"{source} has the class {unknown[0]!r}, which no training image has: remove those images")
-    renumbered = np.array([known[name] for name in names], np.int64)[numbers]
-    return replace(data, images=images, labels=renumbered, skipped=())
+    renumbered = np.array([_class_number(name, data, source) for name in names], np.int64)[numbers]
+    images = fewest_channels(images)
+    if images.shape[-1] < data.images.shape[-1]:
+        images = images.repeat(3, axis=-1)
+    return replace(data, images=images, labels=renumbered, grey=data.grey and images.shape[-1] == 1, skipped=())
 
 
 def fewest_channels(images: np.ndarray) -> np.ndarray:
@@ -94,12 +96,47 @@ def fewest_channels(images: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(images[..., :1] if is_grey else images)
 
 
+def label_name(label: object) -> str:
+    """Return a label as text."""
+    if isinstance(label, bytes):
+        return label.decode(errors="backslashreplace")
+    return str(label)
+
+
+def class_key(name: str) -> str:
+    """Return what all spellings of a class's name share. macOS may store an accent apart from its letter.
+
+    >>> class_key("cafe\\u0301") == class_key("caf\\u00e9")
+    True
+    """
+    return unicodedata.normalize("NFC", name)
+
+
 def _name_classes(labels: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
-    """Return the distinct labels as text, in order, and each label's place among them."""
-    distinct, numbers = np.unique(labels, return_inverse=True)
-    values = (distinct.astype(int) if distinct.dtype.kind == "f" else distinct).tolist()
-    names = tuple(value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values)
-    return names, numbers.astype(np.int64)
+    """Return the names of the classes in the order of their labels, and each label's place among them."""
+    distinct, places = np.unique(labels, return_inverse=True)
+    if distinct.dtype.kind == "f":
+        distinct = distinct.astype(int)
+    names: list[str] = []
+    number_by_key: dict[str, int] = {}
+    numbers = []
+    for name in map(label_name, distinct.tolist()):
+        number = number_by_key.setdefault(class_key(name), len(names))
+        if number == len(names):
+            names.append(name)
+        numbers.append(number)
+    return tuple(names), np.array(numbers, np.int64)[places]
+
+
+def _class_number(name: str, data: ImageSet, source: str) -> int:
+    keys = list(map(class_key, data.class_names))
+    if class_key(name) in keys:
+        return keys.index(class_key(name))
+    advice = "remove those images"
+    by_lower_case = {key.casefold(): key for key in keys}
+    if alike := difflib.get_close_matches(class_key(name).casefold(), by_lower_case, n=1, cutoff=0.75):
+        advice = f"rename it if it is {by_lower_case[alike[0]]!r}, or else {advice}"
+    raise UserError(f"{source} has the class {name!r}, which no training image has: {advice}")
 
 
 def _chunks(images: np.ndarray) -> list[np.ndarray]:
@@ -115,7 +152,9 @@ def _byte_statistics(channel: np.ndarray) -> tuple[float, float]:
 
 
 def _float_statistics(channel: np.ndarray) -> tuple[float, float]:
-    counts, means, variances = [], [], []
+    counts = []
+    means = []
+    variances = []
     for chunk in _chunks(channel):
         ordinary = chunk[(chunk > -1) & (chunk < WHITE + 1)].astype(float)  # resizing may round past black or white
         if ordinary.size:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gene_nas.errors import UserError
 from gene_nas.tasks.images.files import SUFFIXES
+from gene_nas.tasks.images.image_set import class_key
 
 SPLIT_WORDS = {
     "train": ("training", "train"),
@@ -34,53 +35,37 @@ def find_splits(root: Path) -> list[Split]:
     splits as classes.
     """
     folders = _image_folders(root)
-    kinds = {folder: _kind(folder.name) for folder in folders}
-    training = [folder for folder in folders if kinds[folder] == "train"]
-    held_out = [folder for folder in folders if kinds[folder] in ("validation", "test")]
-    if len(training) > 1 or not held_out:  # such as freight_train, which is a class
-        training = [folder for folder in training if folder.name.lower() in SPLIT_WORDS["train"]]
-    others = [folder for folder in folders if folder not in training + held_out]
-
-    if len(training) == 1 and _holds_classes(training[0]):
-        if (others and not held_out) or sum(_has_classes_of(each, training[0]) for each in others) > 1:
+    training, held_out, others = _by_kind(folders)
+    if len(training) == 1 and holds_classes(training[0]):
+        if others and not held_out:
+            raise _ambiguous(root, folders, training[0])
+        if sum(_has_classes_of(folder, training[0]) for folder in others) > 1:
             raise _ambiguous(root, folders, training[0])
         splits = [_split("train", training[0], beside=others)]
-        return splits + [_split(str(kinds[each]), each) for each in held_out if _holds_classes(each)]
-    if len(folders) == 1 and _holds_classes(folders[0]):  # as unpacking an archive leaves it
+        return splits + [_split(str(_kind(folder.name)), folder) for folder in held_out if holds_classes(folder)]
+    if len(folders) == 1 and holds_classes(folders[0]):  # as unpacking an archive leaves it
         return find_splits(folders[0])
     if training and held_out and not others:
         raise UserError(
             f"{training[0]} is a split with no folders of classes: "
             f"sort its images into one for each class, as in {training[0] / 'cat' / '1.png'}"
         )
-
     inner = {folder: _image_folders(folder) for folder in folders}
     if splits := _splits_within_classes(inner):
         return splits
-    repeats = Counter(each.name.lower() for below in inner.values() for each in below)
-    names = Counter(folder.name.lower() for folder in folders if not (folder / folder.name).is_dir())  # not cat/cat
-    shares_classes = sum(count > 1 for count in (repeats + names).values()) > 1
-    nested = [folder for folder in folders if _holds_classes(folder)]
-    has_test_folder = any(folder.name.lower() in _HELD_OUT_WORDS for folder in folders)
-    if (shares_classes and repeats) or (has_test_folder and nested):
-        raise _ambiguous(root, folders, next(folder for folder in (*nested, *folders) if inner[folder]))
-    if has_test_folder or (held_out and all(kinds.values()) and "train" in kinds.values()):
-        raise UserError(
-            f"{held_out[0]} is named like a split, and would be learned as a class. If it is a split, arrange the "
-            f"images as in {root / 'train' / 'cat' / '1.png'} and {root / 'test' / 'cat' / '2.png'}. "
-            f"If it is a class, move all the classes into a new folder {root / 'training'}"
-        )
-    return [_classes_in(root, "train", root.name)]
+    _require_classes(root, inner, held_out)
+    return [classes_in(root, "train", root.name)]
 
 
-def find_eight_bit_splits(root: Path) -> list[Split]:
-    """Return the splits as runs of format 1 took them: by the name `train` alone."""
-    folders = _image_folders(root)
-    training = [each for each in folders if each.name.lower() in SPLIT_WORDS["train"] and _holds_classes(each)]
-    if not training:
-        return [_classes_in(root, "train", root.name)]
-    held_out = [each for each in folders if re.fullmatch("test(ing)?|val(id|idation)?", each.name.lower())]
-    return [_classes_in(each, str(_kind(each.name)), each.name) for each in (training[0], *held_out)]
+def classes_in(root: Path, kind: str, name: str) -> Split:
+    """Return the split whose classes are the subfolders of `root`."""
+    classes = {folder.name: folder for folder in _image_folders(root)}
+    return Split(kind, name, classes, tuple(entry for entry in _entries(root) if entry.name not in classes))
+
+
+def holds_classes(folder: Path) -> bool:
+    """Say whether a folder has more folders of images than images of its own."""
+    return len(_image_folders(folder)) > sum(map(is_image, _entries(folder)))
 
 
 def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -105,15 +90,54 @@ def _image_folders(folder: Path) -> list[Path]:
     return [each for each in _entries(folder) if each.is_dir() and any(map(is_image, files_below(each, above)))]
 
 
-def _holds_classes(folder: Path) -> bool:
-    """Say whether a folder has more folders of images than images of its own."""
-    return len(_image_folders(folder)) > sum(map(is_image, _entries(folder)))
+def _by_kind(folders: list[Path]) -> tuple[list[Path], list[Path], list[Path]]:
+    """Return the folders that are named as training splits, those named as held-out splits, and the others."""
+    training = [folder for folder in folders if _kind(folder.name) == "train"]
+    held_out = [folder for folder in folders if _kind(folder.name) in ("validation", "test")]
+    if len(training) > 1 or not held_out:  # such as freight_train, which is a class
+        training = [folder for folder in training if folder.name.lower() in SPLIT_WORDS["train"]]
+    others = [folder for folder in folders if folder not in training + held_out]
+    return training, held_out, others
+
+
+def _require_classes(root: Path, inner: dict[Path, list[Path]], held_out: list[Path]) -> None:
+    """Refuse folders that could as well be splits as classes. `inner` has the subfolders of each."""
+    folders = list(inner)
+    nested = [folder for folder in folders if holds_classes(folder)]
+    has_test_folder = any(folder.name.lower() in _HELD_OUT_WORDS for folder in folders)
+    if _repeats_classes(inner) or (has_test_folder and nested):
+        raise _ambiguous(root, folders, next(folder for folder in (*nested, *folders) if inner[folder]))
+    kinds = {_kind(folder.name) for folder in folders}
+    all_are_splits = held_out and "train" in kinds and None not in kinds
+    if has_test_folder or all_are_splits:
+        raise UserError(
+            f"{held_out[0]} is named like a split, and would be learned as a class. If it is a split, arrange the "
+            f"images as in {root / 'train' / 'cat' / '1.png'} and {root / 'test' / 'cat' / '2.png'}. "
+            f"If it is a class, move all the classes into a new folder {root / 'training'}"
+        )
+
+
+def _repeats_classes(inner: dict[Path, list[Path]]) -> bool:
+    """Say whether two names each recur among the folders and their subfolders, as the classes of splits do."""
+    if not any(inner.values()):
+        return False
+    counts: Counter[str] = Counter()
+    for folder, below in inner.items():
+        counts.update(class_key(each.name).lower() for each in below)
+        if class_key(folder.name) not in _class_keys(below):  # cat/cat is one class
+            counts[class_key(folder.name).lower()] += 1
+    return sum(count > 1 for count in counts.values()) > 1
 
 
 def _has_classes_of(folder: Path, training: Path) -> bool:
     """Say whether a folder whose name speaks of no split has the same subfolders as the training split."""
-    own, theirs = ({each.name for each in _image_folders(parent)} for parent in (folder, training))
-    return _kind(folder.name) is None and own == theirs
+    if _kind(folder.name):
+        return False
+    return _class_keys(_image_folders(folder)) == _class_keys(_image_folders(training))
+
+
+def _class_keys(folders: list[Path]) -> set[str]:
+    return {class_key(folder.name) for folder in folders}
 
 
 def _kind(name: str) -> str | None:
@@ -127,15 +151,10 @@ def _kind(name: str) -> str | None:
 def _split(kind: str, folder: Path, beside: list[Path] | None = None) -> Split:
     """Return the split in `folder`, whose classes may lie a level deeper, as in `test_set/test_set/cat`."""
     root = folder
-    while len(inner := _image_folders(root)) == 1 and _holds_classes(inner[0]):
+    while len(inner := _image_folders(root)) == 1 and holds_classes(inner[0]):
         root = inner[0]
-    split = _classes_in(root, kind, folder.name)
+    split = classes_in(root, kind, folder.name)
     return split._replace(skipped=(*split.skipped, *(beside or ())))
-
-
-def _classes_in(root: Path, kind: str, name: str) -> Split:
-    classes = {folder.name: folder for folder in _image_folders(root)}
-    return Split(kind, name, classes, tuple(entry for entry in _entries(root) if entry.name not in classes))
 
 
 def _splits_within_classes(inner: dict[Path, list[Path]]) -> list[Split]:
@@ -143,7 +162,7 @@ def _splits_within_classes(inner: dict[Path, list[Path]]) -> list[Split]:
     splits: dict[str, Split] = {}
     for folder, below in inner.items():
         kinds = [_kind(each.name) for each in below]
-        if None in kinds or kinds.count("train") != 1 or not _holds_classes(folder):
+        if None in kinds or kinds.count("train") != 1 or not holds_classes(folder):
             return []
         for kind, each in zip(kinds, below, strict=True):
             key = "" if kind == "train" else each.name.lower()

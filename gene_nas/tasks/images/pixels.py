@@ -25,8 +25,10 @@ def common_size(sizes: Sequence[Size], longest: int | None, dtype: DTypeLike) ->
     """Return the median height and width, each at most `longest`. Raises `UserError` if they need too much memory."""
     height, width = (statistics.median_low(sides) for sides in zip(*sizes, strict=True))
     if longest:
-        height, width = min(height, longest), min(width, longest)
-    if max(height, width) > _LONGEST_SIDE or 3 * height * width * len(sizes) * np.dtype(dtype).itemsize > _MOST_BYTES:
+        height = min(height, longest)
+        width = min(width, longest)
+    memory = 3 * height * width * len(sizes) * np.dtype(dtype).itemsize
+    if max(height, width) > _LONGEST_SIDE or memory > _MOST_BYTES:
         raise UserError(f"{len(sizes):,} images of {width} x {height} pixels are too large: give a lower `resolution`")
     return height, width
 
@@ -57,20 +59,56 @@ def scaled(values: np.ndarray, pixel_range: Range) -> np.ndarray:
 
 def convert_bytes(image: Image.Image, size: Size) -> np.ndarray:
     """Return an 8-bit image as RGB bytes of that size. What is transparent becomes white."""
+    if image.mode == "La":  # premultiplied grey, which Pillow converts to nothing else
+        image = image.convert("LA")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR))
 
 
-def convert_values(values: np.ndarray, size: Size, pixel_range: Range, opaque: float) -> np.ndarray:
-    """Return an image of shape (height, width, channels) as floats of that size, on the scale of 0 to 255.
+def convert_colours(colours: np.ndarray, opacity: np.ndarray | None, size: Size, pixel_range: Range) -> np.ndarray:
+    """Return an image of shape (height, width, 1 or 3) as floats of that size, on the scale of 0 to 255.
 
-    A fourth channel is opacity, from 0 to `opaque`. What is transparent becomes white.
+    `opacity` is from 0 to 1. What is transparent becomes white.
     """
-    image = scaled(values[..., :3], pixel_range)
-    if values.shape[-1] == 4:
-        image = WHITE + (image - WHITE) * (values[..., 3:] / opaque)
+    image = scaled(colours, pixel_range)
+    if opacity is not None:
+        image = WHITE + (image - WHITE) * opacity
     if image.shape[:2] == size:
         return image
     planes = (Image.fromarray(plane) for plane in np.moveaxis(image, -1, 0).astype(np.float32))
     return np.stack([np.asarray(plane.resize(size[::-1], Image.Resampling.BILINEAR)) for plane in planes], axis=-1)
+
+
+def convert_values(values: np.ndarray, size: Size, pixel_range: Range, opaque: float) -> np.ndarray:
+    """Convert one image of an array as `convert_colours` does. A fourth channel is opacity, from 0 to `opaque`."""
+    opacity = values[..., 3:] / opaque if values.shape[-1] == 4 else None
+    return convert_colours(values[..., :3], opacity, size, pixel_range)
+
+
+def as_bytes(images: np.ndarray, size: Size, pixel_range: Range) -> np.ndarray:
+    """Return an array of shape (count, height, width, 1, 3 or 4) as grey or RGB bytes of that size."""
+
+    def rounded(place: int) -> np.ndarray:
+        return np.rint(scaled(images[place], pixel_range)).clip(0, WHITE)
+
+    pixels = images
+    if images.dtype != np.uint8 or pixel_range != (0, WHITE):
+        pixels = gather(rounded, images.shape, np.uint8)
+    channels = images.shape[-1]
+    if size == images.shape[1:3] and channels != 4:
+        return pixels
+    if channels == 1:
+        pixels = pixels[..., 0]
+    return gather(lambda place: convert_bytes(Image.fromarray(pixels[place]), size), (len(images), *size, 3), np.uint8)
+
+
+def as_floats(images: np.ndarray, size: Size, pixel_range: Range, opaque: float) -> np.ndarray:
+    """Return an array of shape (count, height, width, 1, 3 or 4) as grey or RGB floats of that size, from 0 to 255."""
+    shape = (len(images), *size, min(images.shape[-1], 3))
+    return gather(lambda place: convert_values(images[place], size, pixel_range, opaque), shape, np.float32)
+
+
+def full_opacity(images: np.ndarray) -> float:
+    """Return the value that stands for opaque in an array's fourth channel, which is its greatest."""
+    return float(images[..., 3:].max(initial=0)) or 1.0
