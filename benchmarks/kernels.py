@@ -12,10 +12,10 @@ from torch.func import functional_call, grad, replace_all_batch_norm_modules_, v
 from benchmarks import moments
 from benchmarks.bench import Bench, Table
 from benchmarks.timing import Work, race
+from gene_nas.bound_experiment.setup import WideNetwork, logistic_loss
 from gene_nas.gradients.losses import LossFn
 from gene_nas.gradients.per_sample import Pair
 from gene_nas.theory import loss_tangent_kernel
-from gene_nas.theory.experiment.setup import WideNetwork, logistic_loss
 
 Kernel = Callable[[Pair], Tensor]
 

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gene_nas.api.bound import run_bound_experiment
-    from gene_nas.api.doctor import Diagnosis, diagnose
+    from gene_nas.api.doctor import diagnose
     from gene_nas.api.export import ExportedModel, export_model
     from gene_nas.api.load import load_model
     from gene_nas.api.predict import Predictions, predict
     from gene_nas.api.score import gene_score
     from gene_nas.api.search import run_search, score_candidate
     from gene_nas.api.train import TrainingResult, train_model
+    from gene_nas.diagnosis.findings import Diagnosis
     from gene_nas.errors import DivergedError, UnknownOptimizerError
     from gene_nas.evaluation.benchmark.run import run_benchmark
     from gene_nas.evaluation.regret import evaluate_runs
@@ -71,13 +72,14 @@ __all__ = [
 
 _MODULES = {
     "api.bound": ("run_bound_experiment",),
-    "api.doctor": ("Diagnosis", "diagnose"),
+    "api.doctor": ("diagnose",),
     "api.export": ("ExportedModel", "export_model"),
     "api.load": ("load_model",),
     "api.predict": ("Predictions", "predict"),
     "api.score": ("gene_score",),
     "api.search": ("run_search", "score_candidate"),
     "api.train": ("TrainingResult", "train_model"),
+    "diagnosis.findings": ("Diagnosis",),
     "errors": ("DivergedError", "UnknownOptimizerError"),
     "evaluation.regret": ("evaluate_runs",),
     "evaluation.benchmark.run": ("run_benchmark",),

@@ -96,10 +96,8 @@ def benchmark(
         del flags[name]
     details: dict[str, Any] = {}
     try:
+        from gene_nas import run_benchmark, run_small_data_benchmark
         from gene_nas.cli import display, progress
-        from gene_nas.evaluation.benchmark import report
-        from gene_nas.evaluation.benchmark.run import run_benchmark
-        from gene_nas.evaluation.small_data.run import run_small_data_benchmark
 
         with redirect_stdout(sys.stderr), progress.titled_progress() as show:  # Ray prints on standard output
             if _SMALL_DATA in names:
@@ -115,10 +113,10 @@ def benchmark(
         print(f"Interrupted. The finished {finished} are in {out}, and the same command resumes.", file=sys.stderr)
         raise Exit(options.INTERRUPTED) from None
     if json:
-        display.print_json({"out": str(out), "tables": [report.as_json(table) for table in tables], **details})
+        display.print_json({"out": str(out), "tables": [table.to_dict() for table in tables], **details})
     else:
         digits = 3 if _SMALL_DATA in names else 2
-        print(*(report.as_markdown(table, digits) for table in tables), f"The tables are in {out}", sep="\n")
+        print(*(table.to_markdown(digits) for table in tables), f"The tables are in {out}", sep="\n")
 
 
 def _require_fitting_flags(context: Context, names: list[str]) -> None:

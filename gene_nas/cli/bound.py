@@ -48,12 +48,11 @@ def bound(
     json: options.Json = False,
 ) -> None:
     """Train a small network on two classes, and compare it with its kernel machine and its generalisation bound."""
-    flags: dict[str, Any] = dict(locals()) | {"label_noise": (levels := _noise_levels(label_noise))}
+    flags: dict[str, Any] = dict(locals())
     del flags["json"]
-    if dataset == "digits" and data_dir:
-        print("Warning: digits does not use --data-dir. For MNIST or CIFAR-10, give --dataset too.", file=sys.stderr)
+    flags["label_noise"] = _noise_levels(label_noise)
     try:
-        from gene_nas.api.bound import run_bound_experiment
+        from gene_nas import run_bound_experiment
         from gene_nas.cli import display, progress
 
         with progress.titled_progress() as show:
@@ -64,7 +63,7 @@ def bound(
     if json:
         display.print_json(report)
     else:
-        results = [result for result in report["sweep"] or [report] if result["label_noise"] in levels]
+        results = [result for result in report["sweep"] or [report] if result["label_noise"] in flags["label_noise"]]
         print(*map(_summary, results), *results[-1]["notes"], sep="\n")
         print(f"The numbers and figures are in {report['out']}")
 

@@ -9,7 +9,7 @@ from gene_nas.cli import options
 from gene_nas.errors import UserError
 
 if TYPE_CHECKING:
-    from gene_nas.api.doctor import Diagnosis
+    from gene_nas import Diagnosis
 
 
 def doctor(
@@ -19,7 +19,7 @@ def doctor(
     json: options.Json = False,
 ) -> None:
     """Print what a bug report needs, and check that each device gives the right answers."""
-    from gene_nas.api.doctor import diagnose
+    from gene_nas import diagnose
     from gene_nas.cli import display
 
     diagnosis = diagnose(device and device.lower(), callback=None if json else _print_latest)

@@ -28,8 +28,8 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Look up the true accuracy of the candidate that a search selected."""
+    from gene_nas import evaluate_runs
     from gene_nas.cli.display import print_json, say
-    from gene_nas.evaluation.regret import evaluate_runs
     from gene_nas.evaluation.truth import Truth
 
     figures = evaluate_runs(runs, truth, epoch=epoch, dataset=dataset)

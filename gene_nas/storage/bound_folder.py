@@ -1,7 +1,7 @@
 """A bound experiment on disk: `bound.json` and its figures. docs/reference/formats.md describes them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,8 +34,14 @@ class BoundFolder(Folder[BoundRecord]):
         """The folder may hold anything but a picture that would be overwritten."""
         return entry.name in FIGURES
 
-    def levels(self, settings: Mapping[str, Any], data_sha256: str) -> dict[float, Level]:
-        """Return the stored results by label noise. A folder with other settings or other images is refused."""
+    def levels(
+        self, settings: Mapping[str, Any], data_sha256: str, wanted: Collection[float] = ()
+    ) -> dict[float, Level]:
+        """Return the stored results by label noise.
+
+        A folder with other settings or other images is refused. One that does not say which images it used must hold
+        all the `wanted` levels.
+        """
         if not self.is_started:
             return {}
         record, report = self.read_record(), json.loads(self._record_path.read_bytes())
@@ -46,10 +52,15 @@ class BoundFolder(Folder[BoundRecord]):
             name: report[name] for name in report if name not in ("format_version", "settings", "data_sha256", "sweep")
         }
         origin = {name: first.get(name) for name in ("version", "hardware")}
-        return {level["label_noise"]: origin | level for level in record.sweep or [first]}
+        levels = {level["label_noise"]: origin | level for level in record.sweep or [first]}
+        if record.data_sha256 is None and not levels.keys() >= set(wanted):
+            raise UserError(f"{self.path} does not say which images it used: give a new `out` for a new level")
+        return levels
 
     def report(self, settings: Mapping[str, Any], data_sha256: str | None, levels: list[Level]) -> dict[str, Any]:
-        """Return the content of `bound.json` for these results."""
+        """Return the content of `bound.json` for these results. A started folder keeps its own digest."""
+        if self.is_started:
+            data_sha256 = self.read_record().data_sha256
         return {
             "format_version": self.version,
             "data_sha256": data_sha256,

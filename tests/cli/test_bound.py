@@ -50,7 +50,7 @@ def test_a_sweep_of_a_stochastic_flow_on_mnist_is_never_lost(bound, tmp_path, mo
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("gene_nas.api.bound.run_experiment", interrupted)
+    monkeypatch.setattr("gene_nas.bound_experiment.sweep.run_experiment", interrupted)
     assert "the same command resumes" in bound(f"{flags} --label-noise 0,0.5,0.2")[2]
     status, out, _ = bound(flags)
     assert (status, out.count("label noise")) == (0, 1)

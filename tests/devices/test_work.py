@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from gene_nas import Task, gene_score, run_search, train_model
-from gene_nas.api import device_checks
 from gene_nas.cli import main
 from gene_nas.devices import backend_of, repairs, reproducible
+from gene_nas.diagnosis import device_checks
 from gene_nas.gradients.check import SelfCheck
 from gene_nas.metrics.gene.metric import GeneMetric
 from gene_nas.search.catalogue import metrics_for

@@ -15,7 +15,8 @@ from gene_nas.evaluation.benchmark.cache import TrialCache
 from gene_nas.evaluation.benchmark.pools import replay, resample, standard_error
 from gene_nas.evaluation.benchmark.run import COMPARISONS, Comparison, compare
 from gene_nas.evaluation.benchmark.sample import shuffled_half
-from gene_nas.evaluation.benchmark.setup import Benchmark, Table
+from gene_nas.evaluation.benchmark.setup import Benchmark
+from gene_nas.evaluation.comparison_table import Table
 from gene_nas.evaluation.regret import reachable
 from gene_nas.evaluation.truth import Truth
 from gene_nas.executors.placement import Placement

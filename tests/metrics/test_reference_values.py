@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from gene_nas import GeneTracker, gradient_moments
-from gene_nas.api.device_checks import REFERENCE, reference_batch, reference_network
+from gene_nas.diagnosis.device_checks import REFERENCE, reference_batch, reference_network
 
 pytestmark = pytest.mark.slow
 

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from gene_nas import GeneTracker
+from gene_nas.bound_experiment.setup import WideNetwork, logistic_loss
 from gene_nas.theory import (
     GradientFlow,
     arora_bound,
@@ -19,7 +20,6 @@ from gene_nas.theory import (
     ultra_wide_bound,
     vc_bound,
 )
-from gene_nas.theory.experiment.setup import WideNetwork, logistic_loss
 from gene_nas.theory.flow import segments
 from tests.theory.problems import LeastSquares, classes, classifier, half_square, linear_model, regression
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from gene_nas.bound_experiment.run import run_experiment
+from gene_nas.bound_experiment.setup import Experiment, TwoClasses, WideNetwork, draw, logistic_loss
 from gene_nas.theory import kernel_machine, norm_bound, single_run_bound
-from gene_nas.theory.experiment.run import run_experiment
-from gene_nas.theory.experiment.setup import Experiment, TwoClasses, WideNetwork, draw, logistic_loss
 
 CPU = torch.device("cpu")
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gene_nas.evaluation.benchmark.pools import resample
-from gene_nas.evaluation.benchmark.setup import Benchmark, Table
+from gene_nas.evaluation.benchmark.setup import Benchmark
+from gene_nas.evaluation.comparison_table import Table
 from gene_nas.evaluation.regret import GENE_PARTS, correlations
 from gene_nas.scores import SCORES
 from gene_nas.search.ranking import rank

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gene_nas.evaluation.benchmark.pools import replay
-from gene_nas.evaluation.benchmark.setup import Benchmark, Table
+from gene_nas.evaluation.benchmark.setup import Benchmark
+from gene_nas.evaluation.comparison_table import Table
 
 _FIGURES = ("mean", "deviation", "best")
 _PUBLISHED: dict[str, dict[str, tuple[float | None, ...]]] = {  # Chen et al., 2023

@@ -9,7 +9,8 @@ import scipy
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.pools import replay, resample, standard_error
 from gene_nas.evaluation.benchmark.sample import POOL_SIZE
-from gene_nas.evaluation.benchmark.setup import Benchmark, Table
+from gene_nas.evaluation.benchmark.setup import Benchmark
+from gene_nas.evaluation.comparison_table import Table
 from gene_nas.evaluation.regret import correlations, reachable
 from gene_nas.search.ranking import merits
 from gene_nas.spec import Strategy

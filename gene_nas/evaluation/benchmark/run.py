@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from gene_nas.errors import UserError, require_choice, require_range, require_seed
 from gene_nas.evaluation.benchmark.ablation import ablation, paper_training
+from gene_nas.evaluation.benchmark.figure import plot_regret
 from gene_nas.evaluation.benchmark.paper import paper_pools
 from gene_nas.evaluation.benchmark.regret import random_cells, regret, training_free
-from gene_nas.evaluation.benchmark.report import as_markdown, plot_regret
 from gene_nas.evaluation.benchmark.sample import HALVES, POOL_SIZE
-from gene_nas.evaluation.benchmark.setup import Benchmark, Table
+from gene_nas.evaluation.benchmark.setup import Benchmark
+from gene_nas.evaluation.comparison_table import Table
 from gene_nas.evaluation.truth import TRUTH_DATASETS
 from gene_nas.executors.placement import Placement
 from gene_nas.planning.own_metrics import OwnMetrics, ScoreLike
@@ -166,7 +167,7 @@ def compare(name: str, benchmark: Benchmark) -> list[Table]:
         if benchmark.half == "even":
             stem += "-even"
     tables = list(comparison.tables(benchmark))
-    parts = [f"# {title}\n", *map(as_markdown, tables)]
+    parts = [f"# {title}\n", *(table.to_markdown() for table in tables)]
     out.mkdir(parents=True, exist_ok=True)
     if name == "regret":
         plot_regret(tables[0], title, out / f"{stem}.svg")

@@ -1,4 +1,4 @@
-"""What every comparison is given, and what it returns."""
+"""What every comparison is given."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,14 +27,6 @@ from gene_nas.spec.presets import preset_recipe
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.tasks.images.cifar import CIFARS
 from search_spaces import BENCHMARKS, NasBench201
-
-
-class Table(NamedTuple):
-    """One table of a comparison. Each row maps a column's heading to a number, a text or None."""
-
-    title: str
-    note: str
-    rows: Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True)

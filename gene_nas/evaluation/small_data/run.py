@@ -10,8 +10,7 @@ import torch
 
 from gene_nas.devices import reproducible
 from gene_nas.errors import UserError, require_choice, require_range
-from gene_nas.evaluation.benchmark.report import as_markdown
-from gene_nas.evaluation.benchmark.setup import Table
+from gene_nas.evaluation.comparison_table import Table
 from gene_nas.evaluation.small_data.curves import LEARNING_RATES, USUAL_OPTIMIZERS, Search, measure_search
 from gene_nas.evaluation.small_data.datasets import DATASETS, Arrays
 from gene_nas.evaluation.small_data.estimates import trainings_of
@@ -90,7 +89,7 @@ def run_small_data_benchmark(
         readings = folder.read_curves().groupby(list(Search._fields))
         searches = {s: trainings_of(s.optimizer, readings.get_group(s)) for s in planned if s.task not in absent}
         tables = make_tables(searches)
-        parts = ["# Gene on small data\n", *(as_markdown(table, digits=3) for table in tables)]
+        parts = ["# Gene on small data\n", *(table.to_markdown(digits=3) for table in tables)]
         write_whole(folder.path / _FIGURE, draw_estimates(searches))
         write_whole(folder.path / _TABLES, "\n".join([*parts, f"![Estimates and test loss]({_FIGURE})\n"]).encode())
     return SmallDataResult(tables, folder.path / _FIGURE, skipped)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gene_nas.evaluation.benchmark.setup import Table
+from gene_nas.evaluation.comparison_table import Table
 from gene_nas.evaluation.small_data.curves import LEARNING_RATES, USUAL_OPTIMIZERS, Search
 from gene_nas.evaluation.small_data.estimates import (
     CEILING,

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gene_nas.bound_experiment.setup import Experiment, TwoClasses, WideNetwork, draw, logistic_loss
 from gene_nas.gradients.kernels import neural_tangent_kernel
 from gene_nas.gradients.per_sample import Pair, SampleSet
 from gene_nas.theory.bounds import Bound, generalisation_bound, single_run_bound
 from gene_nas.theory.comparators import arora_bound, cao_gu_bound, norm_bound, ultra_wide_bound, vc_bound
-from gene_nas.theory.experiment.setup import Experiment, TwoClasses, WideNetwork, draw, logistic_loss
 from gene_nas.theory.flow import FlowTraining, GradientFlow, segments
 from gene_nas.theory.learner import Progress, borrowed
 from gene_nas.theory.machine import KernelMachine, kernel_machine

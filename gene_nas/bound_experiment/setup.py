@@ -1,7 +1,9 @@
 """What the experiment trains, and on what."""
 
 import hashlib
+import logging
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -12,18 +14,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gene_nas.errors import UserError, require_positive, require_range
+from gene_nas.errors import UserError, require_choice, require_positive, require_range, require_seed
 from gene_nas.gradients.per_sample import Pair
+from gene_nas.spec.presets import dataset_name
 from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.tasks.images.mnist import load_mnist
 from gene_nas.theory.flow import GradientFlow
 
-CLASSES = {"digits": (1, 7), "mnist": (1, 7), "cifar10": (3, 5)}
-PRESETS = ("smoke", "paper")
+PRESETS: dict[str, dict[str, Any]] = {
+    "smoke": {"train_size": 100, "sets": 5, "time": 500.0, "records": 10},
+    "paper": {},
+}
 
 _HELD_OUT_SHARE = 0.2  # where there is no test set
 _SOFTPLUS_BETA = 10
 _WHITE = 255
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +53,7 @@ class Experiment:
     records: int = 20
 
     def __post_init__(self) -> None:
+        require_seed("seed", self.seed)
         require_range("train_size", self.train_size, 1, 50_000)
         require_range("sets", self.sets, 2, 1_000)
         require_range("width", self.width, 1, 100_000)
@@ -72,9 +80,11 @@ class Experiment:
 
 def preset_experiment(preset: str, dataset: str, seed: int, **overrides: Any) -> Experiment:
     """Return a preset's settings with the overrides. One that is None keeps the preset's value."""
-    fields: dict[str, Any] = {"train_size": 100, "sets": 5, "time": 500.0, "records": 10} if preset == "smoke" else {}
-    fields |= {name: value for name, value in overrides.items() if value is not None}
-    return Experiment(dataset=dataset, seed=seed, hidden_layers=2 if dataset == "cifar10" else 1, **fields)
+    dataset = dataset_name(dataset)
+    require_choice("dataset", dataset, tuple(PROBLEMS))
+    require_choice("preset", preset, tuple(PRESETS))
+    fields = PRESETS[preset] | {name: value for name, value in overrides.items() if value is not None}
+    return Experiment(dataset=dataset, seed=seed, hidden_layers=PROBLEMS[dataset].hidden_layers, **fields)
 
 
 class TwoClasses(NamedTuple):
@@ -90,24 +100,42 @@ class TwoClasses(NamedTuple):
         return digest.hexdigest()
 
 
-def load_two_classes(dataset: str, data_dir: Path | None) -> TwoClasses:
-    if dataset == "mnist":
-        mnist = load_mnist(data_dir)
-        return TwoClasses(_two_of(dataset, *mnist[:2]), _two_of(dataset, *mnist[2:]))
-    data = load_dataset(dataset, data_dir)
-    images = data.images[..., 0] if dataset == "digits" else data.images
-    inputs, labels = _two_of(dataset, images, data.labels)
+def _digits(data_dir: Path | None) -> TwoClasses:
+    if data_dir:
+        _logger.warning("The digits need no data directory. For MNIST or CIFAR-10, name that data set too.")
+    digits = load_dataset("digits")
+    return _split(*_two_of(digits.images[..., 0], digits.labels, 1, 7))
+
+
+def _mnist(data_dir: Path | None) -> TwoClasses:
+    mnist = load_mnist(data_dir)
+    return TwoClasses(_two_of(*mnist[:2], 1, 7), _two_of(*mnist[2:], 1, 7))
+
+
+def _cats_and_dogs(data_dir: Path | None) -> TwoClasses:
+    cifar = load_dataset("cifar10", data_dir)
+    return _split(*_two_of(cifar.images, cifar.labels, 3, 5))
+
+
+class Problem(NamedTuple):
+    """Two classes of a data set, and the depth of the network that the paper trains on them."""
+
+    load: Callable[[Path | None], TwoClasses]
+    hidden_layers: int = 1
+
+
+PROBLEMS = {"digits": Problem(_digits), "mnist": Problem(_mnist), "cifar10": Problem(_cats_and_dogs, hidden_layers=2)}
+
+
+def _split(inputs: Tensor, labels: Tensor) -> TwoClasses:
     order = torch.from_numpy(np.random.default_rng(0).permutation(len(labels)))
     held_out, pool = order.tensor_split([math.ceil(_HELD_OUT_SHARE * len(order))])
     return TwoClasses((inputs[pool], labels[pool]), (inputs[held_out], labels[held_out]))
 
 
-def _two_of(dataset: str, images: np.ndarray, labels: np.ndarray) -> Pair:
-    first, second = CLASSES[dataset]
+def _two_of(images: np.ndarray, labels: np.ndarray, first: int, second: int) -> Pair:
     if first not in labels or second not in labels:
-        raise UserError(
-            f"the experiment needs images of the classes {first} and {second}, and this {dataset} lacks one"
-        )
+        raise UserError(f"the experiment needs images of the classes {first} and {second}, and the data lacks one")
     kept = np.isin(labels, (first, second))
     pixels = images[kept].reshape(kept.sum(), -1) / _WHITE
     return torch.from_numpy(pixels).float(), torch.from_numpy(np.where(labels[kept] == first, -1, 1)).float()

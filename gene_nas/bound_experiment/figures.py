@@ -1,11 +1,14 @@
 """The experiment's figures, drawn from its results."""
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+
+from gene_nas.storage.bound_folder import BOUND_FIGURE, MACHINE_FIGURE, NOISE_FIGURE
 
 Result = dict[str, Any]
 
@@ -16,6 +19,29 @@ _STYLES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 _BELOW = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15), "frameon": False, "fontsize": "small"}
 _BOUND, _GAP = r"bound: 2 min($U_1$, $U_2$)", "gap: held-out minus training loss"
+
+
+def draw_pictures(report: dict[str, Any]) -> dict[str, bytes]:
+    """Draw a report's figures, and return them as PNG files by name."""
+    settings = report["settings"]
+    title = f"{settings['dataset']}, n = {settings['train_size']:,}, {settings['sets']} training sets"
+    if settings["batch_size"]:
+        title += f", batches of {settings['batch_size']}"
+    pictures = {}
+    if report["sweep"]:
+        levels = sorted(report["sweep"], key=lambda level: level["label_noise"])
+        pictures[NOISE_FIGURE] = _png(noise_figure(levels, title))
+    if report["label_noise"]:
+        title += f", label noise {report['label_noise']:g}"
+    pictures[MACHINE_FIGURE] = _png(machine_figure(report, title))
+    pictures[BOUND_FIGURE] = _png(bound_figure(report, title))
+    return pictures
+
+
+def _png(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="png")
+    return file.getvalue()
 
 
 def machine_figure(result: Result, title: str) -> Figure:
