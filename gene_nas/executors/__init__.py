@@ -1,1 +1,1 @@
-"""Where jobs run: in this process, in a child of it, or on Ray."""
+"""Where jobs run: in this process, in child processes, or on Ray."""

@@ -1,8 +1,10 @@
-"""Starting the workers that a placement asks for."""
+"""Choosing the executor, and starting its workers."""
 
 import logging
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from enum import Enum, auto
 from functools import partial
 from importlib.util import find_spec
 from itertools import cycle, islice
@@ -10,96 +12,139 @@ from itertools import cycle, islice
 import joblib
 import torch
 
-from gene_nas.devices import backend_of, usable_gpus
+from gene_nas.devices import backend_of, parse_device, usable_gpus
 from gene_nas.errors import UserError
 from gene_nas.executors import ray_cluster
-from gene_nas.executors.child import ChildExecutor, Seat
-from gene_nas.executors.deferred import Deferred
-from gene_nas.executors.own_code import Surroundings, own_sources
-from gene_nas.executors.placement import Placement
-from gene_nas.executors.protocol import Executor, MakeRunner, Node, UnpicklableError
-from gene_nas.executors.rescue import Rescued
+from gene_nas.executors.child import ChildExecutor, WorkerSlot
+from gene_nas.executors.own_code import RunnerSetup, Surroundings, own_sources
+from gene_nas.executors.pickling import array_bytes
+from gene_nas.executors.placement import Allocation, Placement, allocate
+from gene_nas.executors.protocol import Executor, InProcess, MakeRunner, Node
 from gene_nas.executors.retries import Retrying
+from gene_nas.gradients.rules.registered import LAYER_RULES, register_rule
 
 _logger = logging.getLogger(__name__)
 
 
+class ExecutorKind(Enum):
+    """Where the jobs of a search run."""
+
+    IN_PROCESS = auto()
+    CHILDREN = auto()
+    LOCAL_RAY = auto()
+    CLUSTER = auto()
+
+
+def choose_executor(resources: Placement, gpus: Sequence[torch.device]) -> ExecutorKind:
+    """Return where the jobs run, on a machine with these usable GPUs. It holds for the whole search."""
+    if resources.ray_address:
+        return ExecutorKind.CLUSTER
+    if resources.workers == 1 and resources.timeout:  # only another process can be stopped
+        return ExecutorKind.CHILDREN
+    if resources.workers == 1:
+        return ExecutorKind.IN_PROCESS
+    if _suits_ray(resources, gpus) and ray_cluster.can_start_privately():
+        return ExecutorKind.LOCAL_RAY
+    return ExecutorKind.CHILDREN
+
+
+def _suits_ray(resources: Placement, gpus: Sequence[torch.device]) -> bool:
+    """Say whether the workers are a given number on the cores, or are on several GPUs."""
+    if not gpus:
+        return resources.workers is not None
+    are_all_usable = len(gpus) == backend_of(gpus[0]).count()  # Ray would hand out the others too
+    return len(gpus) > 1 and are_all_usable
+
+
 @contextmanager
 def launch(
-    placement: Placement, make_runner: MakeRunner, jobs: int, wary: bool = False, may_defer: bool = False
+    resources: Placement, make_runner: MakeRunner, jobs: int, own_code: Sequence[object] = ()
 ) -> Iterator[Executor]:
-    """Start the workers. There are never more workers than jobs, and only a cluster needs Ray.
+    """Start the workers, of which there are never more than `jobs`.
 
-    `wary` says that some candidate may end the process that it runs in. With `may_defer`, CPU workers that nobody
-    asked for by number start only once there proves to be work for them.
+    `own_code` holds those of the space, the task and the metrics that are the user's. If the workers that nobody asked
+    for cannot start, as when such an object cannot be pickled, the jobs run in this process, with a warning.
     """
+    gpus = [] if resources.ray_address else usable_gpus(resources.device)
+    kind = choose_executor(resources, gpus)
     with ExitStack() as stack:
-        gpus = [] if placement.ray_address else usable_gpus(placement.device)
-        memory = min((backend_of(gpu).memory(gpu) or 0 for gpu in gpus), default=None)
-        machine = Node(joblib.cpu_count(), len(gpus), memory)  # the cores that affinity and cgroups allow
-        start = partial(_start_ray, stack, placement, machine, make_runner, jobs)
-        if placement.ray_address:
-            yield Retrying(start())
+        if kind is ExecutorKind.IN_PROCESS:
+            yield Retrying(InProcess(make_runner))
             return
-        workers = 1 if placement.workers == 1 else placement.slots([machine], jobs).workers
-        # Ray adds nothing on one card, and it would hand out a card that torch cannot use.
-        suits_ray = bool(gpus) and 1 < len(gpus) == backend_of(gpus[0]).count()
-        if not (has_ray := find_spec("ray") is not None):
-            start = partial(_start_children, stack, make_runner, placement.timeout, _seats(workers, gpus))
-        executor: Executor
-        if workers == 1 or (gpus and not (has_ray and suits_ray)):
-            executor = _here_or_in_children(stack, placement, make_runner, _seats(workers, gpus), wary)
-        elif may_defer and not (placement.workers or placement.timeout or wary or gpus):
-            executor = Deferred(make_runner, start, workers, jobs)
-        else:
-            executor = start()
+        setup = RunnerSetup(make_runner, _setup_calls(), own_code)
+        try:
+            executor = stack.enter_context(_STARTERS[kind](resources, setup, jobs, gpus))
+        except UserError as error:
+            if resources.workers or resources.workers_per_gpu or resources.timeout or resources.ray_address:
+                raise
+            executor = InProcess(make_runner)
+            _logger.warning("The search runs in this one process, so a model that crashes would end it: %s", error)
         yield Retrying(executor)
 
 
-def _start_ray(stack: ExitStack, placement: Placement, machine: Node, make_runner: MakeRunner, jobs: int) -> Executor:
-    """Start workers on the user's cluster, or else on a private one. They last as long as `stack`."""
-    if find_spec("ray") is None:
-        raise UserError("a cluster needs Ray, which is not installed: install it, or leave out `ray_address`")
-    if placement.ray_address:
-        cluster = ray_cluster.joined(placement.ray_address, own_sources() if placement.own_modules else [])
-        surroundings = None
-    else:
-        cluster = ray_cluster.local(machine)
-        surroundings = Surroundings.here() if placement.own_modules else None
-    with ExitStack() as starting:
-        nodes = starting.enter_context(cluster)
+def _setup_calls() -> list[Callable[[], None]]:
+    """Return the calls by which another process takes over this program's gradient rules and its default type."""
+    calls: list[Callable[[], None]] = [partial(register_rule, *entry) for entry in LAYER_RULES.items()]
+    if torch.get_default_dtype() is not torch.float32:
+        calls.append(partial(torch.set_default_dtype, torch.get_default_dtype()))
+    return calls
+
+
+@contextmanager
+def _children(resources: Placement, setup: RunnerSetup, jobs: int, gpus: Sequence[torch.device]) -> Iterator[Executor]:
+    workers = 1
+    if resources.workers != 1:
+        workers = _allocate(resources, [_this_machine(gpus)], jobs, setup).workers
+    slots = list(islice(cycle(_slots(resources.threads, gpus)), workers))
+    with closing(ChildExecutor(setup, resources.timeout, slots)) as executor:
+        executor.start()
+        yield executor
+
+
+def _slots(threads: int, gpus: Sequence[torch.device]) -> list[WorkerSlot]:
+    """Return the slots to which workers are dealt in turn. As under Ray, each sees only its own of several GPUs."""
+    variables = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(threads))}
+    if len(gpus) < 2:
+        return [WorkerSlot(variables)]
+    return [WorkerSlot(variables | backend_of(gpu).showing([gpu]), str(gpu.index)) for gpu in gpus]
+
+
+@contextmanager
+def _local_ray(resources: Placement, setup: RunnerSetup, jobs: int, gpus: Sequence[torch.device]) -> Iterator[Executor]:
+    machine = _this_machine(gpus)
+    allocation = _allocate(resources, [machine], jobs, setup)
+    surroundings = Surroundings.here()
+    with ray_cluster.local(machine):
         from gene_nas.executors.ray_executor import RayExecutor
 
-        executor = RayExecutor(make_runner, placement.slots(nodes, jobs), surroundings, placement.timeout)
-        stack.push(starting.pop_all())
-    return executor
+        yield RayExecutor(setup, allocation, surroundings, resources.timeout)
 
 
-def _start_children(
-    stack: ExitStack, make_runner: MakeRunner, timeout: float | None, seats: Sequence[Seat] = (Seat(),)
-) -> Executor:
-    children = stack.enter_context(closing(ChildExecutor(make_runner, timeout, seats)))
-    children.start()
-    return children
+@contextmanager
+def _cluster(resources: Placement, setup: RunnerSetup, jobs: int, _: Sequence[torch.device]) -> Iterator[Executor]:
+    assert resources.ray_address
+    kind, index = parse_device(resources.device)
+    if index is not None or kind not in ("auto", "cpu", "cuda"):
+        raise UserError(f"device {resources.device} is for this machine alone: on a cluster, give auto, cpu or cuda")
+    if find_spec("ray") is None:
+        raise UserError("a cluster needs Ray, which is not installed: install it, or leave out `ray_address`")
+    sources = own_sources() if resources.own_modules or setup.own_code or setup.calls else []
+    with ray_cluster.joined(resources.ray_address, sources) as nodes:
+        from gene_nas.executors.ray_executor import RayExecutor
+
+        yield RayExecutor(setup, _allocate(resources, nodes, jobs, setup), None, resources.timeout)
 
 
-def _seats(workers: int, gpus: Sequence[torch.device]) -> list[Seat]:
-    """Deal the workers to the GPUs in turn. Where there is a choice, each sees only its own, as under Ray."""
-    if len(gpus) < 2:
-        return [Seat()] * workers
-    return [Seat(backend_of(gpu).showing([gpu]), str(gpu.index)) for gpu in islice(cycle(gpus), workers)]
+_STARTERS = {ExecutorKind.CHILDREN: _children, ExecutorKind.LOCAL_RAY: _local_ray, ExecutorKind.CLUSTER: _cluster}
 
 
-def _here_or_in_children(
-    stack: ExitStack, placement: Placement, make_runner: MakeRunner, seats: Sequence[Seat], wary: bool
-) -> Executor:
-    """Start local workers without Ray. A lone one runs in this process, unless that has to outlive a candidate."""
-    if len(seats) > 1 or placement.timeout or wary:
-        try:
-            return _start_children(stack, make_runner, placement.timeout, seats)
-        except UnpicklableError as error:  # this process is then the only place to run
-            if placement.timeout or (len(seats) > 1 and (placement.workers or placement.workers_per_gpu)):
-                raise
-            if len(seats) > 1:
-                _logger.warning("The search goes on with one worker, since no more could be started: %s", error)
-    return Rescued(make_runner, partial(_start_children, stack, make_runner, None))
+def _this_machine(gpus: Sequence[torch.device]) -> Node:
+    memory = min((backend_of(gpu).memory(gpu) or 0 for gpu in gpus), default=None)
+    return Node(joblib.cpu_count(), len(gpus), memory)  # the cores that affinity and cgroups allow
+
+
+def _allocate(resources: Placement, nodes: Sequence[Node], jobs: int, setup: RunnerSetup) -> Allocation:
+    """Return the workers to start. On a GPU each has room for its own copy of the data."""
+    if not any(node.gpus for node in nodes):
+        return allocate(resources, nodes, jobs)
+    return allocate(resources, nodes, jobs, array_bytes(setup))

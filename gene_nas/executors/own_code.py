@@ -1,10 +1,31 @@
-"""Where the user's own modules are, so that workers can import them too."""
+"""The user's own code, and how it reaches the workers."""
 
 import os
 import site
 import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from gene_nas.executors.protocol import MakeRunner, Runner
+
+
+@dataclass(frozen=True)
+class RunnerSetup:
+    """A `MakeRunner` for another process, which first repeats there the `calls` that set up the user's program.
+
+    The user's objects in `own_code` come along so that one which cannot travel fails at the start, and not in a job.
+    """
+
+    make_runner: MakeRunner
+    calls: Sequence[Callable[[], None]]
+    own_code: Sequence[object]
+
+    def __call__(self) -> Runner:
+        for call in self.calls:
+            call()
+        return self.make_runner()
 
 
 class Surroundings(NamedTuple):
@@ -20,6 +41,7 @@ class Surroundings(NamedTuple):
     def adopt(self) -> None:
         sys.path[:0] = self.folders
         os.environ["HOME"] = self.home
+        os.environ["USERPROFILE"] = self.home
 
 
 def own_sources() -> list[str]:

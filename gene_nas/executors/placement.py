@@ -1,4 +1,4 @@
-"""Where a search runs: how many workers fit, and what each one holds."""
+"""How many workers fit on a set of machines, and what each one holds."""
 
 import math
 from collections.abc import Sequence
@@ -9,15 +9,15 @@ from gene_nas.devices import CHUNK_MEMORY_SHARE, parse_device
 from gene_nas.errors import UserError, require_positive, require_range
 from gene_nas.executors.protocol import Node
 
-_MOST_WORKERS_PER_GPU = 64
-_WORKER_GPU_MEMORY = 3 * 2**30  # an allowance for a process's context, its data and a training
-_ASSUMED_GPU_MEMORY = 16 * 2**30
+MOST_WORKERS_PER_GPU = 64
 _MOST_THREADS = 1024
 _LONGEST_TIMEOUT = 1_000_000
+_WORKER_GPU_MEMORY = 3 * 2**30  # an allowance for a process's context and a training
+_ASSUMED_GPU_MEMORY = 16 * 2**30
 _RAY_RESOURCE_UNITS = 10_000  # Ray counts in ten-thousandths
 
 
-class Slots(NamedTuple):
+class Allocation(NamedTuple):
     """So many workers, each reserving `cpus` and `gpus`."""
 
     workers: int
@@ -45,36 +45,50 @@ class Placement:
             require_range("timeout", self.timeout, 0, _LONGEST_TIMEOUT)
         require_range("threads", self.threads, 1, _MOST_THREADS)
         if self.workers_per_gpu is not None:
-            require_range("workers_per_gpu", self.workers_per_gpu, 1, _MOST_WORKERS_PER_GPU)
-        kind, index = parse_device(self.device)
-        if self.ray_address and (index is not None or kind not in ("auto", "cpu", "cuda")):
-            raise UserError(f"device {self.device} is for this machine alone: on a cluster, give auto, cpu or cuda")
-
-    def slots(self, nodes: Sequence[Node], jobs: int) -> Slots:
-        """Return the workers to start. Refuses what does not fit, for which Ray would wait for ever."""
-        kind, _ = parse_device(self.device)
-        gpus = 0 if kind == "cpu" else sum(node.gpus for node in nodes)
-        if gpus:
-            fitting = min(_workers_per_gpu(node, self.threads) for node in nodes if node.gpus)
-            per_gpu = self.workers_per_gpu or (_MOST_WORKERS_PER_GPU if self.workers else fitting)
-            room, reason = gpus * per_gpu, f"{gpus} GPUs, at `workers_per_gpu` {per_gpu}"
-        elif kind not in ("auto", "cpu"):
-            raise UserError(f"device {self.device} is not available: no {kind.upper()} GPU was found")
-        else:
-            room = sum(node.cpus // self.threads for node in nodes)
-            reason = f"{sum(node.cpus for node in nodes)} cores, at `threads` {self.threads}"
-        wanted = self.workers or max(room, 1)
-        if wanted > room:
-            raise UserError(f"cannot start {wanted} workers: there is room for {room} ({reason})")
-        workers = min(wanted, jobs)
-        if not gpus:
-            return Slots(workers, self.threads, 0)
-        # Ray fills one card before it opens the next, so each worker reserves the largest share that lets all fit.
-        return Slots(workers, 0, _RAY_RESOURCE_UNITS // math.ceil(workers / gpus) / _RAY_RESOURCE_UNITS)
+            require_range("workers_per_gpu", self.workers_per_gpu, 1, MOST_WORKERS_PER_GPU)
+        parse_device(self.device)
 
 
-def _workers_per_gpu(node: Node, threads: int) -> int:
+def allocate(resources: Placement, nodes: Sequence[Node], jobs: int, data_bytes: int = 0) -> Allocation:
+    """Return the workers to start, each of which may keep `data_bytes` on its GPU. There are no more than jobs.
+
+    Raises `UserError` for what does not fit, for which Ray would wait for ever.
+    """
+    kind, _ = parse_device(resources.device)
+    if kind != "cpu" and any(node.gpus for node in nodes):
+        return _on_gpus(resources, nodes, jobs, data_bytes)
+    if kind not in ("auto", "cpu"):
+        raise UserError(f"device {resources.device} is not available: no {kind.upper()} GPU was found")
+    room = sum(node.cpus // resources.threads for node in nodes)
+    cores = sum(node.cpus for node in nodes)
+    workers = _wanted(resources, room, f"{cores} cores, at `threads` {resources.threads}")
+    return Allocation(min(workers, jobs), resources.threads, 0)
+
+
+def _on_gpus(resources: Placement, nodes: Sequence[Node], jobs: int, data_bytes: int) -> Allocation:
+    if resources.workers_per_gpu:
+        per_gpu = resources.workers_per_gpu
+    elif resources.workers:
+        per_gpu = MOST_WORKERS_PER_GPU
+    else:
+        per_gpu = min(_fitting_per_gpu(node, resources.threads, data_bytes) for node in nodes if node.gpus)
+    gpus = sum(node.gpus for node in nodes)
+    workers = min(_wanted(resources, gpus * per_gpu, f"{gpus} GPUs, at `workers_per_gpu` {per_gpu}"), jobs)
+    # Ray fills one card before it opens the next, so each worker reserves the largest share that lets all fit.
+    units = _RAY_RESOURCE_UNITS // math.ceil(workers / gpus)
+    return Allocation(workers, 0, units / _RAY_RESOURCE_UNITS)
+
+
+def _wanted(resources: Placement, room: int, reason: str) -> int:
+    wanted = resources.workers or max(room, 1)
+    if wanted > room:
+        raise UserError(f"cannot start {wanted} workers: there is room for {room} ({reason})")
+    return wanted
+
+
+def _fitting_per_gpu(node: Node, threads: int, data_bytes: int) -> int:
     """Return how many workers each card of a machine has memory and cores for."""
     memory = node.gpu_memory or _ASSUMED_GPU_MEMORY
-    by_memory = int(memory / (_WORKER_GPU_MEMORY + CHUNK_MEMORY_SHARE * memory))
-    return max(1, min(by_memory, node.cpus // (threads * node.gpus)))
+    by_memory = int(memory / (_WORKER_GPU_MEMORY + data_bytes + CHUNK_MEMORY_SHARE * memory))
+    by_cores = node.cpus // (threads * node.gpus)
+    return max(1, min(by_memory, by_cores))

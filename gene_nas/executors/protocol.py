@@ -1,4 +1,4 @@
-"""What runs the jobs: this process, a child of it, or Ray."""
+"""What runs the jobs: this process, child processes, or Ray."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -56,10 +56,21 @@ class InProcess:
 
     def __init__(self, make_runner: MakeRunner) -> None:
         self._runner = make_runner()
+        self._spoiling: Trial | None = None
         self.workers = [WorkerInfo(self._runner.hardware)]
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
-        return (self.workers[0].stamp(self._runner.run(job)) for job in jobs)
+        """Yield a trial for each job. Raises `UserError` once the GPU is unusable, since every job would then fail."""
+        for job in jobs:
+            if self._spoiling:
+                raise UserError(
+                    f"{self._spoiling.arch} left the GPU unusable in this process ({self._spoiling.reason}). "
+                    "Resume in child processes, which are replaced after such an error: leave out `workers`"
+                )
+            trial = self.workers[0].stamp(self._runner.run(job))
+            if spoils_worker(trial):
+                self._spoiling = trial
+            yield trial
 
 
 def died(job: Job, cause: str | None) -> Trial:
@@ -73,13 +84,3 @@ def timed_out(job: Job, minutes: float | None) -> Trial:
 def spoils_worker(trial: Trial) -> bool:
     """Return whether the worker must be replaced: after an error in a CUDA kernel, every later call fails too."""
     return trial.failure == "device_error"
-
-
-class UnpicklableError(UserError):
-    """What a worker needs cannot be sent to another process."""
-
-
-def unpicklable(cause: BaseException) -> UserError:
-    return UnpicklableError(
-        f"the space, the task or a metric cannot be pickled ({cause}): set `workers` to 1, with no `timeout`"
-    )

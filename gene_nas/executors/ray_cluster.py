@@ -10,10 +10,10 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import search_spaces
@@ -22,9 +22,10 @@ from gene_nas.executors.protocol import Node
 
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray reads it once
 _CONNECT_SECONDS = 7
-_UNUSED_STARTERS = "start_api_server", "start_monitor", "start_log_monitor"
+_LONGEST_SOCKET_FOLDER = 35  # bytes: a socket's path may have 103 on macOS, of which Ray adds 68
 _PACKAGES = [str(Path(__file__).parents[1]), *search_spaces.__path__]
 
+_is_imported_privately = False
 _logger = logging.getLogger(__name__)
 
 
@@ -35,8 +36,11 @@ def private_environment() -> Iterator[None]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # without it, a head looks up cloud metadata
         switches = {
             "HOME": home,
+            "USERPROFILE": home,  # which Windows reads in its place
             "PYTHONUSERBASE": site.getuserbase(),  # it would move with HOME
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: take loopback as the node's address
+            "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would pack the folder and install it anew
+            "RAY_TMPDIR": _socket_folder(),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
             "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process slows a worker thirty times
@@ -60,44 +64,36 @@ def environment(variables: dict[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
+def can_start_privately() -> bool:
+    """Say whether `local` can be used. Ray reads its switches as it is imported, so nobody else may have done that."""
+    if "ray" not in sys.modules:
+        return find_spec("ray") is not None
+    return _is_imported_privately and not sys.modules["ray"].is_initialized()
+
+
 @contextmanager
 def local(machine: Node) -> Iterator[list[Node]]:
     """Run a private Ray with the cores and GPUs of `machine`, and yield its one node."""
-    options = {"num_cpus": machine.cpus, "num_gpus": machine.gpus, "include_dashboard": False}
-    with private_environment(), _loopback_only(), _without_unused_services(), _connected("local", **options) as nodes:
+    global _is_imported_privately
+    if not can_start_privately():
+        raise UserError("a private Ray cannot start in a process that has imported Ray with other settings")
+    _is_imported_privately = True
+    options = {
+        "num_cpus": machine.cpus,
+        "num_gpus": machine.gpus,
+        "resources": {"TPU": 0},  # Ray would ask the cloud's metadata server about any that it found
+        "include_dashboard": False,
+    }
+    with private_environment(), _connected("local", **options) as nodes:
         yield nodes
 
 
-@contextmanager
-def _without_unused_services() -> Iterator[None]:
-    """Start a head without the processes that a search never talks to, which take half of its start-up.
-
-    They are the dashboard's server, the autoscaler, the forwarder of logs and the exporter of metrics. `ray.init` has
-    no switch for them, so their starters are stubbed. A later Ray that names them otherwise just starts them again.
-    """
-    from ray._private import node, utils
-
-    stubs: list[tuple[Any, str, Any]] = [(node.Node, name, None) for name in _UNUSED_STARTERS]
-    stubs.append((utils, "get_dashboard_dependency_error", ImportError()))  # as in Ray's minimal installation
-    with ExitStack() as stack:
-        for owner, name, result in stubs:
-            if hasattr(owner, name):
-                stack.enter_context(patch.object(owner, name, return_value=result))
-        yield
-
-
-@contextmanager
-def _loopback_only() -> Iterator[None]:
-    """Keep Ray on loopback even if the program imported it earlier, which is when Ray reads its environment."""
-    was_imported = "ray" in sys.modules
-    from ray._private import ray_constants
-
-    before = ray_constants.ENABLE_RAY_CLUSTER if was_imported else not ray_constants.IS_WINDOWS_OR_OSX
-    ray_constants.ENABLE_RAY_CLUSTER = False
-    try:
-        yield
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = before
+def _socket_folder() -> str:
+    """Return the temporary folder for Ray. A scheduler's may be too long for the paths of Ray's sockets."""
+    folder = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    if sys.platform == "win32" or len(os.fsencode(folder)) <= _LONGEST_SOCKET_FOLDER:
+        return folder
+    return "/tmp"
 
 
 @contextmanager
@@ -149,12 +145,12 @@ def _connected(address: str, **options: Any) -> Iterator[list[Node]]:
     import ray
 
     if ray.is_initialized():
-        raise UserError("this process is already connected to Ray: call ray.shutdown() first, or give workers=1")
+        raise UserError("this process is already connected to Ray: call ray.shutdown() first")
     try:
         try:
             with _keeping_sigterm():
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
-        except (ConnectionError, RuntimeError) as error:
+        except (OSError, RuntimeError) as error:
             raise UserError(f"could not connect to Ray at {address}: {error}") from error
         resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         yield [Node(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources]

@@ -4,29 +4,30 @@ import gc
 import math
 import time
 from collections.abc import Iterable, Iterator
-from pickle import PicklingError
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from gene_nas.errors import UserError
+from gene_nas.executors.child_main import YOUNG_OBJECTS
+from gene_nas.executors.idle import IdleWorkers
 from gene_nas.executors.own_code import Surroundings
-from gene_nas.executors.protocol import MakeRunner, WorkerInfo, died, spoils_worker, timed_out, unpicklable
+from gene_nas.executors.pickling import explained_pickling
+from gene_nas.executors.protocol import MakeRunner, WorkerInfo, died, spoils_worker, timed_out
 from gene_nas.executors.retries import ATTEMPTS
 from gene_nas.trial import Job, Trial
 
 if TYPE_CHECKING:
-    from gene_nas.executors.placement import Slots
+    from gene_nas.executors.placement import Allocation
 
 _START_SECONDS = 300
 _NODE_ID_DIGITS = 12
-_YOUNG_OBJECTS = 20_000  # at Python's 700, collections take a sixth of the time of importing torch
 
 
 class _Actor:
     def __init__(self, surroundings: Surroundings | None) -> None:
-        gc.set_threshold(_YOUNG_OBJECTS)
+        gc.set_threshold(YOUNG_OBJECTS)
         if surroundings:
             surroundings.adopt()  # before the runner is unpickled
         from gene_nas.devices import hide_gpus  # and with it torch
@@ -61,20 +62,22 @@ class RayExecutor:
     """A worker that dies or passes the `timeout`, in minutes, is replaced as soon as the cluster has room."""
 
     def __init__(
-        self, make_runner: MakeRunner, slots: "Slots", surroundings: Surroundings | None, timeout: float | None
+        self,
+        make_runner: MakeRunner,
+        allocation: "Allocation",
+        surroundings: Surroundings | None,
+        timeout: float | None,
     ) -> None:
-        self._surroundings, self._timeout, self._workers = surroundings, timeout, slots.workers
-        self._actor_class = ray.remote(num_cpus=slots.cpus, num_gpus=slots.gpus)(_Actor)
+        self._surroundings, self._timeout, self._workers = surroundings, timeout, allocation.workers
+        self._actor_class = ray.remote(num_cpus=allocation.cpus, num_gpus=allocation.gpus)(_Actor)
         self._awaited: dict[ray.ObjectRef, Any] = {}  # actors that have yet to say where they stand
-        self._idle: list[Any] = []
+        self._idle = IdleWorkers[Any]()
         self._false_starts = 0
         actors: list[Any] = [
-            self._actor_class.remote(surroundings) for _ in range(slots.workers)
+            self._actor_class.remote(surroundings) for _ in range(allocation.workers)
         ]  # they import meanwhile
-        try:
+        with explained_pickling():
             self._make_runner = ray.put(make_runner)  # with the data inside it: stored once, and shared within a node
-        except (TypeError, PicklingError) as error:
-            raise unpicklable(error.__cause__ or error) from error
         self._awaited |= {actor.start.remote(self._make_runner): actor for actor in actors}
         self.workers: list[WorkerInfo] = []
         deadline = time.monotonic() + _START_SECONDS
@@ -82,7 +85,7 @@ class RayExecutor:
             ready, _ = ray.wait(list(self._awaited), timeout=max(deadline - time.monotonic(), 0))
             if not ready:
                 raise UserError(
-                    f"only {len(self.workers)} of {slots.workers} workers started within {_START_SECONDS} s: "
+                    f"only {len(self.workers)} of {allocation.workers} workers started within {_START_SECONDS} s: "
                     "other jobs may hold the cluster, so ask for fewer `workers`"
                 )
             if worker_info := self._admit(ready[0]):
@@ -92,8 +95,10 @@ class RayExecutor:
         fresh, job = iter(jobs), None
         running: dict[ray.ObjectRef, _Task] = {}
         while True:
+            if not running:
+                self._idle.wake()
             while (self._idle or not running) and (job := job or next(fresh, None)) and self._idle:
-                actor, deadline = self._idle.pop(), time.monotonic() + 60 * (self._timeout or math.inf)
+                actor, deadline = self._idle.take(), time.monotonic() + 60 * (self._timeout or math.inf)
                 running[actor.run.remote(job)], job = _Task(actor, job, deadline), None
             if not (job or running):
                 return
@@ -119,13 +124,15 @@ class RayExecutor:
         except RayError as error:
             self._replace(task.actor)
             # A lost node takes its idle workers too, and each would use up one of some candidate's attempts.
-            self._awaited |= {actor.worker_info.remote(): actor for actor in self._idle}
-            self._idle.clear()
+            self._idle.wake()
+            while self._idle:
+                actor = self._idle.take()
+                self._awaited[actor.worker_info.remote()] = actor
             return died(task.job, "out of memory" if isinstance(error, OutOfMemoryError) else type(error).__name__)
         if spoils_worker(trial):
             self._replace(task.actor)
         else:
-            self._idle.append(task.actor)
+            self._idle.add(task.actor, trial)
         return trial
 
     def _start_actor(self) -> None:
@@ -148,5 +155,5 @@ class RayExecutor:
             self._replace(actor)
             return None
         self._false_starts = 0
-        self._idle.append(actor)
+        self._idle.add(actor)
         return worker_info

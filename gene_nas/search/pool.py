@@ -22,33 +22,35 @@ from gene_nas.trial import Job, Trial
 class WorkerPool:
     """Runs a search's jobs, all at one precision and on one kind of device. The workers last as long as `stack`.
 
-    A search that `is_timed` gets all its workers at once, since it plans by their number.
+    `own_code` holds those of the space, the task and the metrics that are the user's.
     """
 
     def __init__(
         self,
-        placement: Placement,
+        resources: Placement,
         make_runner: MakeRunner,
         folder: RunFolder,
         state: RunState,
         stack: ExitStack,
+        own_code: Sequence[object] = (),
         is_timed: bool = False,
     ) -> None:
-        self._placement, self._make_runner, self._stack = placement, make_runner, stack
-        self._folder, self._state, self._is_timed = folder, state, is_timed
-        self._noted: list[WorkerInfo] = []
+        self._resources = resources
+        self._make_runner = make_runner
+        self._folder = folder
+        self._state = state
+        self._stack = stack
+        self._own_code = own_code
+        self._is_noted = False
 
     @cached_property
     def executor(self) -> Executor:
         """The workers, started on first use. By itself this writes nothing to the run."""
         state = self._state
-        wary = self._folder.was_abandoned or any(line.failure == "worker_died" for line in state.lines)
-        jobs = state.pool_size - sum(
-            t.status == "ok" and len(t.repeats or [t]) == state.strategy.repeats for t in state.trials.values()
-        )
-        self._stack.enter_context(self._folder.at_work())
-        workers = launch(self._placement, self._make_runner, max(jobs, 1), wary, may_defer=not self._is_timed)
-        return self._stack.enter_context(workers)
+        ranked = [trial for trial in state.trials.values() if trial.status == "ok"]
+        done = sum(len(trial.repeats or [trial]) == state.strategy.repeats for trial in ranked)
+        jobs = max(state.pool_size - done, 1)
+        return self._stack.enter_context(launch(self._resources, self._make_runner, jobs, self._own_code))
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
         """Run jobs whose trials go into the journal."""
@@ -59,9 +61,10 @@ class WorkerPool:
 
     def note_launch(self) -> None:
         """Write the run's record, which comes before its first line, with the workers of this launch."""
-        record, workers = self._state.record, self.executor.workers
-        if workers == self._noted:
+        if self._is_noted:
             return
+        record = self._state.record
+        workers = self.executor.workers
         kind = workers[0].hardware.device.partition(":")[0]
         if record.device not in (None, kind) and self._state.lines:
             raise UserError(
@@ -69,13 +72,11 @@ class WorkerPool:
                 f"be ranked together: resume it with `device` {record.device}, or give a new `out`"
             )
         launches = [*record.launches, _describe(workers)]
-        if self._noted:  # the launch has moved from this process to Ray
-            launches[-2:] = [launches[-1] | {"started": launches[-2]["started"]}]
         precision = settle_precision(record.precision, workers)
         self._state.record = replace(record, precision=precision, device=kind, launches=launches)
         self._folder.write_record(self._state.record)
         self._folder.write_summary(self._state.summary())  # unfinished, even if this process is killed
-        self._noted = list(workers)
+        self._is_noted = True
 
 
 def settle_precision(precision: str, workers: Sequence[WorkerInfo]) -> str:

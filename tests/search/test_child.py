@@ -2,17 +2,20 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
-import struct
 import sys
 import time
+import warnings
 from contextlib import closing
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from gene_nas.errors import UserError
-from gene_nas.executors.child import ChildExecutor
+from gene_nas.executors.child import ChildExecutor, WorkerSlot
+from gene_nas.executors.pickling import SharedPickle, array_bytes
 from gene_nas.spec import Recipe
 from gene_nas.trial import Hardware, Job, Trial
 from tests.search.faults import is_gone, wait_for
@@ -26,7 +29,8 @@ def reasons(action, jobs=1):
     def run(job):
         return Trial(index=0, arch="a", status="failed", reason=str(action()))
 
-    with closing(ChildExecutor(lambda: SimpleNamespace(hardware=Hardware("cpu", "", 1, False), run=run), 2)) as child:
+    runner = SimpleNamespace(hardware=Hardware("cpu", "", 1, False), run=run)
+    with closing(ChildExecutor(lambda: runner, 2, [WorkerSlot()])) as child:
         child.start()
         for trial in child.run([JOB] * jobs):
             yield trial.reason
@@ -58,8 +62,9 @@ def test_a_child_imports_torch_only_for_a_runner_that_needs_it():
 
 def test_a_runner_that_cannot_be_built_is_named():
     for make_runner, cause in ((lambda: 1 / 0, "division by zero"), (lambda: os._exit(3), "exit code 3")):
-        with pytest.raises(UserError, match=f"a worker could not start: {cause}"):
-            ChildExecutor(make_runner, None).start()
+        executor = ChildExecutor(make_runner, None, [WorkerSlot()])
+        with closing(executor), pytest.raises(UserError, match=f"a worker could not start: {cause}"):
+            executor.start()
 
 
 def test_a_candidate_that_exits_does_not_end_the_search():
@@ -79,20 +84,45 @@ def test_a_child_that_is_killed_between_two_jobs_is_replaced():
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends SIGKILL")
 def test_a_child_that_is_killed_while_it_sends_its_trial_is_named():
     def action():
-        def send_half(connection, message):
-            connection._send(struct.pack("!i", len(message)) + message[:10])
+        def send_half(pipe, message):
+            pipe.write(pickle.dumps(message)[:30])
+            pipe.flush()
             os.kill(os.getpid(), signal.SIGKILL)
 
-        multiprocessing.connection.Connection._send_bytes = send_half
+        sys.modules["__main__"].send = send_half
 
     assert list(reasons(action)) == ["its worker died: Killed"]
 
 
-@pytest.mark.slow
-def test_a_child_whose_memory_grows_is_kept():
+@pytest.mark.skipif(sys.platform == "win32", reason="it forks")
+def test_a_child_that_dies_takes_the_processes_that_it_started_with_it(tmp_path):
     def action():
-        sys.held = getattr(sys, "held", None) or b"1" * 320_000_000
-        time.sleep(0.6)  # loky looks at the memory once a second
-        return os.getpid()
+        if (forked := os.fork()) == 0:
+            time.sleep(3600)
+        (tmp_path / "pid").write_text(str(forked))
+        os._exit(5)
 
-    assert len(set(reasons(action, jobs=3))) == 1
+    assert list(reasons(action)) == ["its worker died: exit code 5"]
+    wait_for(lambda: is_gone(int((tmp_path / "pid").read_text())))
+
+
+def test_a_child_starts_whatever_python_prints_first_and_without_the_functions_of_posix(tmp_path, monkeypatch):
+    startup = "import os\nprint('Welcome', end='')\nfor name in ('setsid', 'fork', 'killpg'): vars(os).pop(name, None)"
+    (tmp_path / "sitecustomize.py").write_text(startup)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert list(reasons(lambda: hasattr(os, "setsid"))) == ["False"]
+
+
+def test_a_child_s_warning_is_given_in_the_search_s_process():
+    with pytest.warns(FutureWarning, match="from the model"):
+        list(reasons(lambda: warnings.warn("from the model", FutureWarning, stacklevel=1)))
+
+
+def test_arrays_are_mapped_from_one_file_which_a_write_does_not_change(tmp_path):
+    arrays = [np.arange(5, dtype=np.uint8), np.empty(0), np.asfortranarray(np.eye(3, 4)), np.arange(9.0)[::2]]
+    pickled = SharedPickle.dump(arrays, tmp_path)
+    written = pickled.load()
+    written[2][:] = 7
+    assert not written[2].flags.owndata and written[2].flags.aligned
+    np.testing.assert_equal(pickled.load(), arrays)
+    assert array_bytes(arrays) == 5 + 12 * 8

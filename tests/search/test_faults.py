@@ -3,15 +3,14 @@
 import multiprocessing
 import os
 import random
-import signal
-import threading
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
 
+import joblib
 import pytest
 
-from gene_nas.errors import UserError
 from gene_nas.executors.placement import Placement
 from gene_nas.search.engine import search
 from gene_nas.search.samplers import random_pool
@@ -29,9 +28,9 @@ NOBODY = 65534
 
 @pytest.fixture
 def run(digits, tmp_path):
-    def run(faults=None, out=tmp_path / "run", chosen=None, timeout=None, seconds=0.0):
+    def run(faults=None, out=tmp_path / "run", chosen=None, timeout=None, seconds=0.0, workers=1):
         runner = partial(Faulty, tmp_path / "log", faults, seconds)
-        placement = Placement(workers=1, timeout=timeout)
+        placement = Placement(workers=workers, timeout=timeout, device="cpu")
         return search(problem(digits), chosen or settings(), placement, out, make_runner=runner)
 
     return run
@@ -86,30 +85,25 @@ def test_each_kind_of_failure_has_three_attempts_and_the_search_goes_on(run, tmp
     assert all(map(is_gone, attempts(tmp_path / "log")))
 
 
-def test_a_candidate_that_ends_the_search_s_own_process_does_so_once(run, tmp_path):
-    faults = {POOL[2]: "kill"}
-    assert ended(forked(run, faults)) == -signal.SIGKILL
-    for _ in range(2):
-        assert ended(forked(run, faults)) == 0
-        lines = RunFolder(tmp_path / "run").journal.lines()
-        assert [line.status for line in lines] == ["ok", "ok", "failed", "ok", "ok", "ok"]
+@pytest.mark.parametrize("cores", [1, 2])
+def test_with_no_flags_a_candidate_that_kills_its_process_costs_only_itself(run, monkeypatch, cores):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: cores)
+    for _ in range(2):  # the resume has that one job left
+        trials = run({POOL[2]: "kill"}, workers=None).trials
+        assert [trials[index].status for index in POOL] == ["ok", "ok", "failed", "ok", "ok", "ok"]
 
 
-def test_a_busy_child_does_not_outlive_a_killed_search(run, tmp_path):
+def test_a_busy_child_does_not_outlive_a_killed_search_and_nor_does_its_data(run, tmp_path, monkeypatch):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     process = forked(run, {POOL[0]: "hang"}, timeout=60)
     (child,) = wait_for(lambda: attempts(tmp_path / "log"))
-    assert child != process.pid
+    assert child != process.pid and list(scratch.iterdir())
     process.kill()
     process.join()
     wait_for(lambda: is_gone(child))
-
-
-def test_a_space_that_cannot_be_pickled_takes_no_timeout_but_resumes(run, tmp_path):
-    faults = {-1: threading.Lock()}
-    with pytest.raises(UserError, match="cannot be pickled"):
-        run(faults, timeout=1)
-    ended(forked(run, {POOL[2]: "kill"}))
-    assert run(faults).summary()["scored"] == 6
+    assert not list(scratch.iterdir())
 
 
 def test_a_damaged_checkpoint_costs_only_time(digits, tmp_path):

@@ -23,8 +23,8 @@ ROOT = Path(__file__).parents[2]
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(find_spec("ray") is None, reason="Ray is not installed")]
 
 
-def python(*arguments):
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+def python(*arguments, **variables):
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | variables
     done = subprocess.run(
         [sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=400
     )
@@ -81,10 +81,12 @@ def test_two_local_workers_stay_private_stop_when_asked_and_give_the_scores_of_o
 
 @pytest.mark.skipif(joblib.cpu_count() < 2, reason="two workers need two cores")
 def test_local_workers_import_the_user_s_file_and_its_neighbours(tmp_path):
-    """Ray is imported first, as in a program that uses it elsewhere."""
-    models, out = write_models(tmp_path), tmp_path / "ray"
+    """Under a scheduler's long TMPDIR. A later search of the process can have Ray too."""
+    models, out, long = write_models(tmp_path), tmp_path / "ray", tmp_path / ("scratch-of-a-job-" * 3)
+    long.mkdir()
     call = f"run_search({str(models)!r}, **{QUICK}, device='cpu', workers=2, out={str(out)!r})"
-    python("-c", f"import ray; from gene_nas import run_search; {call}")
+    again = "from gene_nas.executors import ray_cluster; assert ray_cluster.can_start_privately()"
+    python("-c", f"from gene_nas import run_search; {call}; {again}", TMPDIR=str(long))
     assert scores(trials(out)) == own_in_process(tmp_path)
     workers = RunFolder(out).read_record().launches[0]["workers"]
     assert [worker["address"] for worker in workers] == ["127.0.0.1"] * 2
