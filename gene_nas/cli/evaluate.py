@@ -9,6 +9,8 @@ from typer import Argument, Option
 
 from gene_nas.cli.options import Json, dataset_name
 
+_BOTH_HALVES = "selected_accuracy_all_test_images"
+
 
 def evaluate(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Folders of searches or trainings.")],
@@ -44,20 +46,31 @@ def evaluate(
             _print_both_halves(figures)
         _print_correlations(figures["runs"])
         _print_coverage(figures["runs"])
-    for each in figures.get("trainings", ()):
-        tested = "" if each["test_accuracy"] is None else f", and its own test gave {each['test_accuracy']:.2f}%"
-        say(
-            f"\n{each['training']}: the true accuracy of {each['arch']} is {source.text(each['true_accuracy'])}{tested}"
-        )
-    flags = [*(["--truth", str(truth)] if truth else []), *(["--dataset", dataset] if dataset else [])]
-    print(f"\nNext: {shlex.join(['gene-nas', 'report', *map(str, runs), *flags])}")
+    for training in figures.get("trainings", ()):
+        _print_training(training, source.text)
+    command = ["gene-nas", "report", *map(str, runs)]
+    if truth:
+        command += ["--truth", str(truth)]
+    if dataset:
+        command += ["--dataset", dataset]
+    print(f"\nNext: {shlex.join(command)}")
+
+
+def _print_training(training: dict[str, Any], text: Callable[[float], str]) -> None:
+    from gene_nas.cli.display import say
+
+    line = f"\n{training['training']}: the true accuracy of {training['arch']} is {text(training['true_accuracy'])}"
+    if training["test_accuracy"] is not None:
+        line += f", and its own test gave {training['test_accuracy']:.2f}%"
+    say(line)
 
 
 def _print_regrets(figures: dict[str, Any], text: Callable[[float], str]) -> None:
     from gene_nas.cli.display import print_table, say
 
     say(f"Selected by {figures['selected_by']}" + (f" after epoch {figures['epoch']}\n" if figures["epoch"] else "\n"))
-    names, rows = ("selected_accuracy", "pool_best_accuracy", "regret"), []
+    names = ("selected_accuracy", "pool_best_accuracy", "regret")
+    rows = []
     for run in figures["runs"]:
         selected = run["selected_index" if figures["truth"]["dataset"] else "selected_arch"]
         true_rank = f"{run['selected_rank']} of {run['cells_judged']}"
@@ -72,12 +85,11 @@ def _print_regrets(figures: dict[str, Any], text: Callable[[float], str]) -> Non
 def _print_both_halves(figures: dict[str, Any]) -> None:
     """Give the accuracy by which a CIFAR-100 search compares with the paper's, or say that the truth lacks it."""
     from gene_nas.cli.display import say
-    from gene_nas.evaluation.regret import BOTH_HALVES
 
     say("\nThese accuracies are on half of the test images, and those of Gene's paper are on all 10,000.")
-    if BOTH_HALVES in figures:
-        say(f"On all of them, the selected cell has {figures[BOTH_HALVES]:.2f}.")
-    elif spread := figures.get("aggregate", {}).get(BOTH_HALVES):
+    if _BOTH_HALVES in figures:
+        say(f"On all of them, the selected cell has {figures[_BOTH_HALVES]:.2f}.")
+    elif spread := figures.get("aggregate", {}).get(_BOTH_HALVES):
         say(
             "On all of them, the mean is {mean:.2f}, the deviation {deviation:.2f} and the best {best:.2f}.".format(
                 **spread

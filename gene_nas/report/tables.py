@@ -99,7 +99,7 @@ def ranking_columns(run: RunView, trials: Sequence[Trial]) -> list[Column]:
     columns.append(Column("Status", list(map(_status, trials)), "text"))
     for name in _choice_names(trials):
         columns.append(_choice_column(name, trials, [column.title for column in columns]))
-    if run.noun == "cell":
+    if any(not trial.params and trial.arch not in run.name(trial) for trial in trials):  # nothing else says what it is
         columns.append(Column("String", [trial.arch for trial in trials], "code"))
     return [column for column in columns if any(column.cells)]
 

@@ -84,7 +84,7 @@ class TrialCache:
         return {index: self._merged(index, journals) for index in whole}
 
     def _holds(self, kind: JobKind, index: int, score: Score) -> bool:
-        """Whether a job is stored. A training that is older than a measurement which the score reads is not enough."""
+        """Whether a job is stored, with every measurement of its training that the score reads."""
         trial = self._folder.trials(kind).get(index)
         if trial is None or trial.status == "failed" or not kind.stop:
             return trial is not None
