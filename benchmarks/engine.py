@@ -28,7 +28,7 @@ from gene_nas.search.engine import search
 from gene_nas.search.problem import Problem
 from gene_nas.search.runner import StageProgress
 from gene_nas.search.worker import Worker, unmeasured
-from gene_nas.spec import Settings, Strategy
+from gene_nas.spec import SearchSpec, Strategy
 from gene_nas.spec.presets import preset_recipe
 from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.tasks.images.task import ImageTask
@@ -70,7 +70,9 @@ def _search(
             yield trial
             times.append(time.perf_counter())
 
-    settings = Settings(space=SPACE.name, dataset="", preset="", samples=samples, seed=1, train_seed=0, recipe=_RECIPE)
+    settings = SearchSpec(
+        space=SPACE.name, dataset="", preset="", samples=samples, seed=1, train_seed=0, recipe=_RECIPE
+    )
     with tempfile.TemporaryDirectory() as out:
         trials = search(Problem(NUMBERED, task), settings, placement, Path(out), clocked, runner).trials
     return np.array(times[1:]) - times[0], list(trials.values())
@@ -134,7 +136,7 @@ def growth(bench: Bench) -> Iterator[Table]:
     for name, strategy in (("none", Strategy()), ("2 halvings", Strategy(halvings=2))):
         row = [name]
         for size in sizes:
-            settings = Settings(
+            settings = SearchSpec(
                 space="", dataset="", preset="", samples=size, seed=1, train_seed=0, recipe=_RECIPE, strategy=strategy,
                 redraws=True,
             )  # fmt: skip

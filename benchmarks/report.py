@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.browser import CHROMIUM, browser
 from gene_nas.search.result import RunState
-from gene_nas.spec import Settings, Strategy
+from gene_nas.spec import SearchSpec, Strategy
 from gene_nas.spec.presets import preset_recipe
 from gene_nas.storage.run_folder import RunFolder, RunRecord
 from gene_nas.trial import GeneScore, Trial
@@ -47,7 +47,8 @@ def _trials(cells: int) -> Iterator[Trial]:
 def write_inputs(folder: Path, cells: int) -> None:
     """Write `run`, and `truth.csv` with made-up accuracies by the cells' strings, the slowest kind of table."""
     run, strategy = RunFolder(folder / "run"), Strategy(sampler="exhaustive")
-    settings = Settings(
+    settings = SearchSpec(
+        noun="cell",
         space=SPACE.name, dataset="cifar10", preset="paper", samples=cells, seed=0, train_seed=0,
         recipe=preset_recipe("paper", "cifar10"), strategy=strategy,
     )  # fmt: skip

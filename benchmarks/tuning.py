@@ -22,10 +22,10 @@ from gene_nas.evaluation.benchmark.sample import POOL_SIZE, shuffled_half
 from gene_nas.evaluation.truth import load_truth
 from gene_nas.executors.placement import Placement
 from gene_nas.metrics.metric import Candidate, Metric, Training
-from gene_nas.planning.datasets import Loading, find_data, load_task
+from gene_nas.planning.data import Loading, find_data
 from gene_nas.planning.own_metrics import OwnMetrics
+from gene_nas.planning.proxy import fitted_to_space
 from gene_nas.planning.spaces import find_space
-from gene_nas.planning.stand_in import fitted_to_space
 from gene_nas.scores import SCORES, Score
 from gene_nas.search.ranking import merits, rank
 from gene_nas.spec.presets import DEFAULT_PRESET, preset_recipe, preset_strategy
@@ -78,10 +78,10 @@ def measure(name: str, options: argparse.Namespace, stack: ExitStack) -> dict[st
     space, (screened, trained) = source.definition, _SAMPLES[name]
     folder = ScoreFolder(options.scores / name)
     stack.enter_context(folder.locked())
-    load = partial(load_task, find_data("cifar10", options.data_dir, source), source, Loading(test=False))
+    load = partial(find_data("cifar10", options.data_dir).load, Loading(test=False))
     own = OwnMetrics({LossCurve.name: LossCurve()}, {LossCurve.name: curve})
     cache = TrialCache(folder, space, load, Placement(workers=options.workers), stack, own)
-    recipe = fitted_to_space(preset_recipe(DEFAULT_PRESET, "cifar10"), DEFAULT_PRESET, source, 10, {})
+    recipe = fitted_to_space(preset_recipe(DEFAULT_PRESET, "cifar10"), source.traits, 10)
     cells = shuffled_half(space, "even")[:screened]
     ranking = rank(cache.trials(cells, Score({**_SCREEN.weights, "meco": 1}), recipe, 0).values(), _SCREEN)
     networks = [space.index(getattr(space, "same_as", str)(trial.arch)) for trial in ranking]

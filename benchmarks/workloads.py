@@ -145,7 +145,7 @@ def mlp_score(steps: int) -> Result:
 def mlp_training(steps: int) -> Result:
     """Do the training of `mlp_score` with nothing that watches it. Only today's code has this `Trainer`."""
     from gene_nas.spec import Recipe
-    from gene_nas.spec.presets import with_warmup
+    from gene_nas.spec.schedules import with_warmup
     from gene_nas.training.trainer import Trainer
 
     model, inputs, targets = _regression()

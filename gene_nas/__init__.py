@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from gene_nas.api.load import load_model
     from gene_nas.api.predict import Predictions, predict
     from gene_nas.api.score import gene_score
-    from gene_nas.api.search import run_search, score_candidate
-    from gene_nas.api.train import TrainingResult, train_model
+    from gene_nas.api.search import plan_search, run_search, score_candidate
+    from gene_nas.api.train import plan_training, train_model
     from gene_nas.diagnosis.findings import Diagnosis
     from gene_nas.errors import DivergedError, UnknownOptimizerError
     from gene_nas.evaluation.benchmark.run import run_benchmark
@@ -24,10 +24,13 @@ if TYPE_CHECKING:
     from gene_nas.metrics.gene import GeneTracker
     from gene_nas.metrics.gene.influence import InfluenceTracker
     from gene_nas.metrics.metric import Candidate, Metric, Training
+    from gene_nas.planning.search_plan import SearchPlan
+    from gene_nas.planning.training_plan import TrainingPlan
     from gene_nas.report.write import write_report
     from gene_nas.scores import Score
     from gene_nas.search.result import SearchResult
     from gene_nas.search.samplers import Sampler, SearchState
+    from gene_nas.search.winner import TrainingResult
     from gene_nas.tasks.task import Task
     from gene_nas.trial import GeneScore, Trial
 
@@ -45,10 +48,12 @@ __all__ = [
     "Predictions",
     "Sampler",
     "Score",
+    "SearchPlan",
     "SearchResult",
     "SearchState",
     "Task",
     "Training",
+    "TrainingPlan",
     "TrainingResult",
     "Trial",
     "UnknownOptimizerError",
@@ -59,6 +64,8 @@ __all__ = [
     "gradient_moments",
     "gradient_paths",
     "load_model",
+    "plan_search",
+    "plan_training",
     "predict",
     "register_rule",
     "run_benchmark",
@@ -77,9 +84,12 @@ _MODULES = {
     "api.load": ("load_model",),
     "api.predict": ("Predictions", "predict"),
     "api.score": ("gene_score",),
-    "api.search": ("run_search", "score_candidate"),
-    "api.train": ("TrainingResult", "train_model"),
     "diagnosis.findings": ("Diagnosis",),
+    "api.search": ("plan_search", "run_search", "score_candidate"),
+    "api.train": ("plan_training", "train_model"),
+    "planning.search_plan": ("SearchPlan",),
+    "planning.training_plan": ("TrainingPlan",),
+    "search.winner": ("TrainingResult",),
     "errors": ("DivergedError", "UnknownOptimizerError"),
     "evaluation.regret": ("evaluate_runs",),
     "evaluation.benchmark.run": ("run_benchmark",),

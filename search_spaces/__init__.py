@@ -11,13 +11,22 @@ from search_spaces.nas_bench_101 import NasBench101
 from search_spaces.nas_bench_macro import NasBenchMacro
 from search_spaces.nats_size import NatsSize
 from search_spaces.nb201 import NasBench201
-from search_spaces.protocol import ArchitectureError, NetworkShape, PublicTable, SearchSpace, Size, TaskShape
+from search_spaces.protocol import (
+    ArchitectureError,
+    InputNeeds,
+    NetworkShape,
+    PublicTable,
+    SearchSpace,
+    Size,
+    TaskShape,
+)
 from search_spaces.space import NamedModels, NumberedSpace, Space
 
 __all__ = [
     "ArchitectureError",
     "ChoiceSpace",
     "Choices",
+    "InputNeeds",
     "Naap440",
     "NamedModels",
     "NasBench101",

@@ -139,6 +139,9 @@ class ChoiceSpace(Space):
     '{"depth": 3}'
     """
 
+    full_epochs = None
+    input_needs = None
+
     def __init__(self, function: Callable[..., Built], task: TaskShape) -> None:
         parameters = list(inspect.signature(function).parameters.values())[1:2]
         takes_task = any(

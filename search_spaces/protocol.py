@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from torch import nn
@@ -36,6 +36,23 @@ class TaskShape(NamedTuple):
     outputs: int
 
 
+@dataclass(frozen=True)
+class InputNeeds:
+    """How a model wants raw data to be read. A module says so in its attribute `input_needs`.
+
+    A search builds a few models and looks through their layers, so the needs hold inside any wrapper too.
+
+    Attributes:
+        form: With "table", a matrix is prepared as a table's columns are. With "images", an array of three or four
+            dimensions whose targets are classes is read as images. Otherwise only 8-bit arrays are images, and the
+            model gets all others as they are.
+        longest_side: The size at which larger photos are held.
+    """
+
+    form: Literal["table", "images"] | None = None
+    longest_side: int | None = None
+
+
 class Size(NamedTuple):
     """Parameters, and multiply-adds of the convolutions and linear layers for one image, biases included."""
 
@@ -62,7 +79,7 @@ class SearchSpace(Protocol):
 
     - `drawing(arch)`, which gives an SVG picture for the report.
     - `full_epochs`, the length of its benchmark's training, and `full_training`, a mapping with other fields of that
-      training's recipe, such as `weight_decay`.
+      training's recipe, such as `weight_decay`. With `full_epochs`, the presets take it as a benchmark.
     - `public_tables`, a `PublicTable` for each data set's name.
     - `best_accuracies`, the benchmark's best percentage on each data set that it covers.
     - `nats_bench`, the name of its part of NATS-Bench, whose folders then serve as its truth.

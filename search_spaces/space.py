@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from search_spaces.protocol import ArchitectureError, NetworkShape, SearchSpace, Size
+from search_spaces.protocol import ArchitectureError, InputNeeds, NetworkShape, SearchSpace, Size
 
 if TYPE_CHECKING:
     from numpy.random import RandomState
@@ -25,12 +26,24 @@ class Space(ABC):
 
     Attributes:
         count: How many candidates there are, if they are numbered.
-        scalable: Whether networks are built for any `NetworkShape`. A search then trains a smaller stand-in, with
-            the recipe's initialisation. Other models keep their own weights, and see the data as it is.
+        scalable: Whether networks are built for any `NetworkShape`. A search then trains a smaller proxy network,
+            with the recipe's initialisation. Other models keep their own weights, and see the data as it is.
+        is_benchmark: Whether it is a published benchmark for images. On a built-in data set, the presets then apply
+            as they stand.
+        default_samples: How many candidates a search draws, in place of the task's number.
+        full_epochs: On images, the length of the benchmarks' schedule that trains the winner. With None, the task
+            fits a schedule to the data.
+        full_training: Other fields of that schedule's recipe, such as `weight_decay`.
+        input_needs: How raw data is to be read. With None, its models are asked.
     """
 
     count: int | None = None
     scalable = False
+    is_benchmark = False
+    default_samples: int | None = None
+    full_epochs: int | None = 200
+    full_training: Mapping[str, Any] = MappingProxyType({})
+    input_needs: InputNeeds | None = InputNeeds("images")
 
     @abstractmethod
     def sample(self, random: RandomState) -> str:
@@ -106,9 +119,15 @@ class NumberedSpace(_ListedSpace):
     """A benchmark, or any other `SearchSpace`, as the engine sees it."""
 
     scalable = True
+    default_samples = 100
+    input_needs = InputNeeds("images", NetworkShape.resolution)
 
     def __init__(self, networks: SearchSpace) -> None:
-        self.networks, self.count = networks, len(networks)
+        self.networks = networks
+        self.count = len(networks)
+        self.is_benchmark = hasattr(networks, "full_epochs")
+        self.full_epochs = getattr(networks, "full_epochs", Space.full_epochs)
+        self.full_training = dict(getattr(networks, "full_training", {}))
 
     def arch(self, index: int) -> str:
         return self.networks.arch(index)

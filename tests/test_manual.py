@@ -15,7 +15,7 @@ from PIL import Image
 import gene_nas
 import search_spaces
 from gene_nas.cli import app, main
-from gene_nas.planning.defaults import full_recipe
+from gene_nas.planning.recipes import full_recipe
 from gene_nas.tasks.download import cache_dir
 from gene_nas.tasks.images.cifar import CIFARS
 from tests.tasks.files import write_cifar
@@ -35,12 +35,13 @@ SEQUELS = {"docs/tutorials/photos.md": ["docs/guides/report.md", "docs/guides/pr
 COMMANDS = typer.main.get_command(app).commands
 
 # A later flag replaces an earlier one, so these shorten an example and leave the rest as it is written.
-RECIPE = "--steps 4 --channels 2 --cells-per-stage 1 --resolution 16 --batch-size 8 --probe-size 8"
+RECIPE = "--steps 4 --resolution 16 --batch-size 8 --probe-size 8"
 NO_IMAGES = r"--target|--dataset \S+\.py|--config"
 SHORTER = {  # by what the command holds
     f"^search(?!.*({NO_IMAGES}))": f"{RECIPE} --workers 1",
     f"^search.*({NO_IMAGES})": "--steps 4 --workers 1",
-    "^search(?!.*--cells)": "--samples 2",
+    "^search.*--dataset cifar|^score": "--channels 2 --cells-per-stage 1",
+    "^search(?!.*(--cells|exhaustive))": "--samples 2",
     "--time-budget|--sampler exhaustive": "--time-budget 0.02",
     "^score": RECIPE,
     "^train": "--epochs 1 --holdout 0.9 --threads 1",
@@ -95,7 +96,8 @@ def test_the_examples_run_in_their_order(page, files, tmp_path, monkeypatch):
     monkeypatch.chdir(home)
     monkeypatch.setenv("HOME", str(home))
     small = {"channels": 2, "cells_per_stage": 1}
-    monkeypatch.setattr("gene_nas.planning.defaults.full_recipe", lambda *given: full_recipe(*given).override(**small))
+    for module in ("recipes", "training"):
+        monkeypatch.setattr(f"gene_nas.planning.{module}.full_recipe", lambda *of: full_recipe(*of).override(**small))
     names = {"__name__": "__main__"}
     for language, code in chain(*map(blocks, [page, *SEQUELS.get(page, [])])):
         if language == "python":

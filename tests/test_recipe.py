@@ -4,7 +4,7 @@ import pytest
 
 from gene_nas.errors import UserError
 from gene_nas.spec import Recipe
-from gene_nas.spec.presets import fitted_recipe, preset_recipe
+from gene_nas.spec.presets import PRESETS, preset_recipe
 
 
 @pytest.mark.parametrize(("dataset", "lr"), [("cifar10", 0.01), ("cifar100", 0.1)])
@@ -23,9 +23,9 @@ def test_thorough_trains_the_full_network_as_fast_does():
 
 
 def test_a_recipe_fits_the_user_s_data():
-    assert fitted_recipe("fast", 50_000, 10) == preset_recipe("fast", "cifar10")
-    assert fitted_recipe("fast", 50_000, 200) == preset_recipe("fast", "cifar100")
-    tiny = fitted_recipe("fast", 40, 2)
+    assert PRESETS["fast"].recipe_for(50_000, 10) == preset_recipe("fast", "cifar10")
+    assert PRESETS["fast"].recipe_for(50_000, 200) == preset_recipe("fast", "cifar100")
+    tiny = PRESETS["fast"].recipe_for(40, 2)
     assert (tiny.steps, tiny.warmup_steps, tiny.probe_size) == (20, 5, 40)
 
 

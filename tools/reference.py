@@ -31,8 +31,8 @@ _GUIDES = {
 }
 _CLI_INTRODUCTION = """\
 `gene-nas COMMAND --help` prints the same flags. `python -m gene_nas` is the same as `gene-nas`, and in a checkout
-`python run_search.py` is the same as `gene-nas search`. Each command is also a [Python function](api.md). A flag whose
-description begins with "Recipe" changes one field of the [preset](presets.md).
+`python run_search.py` is the same as `gene-nas search`. Each command is also a [Python function](api.md).
+Where no default is given here, the [preset](presets.md) or the data decides, and `--dry-run` shows the value.
 
 Progress and errors go to standard error. With `--json`, standard output holds one JSON object and nothing else.
 
@@ -48,8 +48,9 @@ otherwise. The functions print nothing. A mistake in the arguments raises a `Val
 a subclass of that. An error in your model or loss passes through, except in a search, where it fails that candidate."""
 
 _TOPICS = {
-    "Searching": "run_search SearchResult Trial score_candidate write_report evaluate_runs",
-    "Trained models": "train_model TrainingResult predict Predictions export_model ExportedModel load_model",
+    "Searching": "run_search SearchResult Trial plan_search SearchPlan score_candidate write_report evaluate_runs",
+    "Trained models": "train_model TrainingResult plan_training TrainingPlan predict Predictions export_model "
+    "ExportedModel load_model",
     "Extending a search": "Task Metric Candidate Training Score Sampler SearchState",
     "Measuring Gene": "gene_score GeneScore GeneTracker InfluenceTracker DivergedError UnknownOptimizerError",
     "Per-sample gradients": "gradient_moments GradientMoments gradient_paths register_rule",
@@ -65,6 +66,8 @@ _PUBLIC_MEMBERS = {
     "Candidate": ("model", "params", "network", "samples"),
     "Trial": ("value", "to_dict"),
     "Score": (),
+    "SearchPlan": ("run", "to_toml"),
+    "TrainingPlan": ("run", "to_toml"),
     "InfluenceTracker": ("influence_loss", "momentum_gene"),
     "GeneCallback": (),
     "GeneMonitor": (),
@@ -73,7 +76,7 @@ _PUBLIC_MEMBERS = {
 }
 # Users build these classes, whose docstrings have no list of arguments.
 _BUILT = ("ChoiceSpace", "GenePredictor", "NamedModels", "NetworkShape", "NumberedSpace")
-_HEADINGS = {"parameters": "Argument", "attributes": "Attribute", "raises": "Raises"}
+_HEADINGS = {"parameters": "Argument", "other parameters": "Argument", "attributes": "Attribute", "raises": "Raises"}
 
 
 def pages() -> dict[Path, str]:

@@ -11,10 +11,10 @@ import optuna
 import torch
 
 from benchmarks.suite.problems import Problem
+from gene_nas import plan_search
 from gene_nas.errors import DivergedError
 from gene_nas.metrics.metric import Candidate
 from gene_nas.metrics.validation import evaluate_training
-from gene_nas.planning.search import SearchPlan, plan_search
 from gene_nas.search.result import RunState
 from gene_nas.search.tpe import suggest
 from gene_nas.spec import Recipe
@@ -32,21 +32,22 @@ class Experiment:
     def __init__(self, problem: Problem, seed: int, **options: Any) -> None:
         self.problem, self.seed = problem, seed
         given = {"space": problem.space, "dataset": problem.task, "holdout": 0, "train_seed": seed, "workers": 1}
-        self.plan: SearchPlan = plan_search(given | problem.options | options, resumes=False)
-        self.searched, self.recipe = self.plan.problem.task, self.plan.settings.final_recipe or Recipe()
+        with tempfile.TemporaryDirectory() as unused:
+            self.plan = plan_search(**given | problem.options | options, out=unused)
+        self.searched, self.recipe = self.plan.problem.task, self.plan.spec.final_recipe or Recipe()
         self.final = problem.task.split(0, fitted=self.searched)
 
     def search(self, keeps_all: bool = False) -> tuple[RunState, float]:
         """Run the search, and return it with its CPU time. With `keeps_all`, no halving stops a candidate."""
-        settings = self.plan.settings
+        settings = self.plan.spec
         strategy = replace(settings.strategy, metric=self.problem.metric)
         strategy = replace(strategy, fewest_survivors=settings.samples) if keeps_all else strategy
         with tempfile.TemporaryDirectory() as out:
             plan, start = (
-                replace(self.plan, settings=replace(settings, strategy=strategy), out=Path(out)),
+                replace(self.plan, spec=replace(settings, strategy=strategy), out=Path(out)),
                 time.process_time(),
             )
-            return plan.run(lambda trials, _: trials), time.process_time() - start
+            return plan.run_watched(lambda trials, _: trials), time.process_time() - start
 
     def points(self, value: float) -> float:
         """Return a test metric in points of which more is better: a percentage, or that of the variance explained."""
@@ -88,7 +89,7 @@ class Experiment:
         return [min((e for e in ended if e[1] <= budget), default=[None])[-1] for budget in budgets], len(study.trials)
 
     def _objective(self, trial: optuna.Trial, arch: str) -> float | None:
-        trainer = self._trainer(arch, self.searched, self.plan.settings.recipe, self.seed)
+        trainer = self._trainer(arch, self.searched, self.plan.spec.recipe, self.seed)
         if sum(each.numel() for each in trainer.model.parameters()) > self.problem.options.get("max_params", np.inf):
             return None
         for report in range(1, _PRUNER_REPORTS + 1):

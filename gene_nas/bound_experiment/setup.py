@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from gene_nas.errors import UserError, require_choice, require_positive, require_range, require_seed
 from gene_nas.gradients.per_sample import Pair
-from gene_nas.spec.presets import dataset_name
+from gene_nas.spec.data import dataset_name
 from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.tasks.images.mnist import load_mnist
 from gene_nas.theory.flow import GradientFlow

@@ -20,6 +20,7 @@ from gene_nas.cli.predict import predict
 from gene_nas.cli.report import report
 from gene_nas.cli.score import score
 from gene_nas.cli.search import search
+from gene_nas.cli.spec_flags import SectionedCommand
 from gene_nas.cli.train import train
 from gene_nas.errors import UserError
 from search_spaces import ArchitectureError
@@ -32,7 +33,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 for command in (search, score, report, train, predict, export, evaluate, benchmark, bound, doctor):
-    app.command()(with_config(command))
+    app.command(cls=SectionedCommand)(with_config(command))
 
 
 def _show_version(wanted: bool) -> None:

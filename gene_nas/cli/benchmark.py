@@ -8,8 +8,9 @@ from typing import Annotated, Any
 from typer import Argument, Context, Exit, Option
 
 from gene_nas.cli import options
+from gene_nas.cli.spec_flags import with_flags
 from gene_nas.errors import UserError
-from gene_nas.spec.presets import DEFAULT_PRESET
+from gene_nas.spec.search import SEARCH_OPTIONS
 from search_spaces import BENCHMARKS
 
 _COMPARISONS = ("regret", "random-cells", "training-free", "ablation", "paper-pools", "paper-training")
@@ -17,9 +18,20 @@ _HALVES = ("odd", "even")
 _SMALL_DATA = "small-data"
 _ONLY_SMALL_DATA = ("tasks", "splits")
 _SHARED = ("comparisons", "data_dir", "out", "json", "config")
+_OF_A_SEARCH = (
+    "preset",
+    "screen",
+    "finalists",
+    "halvings",
+    "workers",
+    "device",
+    "threads",
+    "workers_per_gpu",
+    "ray_address",
+)
 
 
-@options.with_recipe_flags
+@with_flags([*(SEARCH_OPTIONS[name] for name in _OF_A_SEARCH), *options.RECIPE])
 def benchmark(
     context: Context,
     comparisons: Annotated[
@@ -46,7 +58,6 @@ def benchmark(
             help="For the stored scores, the tables and the plot. [default: runs/benchmark, or runs/small-data]",
         ),
     ] = None,
-    preset: options.Preset = None,
     score: Annotated[
         str | None,
         Option(
@@ -55,9 +66,6 @@ def benchmark(
             help="What selects: a score that needs no validation samples, or FILE.py:NAME. [default: the preset's]",
         ),
     ] = None,
-    screen: options.Screen = None,
-    finalists: options.Finalists = None,
-    halvings: options.Halvings = None,
     against: Annotated[
         str, Option(metavar="NAME,...", help="The scores to compare with: names, FILE.py:NAME, or all.")
     ] = "all",
@@ -67,11 +75,6 @@ def benchmark(
     cells: Annotated[int, Option(help="The size of the sample that pools are drawn from.")] = 400,
     random_cells: Annotated[int, Option(help="How many of them the correlations use.")] = 150,
     seed: Annotated[int, Option("--seed", "--train-seed", help="Seeds the weights, the probe and the batches.")] = 0,
-    workers: options.Workers = None,
-    device: options.Device = "auto",
-    threads: options.Threads = 1,
-    workers_per_gpu: options.WorkersPerGpu = None,
-    ray_address: options.RayAddress = None,
     tasks: Annotated[
         str | None, Option(metavar="NAME,...", callback=options.lower, help="The tasks of small-data. [default: all]")
     ] = None,
@@ -90,8 +93,8 @@ def benchmark(
     names = [name.lower() for name in comparisons or ["regret"]]
     _require_fitting_flags(context, names)
     out = out or Path("runs", _SMALL_DATA if _SMALL_DATA in names else "benchmark")
-    flags |= flags.pop("overrides") | {"comparisons": names, "against": _scores(against), "out": out}
-    flags["preset"] = preset or DEFAULT_PRESET
+    flags |= {name: value for name, value in flags.pop("overrides").items() if value is not None}
+    flags |= {"comparisons": names, "against": _scores(against), "out": out}
     for name in ("context", "json", *_ONLY_SMALL_DATA):
         del flags[name]
     details: dict[str, Any] = {}

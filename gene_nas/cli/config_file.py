@@ -28,7 +28,7 @@ def _read(context: Context, path: Path | None) -> None:
         name: document.pop(name) for name in list(document) if name in commands and isinstance(document[name], dict)
     }
     switches = {
-        flag: (each, flag in each.secondary_opts)
+        _as_flag(flag): (each, flag in each.secondary_opts)
         for each in context.command.params
         for flag in (*each.opts, *each.secondary_opts)
     }
@@ -37,7 +37,7 @@ def _read(context: Context, path: Path | None) -> None:
     }
     own, defaults = tables.get(context.info_name or "", {}), {}
     for key, value in (document | own).items():
-        flag = f"--{key.lower().replace('_', '-').lstrip('-')}"
+        flag = _as_flag(key)
         if flag in switches and flag != "--config":
             parameter, is_negative = switches[flag]
             if isinstance(value, dict | list) and not parameter.multiple:
@@ -47,6 +47,10 @@ def _read(context: Context, path: Path | None) -> None:
             hint = ". Put the flags of each command under its name, as in [search]" if flag in anywhere else ""
             raise UserError(f"{path} has {key!r}, which is no flag of `gene-nas {context.info_name}`{hint}")
     context.default_map = defaults
+
+
+def _as_flag(name: str) -> str:
+    return f"--{name.lower().replace('_', '-').lstrip('-')}"
 
 
 def _as_typed(value: Any, is_repeated: bool) -> Any:

@@ -3,7 +3,6 @@
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from gene_nas.cli.display import counted, fits, print_classes, print_evidence, print_table, say, wrapped
 from gene_nas.report.evidence import selection_caveat
@@ -11,21 +10,18 @@ from gene_nas.report.wording import QUALITY_OF, choice_text, choices_text, label
 from gene_nas.scores import GENE_PARTS, SIZES, Score, validation_name
 from gene_nas.search.ranking import front
 from gene_nas.search.result import FATES, RunState, choice_column
-from gene_nas.spec.presets import DATASETS
-from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.tasks.task import Task
 from gene_nas.trial import Trial
-from search_spaces import BENCHMARKS
 
 _BEST_ROWS, _MOST_ROWS, _MOST_FAILURES, _MOST_CLASSES = 10, 50, 5, 100
 _MOST_PARTS_BESIDE_GENE = 3  # of a score; with more, L_S and U_sgd would not fit the line
 _FAR_ABOVE = 10  # times
 
 
-def print_data(task: Task, dataset: str, data_dir: Path | None, unseen: int = 0) -> None:
+def print_data(task: Task, dataset: str, data_dir: str | None, unseen: int = 0) -> None:
     """Say on standard error what was read: the samples, the classes with their counts, and the columns."""
     lines, names = [], task.class_names
-    if data_dir and dataset not in CIFARS:
+    if data_dir and not (task.built_in and task.built_in.is_benchmark):
         lines.append(
             f"Warning: {dataset} does not use --data-dir. It is for CIFAR: name that, or your data, in --dataset."
         )
@@ -35,12 +31,12 @@ def print_data(task: Task, dataset: str, data_dir: Path | None, unseen: int = 0)
     if unseen:
         sets.append(f"{unseen:,} kept unseen for the final test")
     lines.append(", ".join(sets))
-    if names and dataset not in DATASETS and (counts := task.class_counts()):
+    if names and not task.built_in and (counts := task.class_counts()):
         shown = ", ".join(
             f"{name} ({count:,})" for name, count in list(zip(names, counts, strict=False))[:_MOST_CLASSES]
         )
         lines.append(f"Classes: {shown}{', ...' if len(names) > _MOST_CLASSES else ''}")
-    print(*map(wrapped, [*lines, *([] if dataset in DATASETS else task.describe())]), sep="\n", file=sys.stderr)
+    print(*map(wrapped, [*lines, *task.describe()]), sep="\n", file=sys.stderr)
 
 
 def rounded(values: Sequence[float | None], measurement: str | None) -> list[str]:
@@ -65,8 +61,11 @@ def score_label(name: str, score: Score) -> str:
     return label(measurement) if measurement in ("gene", "validation_loss", *QUALITY_OF) else name
 
 
-def print_search(run: RunState, sample_noun: str) -> None:
-    """Print a search's result: what must be known first, the evidence, the ranking, and the next command."""
+def print_search(run: RunState, sample_noun: str, has_truth: bool = False) -> None:
+    """Print a search's result: what must be known first, the evidence, the ranking, and the next command.
+
+    `has_truth` says that the candidates have published accuracies on this data.
+    """
     ranking, strategy, noun = run.ranking(), run.strategy, run.noun
     best = ranking[0]
     for notice in run.notices():
@@ -91,7 +90,7 @@ def print_search(run: RunState, sample_noun: str) -> None:
         say(f"  {choices_text(best.params) or best.arch}")
     path = shlex.quote(str(run.path))
     print(f"\nFor a page with charts: gene-nas report {path}")
-    if run.settings.space in BENCHMARKS and run.settings.dataset in CIFARS:
+    if has_truth:
         print(f"For its true accuracy in the benchmark: gene-nas evaluate {path}")
     print(f"Next: gene-nas train {path}")
 

@@ -3,9 +3,9 @@
 import shlex
 import statistics
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
+from gene_nas import TrainingPlan
 from gene_nas.api.export import describe_output
 from gene_nas.cli.display import counted, print_classes, print_evidence, say
 from gene_nas.cli.progress import progress_bar
@@ -13,7 +13,6 @@ from gene_nas.cli.search_output import print_data
 from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.report.evidence import quality_text
 from gene_nas.report.wording import choices_text
-from gene_nas.search.winner import TrainingPlan
 from gene_nas.training.judging import ValidationCurve
 from gene_nas.training.trainer import Trainer
 
@@ -22,14 +21,14 @@ _SECONDS_BETWEEN_LINES = 60  # of a log, between those
 _ONE_OFF_WAITS = 2  # the first step and the first validation load libraries
 
 
-def print_plan(plan: TrainingPlan, data_dir: Path | None) -> None:
+def print_plan(plan: TrainingPlan, data_dir: str | None) -> None:
     task = plan.task
-    say(f"Training {plan.name} of the space {plan.source.name} on {plan.dataset}")
-    if params := plan.space.params(plan.arch):
+    say(f"Training {plan.name} of the space {plan.spec.space} on {plan.spec.dataset}")
+    if params := plan.space.params(plan.spec.arch):
         say(f"Choices: {choices_text(params)}")
     for warning in plan.warnings:
         say(f"Warning: {warning}")
-    print_data(task, plan.dataset, data_dir)
+    print_data(task, plan.spec.dataset, data_dir)
     if task.test:
         say(f"{counted(len(task.test), f'{task.test_name} {task.noun}')}, for the test at the end")
     else:
@@ -85,7 +84,7 @@ def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
         say(notice)
     if result.get("quality"):
         print_evidence(result["quality"], result["baselines"], split, plan.task.noun)
-        print_classes(result["quality"], names, plan.task.noun, plan.recipe.class_weights)
+        print_classes(result["quality"], names, plan.task.noun, plan.spec.recipe.class_weights)
     elif result["accuracy"] is not None:
         say(f"{split.capitalize()} accuracy: {result['accuracy']:.2f}% of {result['test_samples']:,} images")
     elif split:
@@ -97,8 +96,8 @@ def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
 
 def _print_model(result: dict[str, Any], plan: TrainingPlan) -> None:
     """Print what was saved, and the commands that use it."""
-    folder, names, interface = plan.folder, result["class_names"], plan.task.interface(plan.recipe)
-    own_space = None if plan.space_name else plan.source.name
+    folder, names, interface = plan.folder, result["class_names"], plan.task.interface(plan.spec.recipe)
+    own_space = None if plan.spec.built_in_space else plan.spec.space
     loading = f"gene_nas.load_model({str(folder.path)!r}{f', {own_space!r}' if own_space else ''})"
     if result["export_error"]:
         print(f"\nThe model is saved. To load it in Python:\n  {loading}")

@@ -13,9 +13,8 @@ from gene_nas.evaluation.own_truth import TruthLike, load_own_truth, look_up
 from gene_nas.evaluation.public_tables import fetch_public, is_public, public_csv, space_name
 from gene_nas.evaluation.table import MissingColumnError, read_accuracies, read_named_accuracies
 from gene_nas.planning.user_code import names_code
-from gene_nas.spec.presets import BENCHMARK_EPOCHS
 from gene_nas.tasks.archive import unpickle_data
-from search_spaces import BENCHMARKS, SearchSpace
+from search_spaces import BENCHMARKS, SearchSpace, Space
 
 
 class _Dataset(NamedTuple):
@@ -51,7 +50,7 @@ class Truth:
     source: str
     accuracies: dict[int, float]
     split: str | None = "test"
-    epochs: int | None = BENCHMARK_EPOCHS
+    epochs: int | None = Space.full_epochs
     both_halves: dict[int, float] = field(default_factory=dict)
     of_nats: bool = True
 

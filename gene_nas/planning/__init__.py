@@ -1,1 +1,1 @@
-"""From arguments and users' files to a spec, with everything loaded and checked and nothing written."""
+"""From a user's flags and files to a plan: a spec, with its task and space loaded and checked, and nothing written."""

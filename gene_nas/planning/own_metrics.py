@@ -10,11 +10,13 @@ from typing import Any
 from gene_nas.errors import UserError, require_choice
 from gene_nas.metrics.metric import FunctionMetric, Metric
 from gene_nas.planning.code_state import state_digest
+from gene_nas.planning.flags import Flags
 from gene_nas.planning.user_code import blamed, load_object, names_code, require_findable, source_of
 from gene_nas.scores import SCORES, Score
 from gene_nas.search.catalogue import MEASUREMENTS, metrics_for
 from gene_nas.search.samplers import Sampler
-from gene_nas.spec import NO_SCREEN, SAMPLERS
+from gene_nas.spec import NO_SCREEN, Strategy
+from gene_nas.spec.strategy import SAMPLERS
 from gene_nas.trial import Trial
 
 ScoreLike = str | Callable[[Any, Any, Any], Any] | Metric | Score
@@ -122,3 +124,30 @@ def find_sampler(given: str | Sampler) -> tuple[str, Sampler | None]:
             f"subclass Sampler, or name one of {', '.join(SAMPLERS)}"
         )
     return name, sampler
+
+
+def named_own_code(flags: Flags, before: Strategy | None) -> tuple[OwnMetrics, Sampler | None]:
+    """Return the user's metrics and sampler, and leave their names in the flags.
+
+    Those that the stored strategy `before` has and the flags do not are loaded from where they came from.
+    """
+    own = OwnMetrics()
+    for role in ("screen", "score"):
+        if role in flags:
+            flags.rename(role, own.add(flags.get(role), role, after_training=role == "score"))
+        elif before:
+            own.restore(before.own, getattr(before, role), role)
+    if "limits" in flags:
+        limits = flags.get("limits").items()
+        flags.rename("limits", {own.add(each, "limits", after_training=False): float(most) for each, most in limits})
+    elif before:
+        for name in before.limits:
+            own.restore(before.own, name, "limits")
+    sampler = None
+    if "sampler" in flags:
+        name, sampler = find_sampler(flags.get("sampler"))
+        flags.rename("sampler", name)
+    elif before:
+        _, sampler = find_sampler(require_findable(before.sampler, "sampler"))
+    Strategy(**flags.fields(Strategy), own=own.scores)  # a mistake shows before the data is loaded
+    return own, sampler

@@ -1,317 +1,245 @@
-"""From the arguments of a search to a plan: everything loaded and checked, and nothing written yet."""
+"""From the flags of a search to its plan.
 
-import math
+A value is the first of: the flag, the stored run, the preset, the default.
+"""
+
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from gene_nas.errors import UserError, require_choice, require_positive, require_range, require_seed, require_share
-from gene_nas.executors.placement import Placement
-from gene_nas.planning import defaults
-from gene_nas.planning.datasets import DataSource, Loading, find_data, load_task
-from gene_nas.planning.own_metrics import OwnMetrics, find_sampler
+from gene_nas.errors import UserError
+from gene_nas.planning import splitting, strategies
+from gene_nas.planning.data import DataSource, Loading, find_data
+from gene_nas.planning.flags import STORED, Flags
+from gene_nas.planning.inspection import PlanFacts, input_needs
+from gene_nas.planning.own_metrics import OwnMetrics, named_own_code
+from gene_nas.planning.recipes import is_own_problem, leave_rate_open, search_recipes
+from gene_nas.planning.search_plan import SearchPlan
 from gene_nas.planning.spaces import SpaceSource, find_space
 from gene_nas.planning.user_code import require_findable
-from gene_nas.scores import INSTEAD_OF_VALIDATION, QUALITIES, SCORES, VALIDATED
+from gene_nas.scores import VALIDATED
 from gene_nas.search.catalogue import metrics_for
-from gene_nas.search.cell_list import listed_candidates
-from gene_nas.search.engine import search
+from gene_nas.search.named_samplers import named_sampler
 from gene_nas.search.problem import Problem
-from gene_nas.search.result import RunState
-from gene_nas.search.runner import Watcher
-from gene_nas.spec import NO_SCREEN, Recipe, Settings, Strategy, presets
-from gene_nas.spec.presets import DEFAULT_PRESET
+from gene_nas.search.samplers import Sampler
+from gene_nas.search.stages import plan_stages
+from gene_nas.spec import NO_SCREEN, Recipe, Resources, SearchSpec, Strategy
+from gene_nas.spec.presets import DEFAULT_PRESET, PAPER_SPACE, PRESETS
 from gene_nas.storage.run_folder import RunFolder, RunRecord
-from gene_nas.tasks.images.cifar import CIFARS
-from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.seeding import CPU
 from gene_nas.tasks.task import Task
-from search_spaces import BENCHMARKS, BUILT_IN, NasBench201, Space
 
-Options = dict[str, Any]
+_DEFAULT_DATASET = "digits"
 
 
 @dataclass(frozen=True)
-class SearchPlan:
-    """A search that is ready to start or to resume."""
+class _Sources:
+    """What the flags or the stored run name, found but not yet loaded."""
 
-    problem: Problem
-    settings: Settings
-    placement: Placement
-    out: Path
-    seconds: float
-    fits_length: bool
-    held_out: int  # the samples that the search never sees
-
-    def run(self, watch: Watcher) -> RunState:
-        return search(
-            self.problem, self.settings, self.placement, self.out, watch, None, self.seconds, self.fits_length
-        )
+    space: SpaceSource
+    data: DataSource
+    own: OwnMetrics
+    sampler: Sampler | None
 
 
-def plan_search(options: Mapping[str, Any], resumes: bool = True) -> SearchPlan:
-    """Plan the search of `run_search`'s arguments, of which None stands for one that is not given.
-
-    If the run exists, whatever is not given is taken from it, so that a changed default never strands a run.
-    """
-    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items() if v is not None}
-    _check_early(given)
-    space = find_space(given["space"]) if "space" in given else None
-    data = find_data(given["dataset"], given.get("data_dir"), space) if "dataset" in given else None
-    out = Path(given["out"]).expanduser() if "out" in given else _default_folder(given, space, data)
-    stored = RunFolder(out).read_record() if resumes and RunFolder(out).is_started else None
-    if stored:
-        before = stored.settings
-        space = space or find_space(require_findable(before.space, "space"))
-        dataset = given["dataset"] if data else require_findable(before.dataset, "dataset")
-        data = find_data(dataset, given.get("data_dir", before.data_dir), space)
-    data = data or find_data("digits", given.get("data_dir"), space)
-    space = space or find_space(_default_space(data, given))
-    own = OwnMetrics()
-    chosen = _named_strategy(given, own, stored)
-    sampler = chosen.pop("own_sampler", None)
-    settings, task = (
-        _resumed(given, chosen, space, data, stored.settings) if stored else _new(given, chosen, space, data)
-    )
-    held_out, task.test = len(task.test or ()), None
-    is_own_code = space.name not in BUILT_IN or data.kind == "task"
-    problem = Problem(space.bind(task.shape(settings.recipe)), task, own.metrics, sampler, is_own_code)
-    _require_measurable(problem, settings)
-    placement = Placement(**_fields_of(Placement, given), own_modules=bool(is_own_code or own.metrics))
-    if stored and stored.device == "cpu" and "device" not in given:  # else a GPU is taken in any case
-        placement = replace(placement, device=stored.device)
-    fits = "time_budget" in given and settings.strategy.metric is not None and not given.keys() & {"steps", "epochs"}
-    seconds = 60 * given.get("time_budget", math.inf)
-    return SearchPlan(problem, settings, placement, out, seconds, fits and settings.preset == DEFAULT_PRESET, held_out)
+def plan(flags: Flags) -> SearchPlan:
+    """Plan a search. If its folder holds a run, that gives whatever the flags do not, so no new default strands it."""
+    space, data = _given_sources(flags)
+    out = flags.choose("out", _default_folder(flags, space, data), "named after the flags")
+    folder = RunFolder(Path(out).expanduser())
+    if folder.is_started:
+        stored = folder.read_record()
+        return _plan(flags, _stored_sources(flags, space, data, stored.settings), folder.path, stored)
+    image_space = PRESETS[flags.get("preset", DEFAULT_PRESET)].image_space
+    return _plan(flags, _new_sources(flags, space, data, image_space), folder.path, None)
 
 
-def _fields_of(kind: type, given: Options) -> Options:
-    return {field.name: given[field.name] for field in fields(kind) if field.name in given}
+def plan_one(flags: Flags) -> SearchPlan:
+    """Plan the search of one listed candidate, which no run folder affects. On images it is a cell by default."""
+    space, data = _given_sources(flags)
+    return _plan(flags, _new_sources(flags, space, data, PAPER_SPACE), Path(), None)
 
 
-def _check_early(given: Options) -> None:
-    """Show a mistake before anything is loaded."""
-    presets.preset_recipe(given.get("preset", DEFAULT_PRESET), "cifar10").override(**_fields_of(Recipe, given))
-    Placement(**_fields_of(Placement, given))
-    plain: Options = {
-        name: value for name, value in _fields_of(Strategy, given).items() if isinstance(value, int | float)
-    }
-    Strategy(**plain)
-    for name in given.keys() & {"seed", "train_seed"}:
-        require_seed(name, given[name])
-    for name in given.keys() & {"holdout", "validation_share"}:
-        require_share(name, given[name])
-    if "metric" in given:
-        require_choice("metric", given["metric"], tuple(QUALITIES))
-    if "time_budget" in given:
-        require_positive("time_budget", given["time_budget"])
-    if "cells" in given:
-        if given.get("sampler", Strategy.sampler) != Strategy.sampler:
-            raise UserError("`cells` lists the candidates, and so replaces the sampler: leave out `sampler`")
-        require_range("samples", given.get("samples", 1), 1)
-        usual = {} if "samples" in given else {"screen": NO_SCREEN, "finalists": None}
-        if clashes := [name for name, value in usual.items() if given.get(name, value) != value]:
-            raise UserError(
-                f"`cells` trains exactly the candidates that it lists: leave out `{clashes[0]}`, "
-                "or give `samples` to search a pool that is drawn from them"
-            )
+def _given_sources(flags: Flags) -> tuple[SpaceSource | None, DataSource | None]:
+    Recipe().override(**flags.fields(Recipe))  # a mistake shows before anything is loaded
+    strategies.require_consistent_stages(flags)
+    space = find_space(flags.get("space")) if "space" in flags else None
+    data = find_data(flags.get("dataset"), flags.get("data_dir")) if "dataset" in flags else None
+    return space, data
 
 
-def _default_space(data: DataSource, given: Options) -> str:
-    """Return the data's default space, or NAS-Bench-201 if an argument means something only there."""
-    speaks_of_cells = (
-        given.keys() & {"cells", "channels", "cells_per_stage"}
-        or given.get("preset", DEFAULT_PRESET) != DEFAULT_PRESET
-        or given.get("sampler") == "exhaustive"
-        or ("finalists" in given and "screen" not in given)
-        or any(given.get(role) in ("te-nas", "az-nas", "consensus") for role in ("score", "screen"))
-    )
-    return NasBench201.name if data.kind == "images" and speaks_of_cells else data.default_space
+def _plan(flags: Flags, sources: _Sources, out: Path, stored: RunRecord | None) -> SearchPlan:
+    spec, task = _resumed(flags, sources, stored.settings) if stored else _new(flags, sources)
+    held_out = len(task.test or ())
+    task.test = None  # no search may see it
+    space = sources.space.bind(task.shape(spec.recipe))
+    may_change = sources.space.is_own_code or sources.data.is_own_code
+    problem = Problem(space, task, sources.own.metrics, sources.sampler, may_change)
+    flags.require_applicable(PlanFacts(spec, task, space))
+    _require_runnable(problem, spec)
+    leave_rate_open(flags, spec.recipe, space, task)
+    resources = _resources(flags, stored)
+    fits_length = stored is None and _fits_length(flags, spec, resources)
+    return SearchPlan(spec, resources, out, problem, held_out, fits_length, flags)
 
 
-def _named_strategy(given: Options, own: OwnMetrics, stored: RunRecord | None) -> Options:
-    """Return the given fields of the strategy, with names in place of the user's objects."""
-    chosen, before = _fields_of(Strategy, given), stored and stored.settings.strategy
-    for role in ("screen", "score"):
-        if role in chosen:
-            chosen[role] = own.add(chosen[role], role, after_training=role == "score")
-        elif before:
-            own.restore(before.own, getattr(before, role), role)
-    if "limits" in chosen:
-        chosen["limits"] = {own.add(each, "limits", False): float(most) for each, most in chosen["limits"].items()}
-    elif before:
-        for name in before.limits:
-            own.restore(before.own, name, "limits")
-    if "sampler" in chosen or before:
-        name = chosen.get("sampler") or require_findable(before.sampler, "sampler")  # type: ignore[union-attr]
-        chosen["sampler"], chosen["own_sampler"] = find_sampler(name)
-    Strategy(**{name: chosen[name] for name in ("score", "screen") if name in chosen}, own=own.scores)
-    return chosen | {"own": own.scores}
+def _new_sources(flags: Flags, space: SpaceSource | None, data: DataSource | None, image_space: str | None) -> _Sources:
+    data = data or find_data(_DEFAULT_DATASET, flags.get("data_dir"))
+    if image_space and data.has_images:
+        name = flags.choose("space", image_space, "the preset's, on images")
+    else:
+        name = flags.choose("space", data.default_space, "for this kind of data")
+    return _Sources(space or find_space(name), data, *named_own_code(flags, None))
 
 
-def _new(given: Options, chosen: Options, space: SpaceSource, data: DataSource) -> tuple[Settings, Task]:
-    preset: str = given.get("preset", DEFAULT_PRESET)
-    seed: int = given.get("seed", 0)
-    is_own = not defaults.is_benchmark(space.name, data.name)
-    metric = given.get("metric") or (chosen.get("score") if chosen.get("score") in QUALITIES else None)
+def _stored_sources(flags: Flags, space: SpaceSource | None, data: DataSource | None, before: SearchSpec) -> _Sources:
+    space = space or find_space(require_findable(before.space, "space"))
+    data_dir = flags.get("data_dir", before.data_dir)
+    if data is None:
+        data = find_data(require_findable(before.dataset, "dataset"), data_dir)
+    elif data.is_benchmark:
+        data = find_data(data.name, data_dir)
+    return _Sources(space, data, *named_own_code(flags, before.strategy))
+
+
+def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
+    """Return the spec of a new search, and its task with the splits made. Each part reads only those before it."""
+    data = sources.data
+    traits = sources.space.traits
+    preset = flags.get("preset", DEFAULT_PRESET)
+    seed = flags.get("seed", 0)
+
+    inputs = input_needs(sources.space, data.rough_shape)
     how = Loading(
-        target=given.get("target"), metric=metric, resolution=given.get("resolution"), test=data.name not in CIFARS
+        target=flags.get("target"),
+        target_kind=splitting.target_kind(strategies.given_metric(flags)),
+        inputs=splitting.held_at(inputs, traits, flags.get("resolution")),
+        test=not data.is_benchmark,
     )
-    whole = load_task(data, space, how)
-    holdout = given.get("holdout", 0.0 if whole.test or data.name in CIFARS else presets.HOLDOUT)
-    validation = (
-        0.0 if whole.validation else given.get("validation_share", _validation_share(whole, chosen, is_own, preset))
-    )
+    whole = data.load(how)
+    is_own = is_own_problem(traits, whole)
+    holdout = splitting.choose_holdout(flags, data, whole)
+    validation = splitting.choose_validation(flags, sources.own, whole, is_own and PRESETS[preset].validates)
     task = whole.split(holdout, validation)
-    if len(task.train) < given.get("probe_size", 0) <= len(whole.train):  # the probe that was asked for needs them all
-        task = whole.split(holdout := given.get("holdout", 0.0), validation := given.get("validation_share", 0.0))
-    final_size = len(task.train) + (len(task.validation or ()) if validation else 0)
-    flags = _fields_of(Recipe, given)
-    usual = presets.IMAGE_SAMPLES if isinstance(task, ImageTask) else presets.ROW_SAMPLES
-    if (space.name, data.name, preset) == presets.FIRST_RUN:
-        usual = presets.FIRST_RUN_SAMPLES
-        flags = flags if "steps" in flags else {"epochs": presets.FIRST_RUN_EPOCHS} | flags
-    recipe, final = defaults.default_recipes(space, task, data.name, preset, flags, final_size)
-    is_plain = bool(given.get("no_stages") or ("cells" in given and "samples" not in given))
-    strategy = defaults.default_strategy(space, task, is_own, preset, chosen, is_plain)
-    cells = _pool(space.bind(task.shape(recipe)), given, strategy, seed)
-    samples = len(cells) or given.get("samples", presets.BENCHMARK_SAMPLES if space.scalable else usual)
-    if strategy.score_named(strategy.score).needs_validation and not is_plain and "halvings" not in chosen:
-        generations = 1 if strategy.sampler in ("random", "exhaustive") else strategy.generations
-        strategy = defaults.with_race(strategy, samples, generations, recipe.total_steps(len(task.train)))
-    settings = Settings(
-        space=space.name,
+
+    final_size = len(task.train)
+    if validation:  # the winner trains on those samples too
+        final_size += len(task.validation or ())
+    recipe, final_recipe = search_recipes(flags, preset, traits, task, final_size)
+    space = sources.space.bind(task.shape(recipe))
+
+    strategy = strategies.choose_strategy(flags, sources.own, preset, space, task)
+    cells = strategies.listed_pool(flags, space, strategy, seed)
+    spec = SearchSpec(
         dataset=data.name,
         data_dir=data.stored_data_dir,
         target=how.target,
-        preset=preset,
-        samples=samples,
-        seed=seed,
-        train_seed=given.get("train_seed", seed),
-        recipe=recipe,
-        final_recipe=final,
-        strategy=strategy,
-        cells=cells,
-        redraws=is_own,
+        target_kind="classes" if task.has_classes else "numbers",
+        inputs=inputs,
         holdout=holdout,
         validation=validation,
-        target_kind="classes" if task.has_classes else "numbers",
+        space=sources.space.name,
+        noun="cell" if space.is_benchmark else "model",
+        preset=preset,
+        samples=strategies.choose_samples(flags, space, task, cells),
+        cells=cells,
+        redraws=is_own,
+        seed=seed,
+        train_seed=flags.choose("train_seed", seed, "the seed"),
+        recipe=recipe,
+        final_recipe=final_recipe,
+        strategy=strategy,
     )
-    return settings, task
+    sampler = sources.sampler or named_sampler(space, spec)
+    generations = max(1, getattr(sampler, "generations", 1))
+    steps = recipe.total_steps(len(task.train))
+    strategy = strategies.with_race(flags, strategy, spec.pool_size(space.count), generations, steps)
+    return replace(spec, strategy=strategy), task
 
 
-def _validation_share(task: Task, chosen: Options, is_own: bool, preset: str) -> float:
-    """Return the default share to validate on. A user's problem has one, unless its score does without."""
-    score = (SCORES | chosen["own"]).get(chosen.get("score"))
-    is_read = (
-        "metric" in chosen
-        or (score and score.needs_validation)
-        or not set(chosen.get("limits", ())).isdisjoint(VALIDATED)
-    )
-    is_replaced = chosen.get("score") in INSTEAD_OF_VALIDATION
-    is_shown = is_own and preset != "paper" and (score is None or (score.needs_training and not is_replaced))
-    return min(presets.VALIDATION, presets.MOST_VALIDATION_SAMPLES / len(task.train)) if is_read or is_shown else 0.0
-
-
-def _resumed(
-    given: Options, chosen: Options, space: SpaceSource, data: DataSource, before: Settings
-) -> tuple[Settings, Task]:
-    if given.get("no_stages"):
-        chosen = {"screen": NO_SCREEN, "halvings": 0} | chosen
-    named = {
-        name: given[name] for name in ("target", "preset", "samples", "seed", "train_seed", "holdout") if name in given
+def _resumed(flags: Flags, sources: _Sources, before: SearchSpec) -> tuple[SearchSpec, Task]:
+    """Return the stored spec with the flags, and its task. The engine refuses a change that would alter results."""
+    for part in (before, before.recipe, before.strategy):
+        flags.note(part, STORED)
+    strategy = before.strategy
+    if flags.get("no_stages"):
+        strategy = replace(strategy, screen=NO_SCREEN, halvings=0)
+    changes: dict[str, Any] = flags.fields(SearchSpec) | {
+        "space": sources.space.name,
+        "dataset": sources.data.name,
+        "data_dir": sources.data.stored_data_dir,
+        "cells": before.cells,
+        "recipe": before.recipe.override(**flags.fields(Recipe)),
+        "strategy": replace(strategy, **flags.fields(Strategy), own=sources.own.scores),
     }
-    settings = replace(
-        before,
-        space=space.name,
-        dataset=data.name,
-        data_dir=data.stored_data_dir,
-        recipe=before.recipe.override(**_fields_of(Recipe, given)),
-        strategy=replace(before.strategy, **chosen),
-        validation=given.get("validation_share", before.validation),
-        **named,
-    )
-    task = searched_task(load_task(data, space, searched_loading(settings)), before)
-    bound = space.bind(task.shape(settings.recipe))
-    if "cells" in given or ("samples" in given and not (space.scalable and before.cells)):
-        cells = _pool(bound, given, settings.strategy, settings.seed)
-        settings = replace(settings, cells=cells, samples=len(cells) or settings.samples)
-    return settings, task
+    spec = replace(before, **changes)
+    whole = sources.data.load(splitting.searched_loading(spec, sources.space.traits))
+    task = splitting.searched_task(whole, before)
+    space = sources.space.bind(task.shape(spec.recipe))
+    was_drawn_from_list = space.scalable and before.cells
+    if "cells" in flags or ("samples" in flags and not was_drawn_from_list):
+        cells = strategies.listed_pool(flags, space, spec.strategy, spec.seed)
+        spec = replace(spec, cells=cells, samples=len(cells) or spec.samples)
+    return spec, task
 
 
-def searched_loading(settings: Settings) -> Loading:
-    """Return how a run's data is loaded. A run that set no samples aside did not validate either."""
-    return Loading(
-        target=settings.target,
-        metric={"classes": "accuracy", "numbers": "rmse", None: None}[settings.target_kind],
-        resolution=settings.recipe.resolution,
-        eight_bit=settings.eight_bit,
-        validation=settings.holdout is not None,
-        test=False,
-    )
+def _require_runnable(problem: Problem, spec: SearchSpec) -> None:
+    """Refuse a search that could not run to its end."""
+    task = problem.task
+    has_colours = len(task.input_shape) == 3 and task.input_shape[0] == 3
+    if problem.space.is_benchmark and not (task.has_images or has_colours):
+        raise UserError(f"the space {spec.space} takes images, not samples of the shape {task.input_shape}")
+    task.loss(spec.recipe, CPU)
+    spec.recipe.require_probe_fits(len(task.train))
+    plan_stages(spec.strategy, spec.recipe.total_steps(len(task.train)))
+    for name in spec.strategy.score_names:
+        _require_measurable(problem, name, list(spec.strategy.score_named(name).weights))
+    for name in spec.strategy.all_limits:
+        _require_measurable(problem, name, [name])
 
 
-def searched_task(whole: Task, settings: Settings) -> Task:
-    """Return the task as the run's search saw it."""
-    return whole if settings.holdout is None else whole.split(settings.holdout, settings.validation)
-
-
-def _pool(space: Space, given: Options, strategy: Strategy, seed: int) -> tuple[int | str, ...]:
-    """Return the listed cells or a sample of them, or all the user's named models unless fewer are to be drawn.
-
-    An empty pool is left to the sampler.
-    """
-    if "cells" in given:
-        listed = listed_candidates(given["cells"], space)
-        if given.get("samples", len(listed)) >= len(listed):
-            return listed
-        return tuple(
-            listed[place] for place in np.random.RandomState(seed).permutation(len(listed))[: given["samples"]]
+def _require_measurable(problem: Problem, name: str, measurements: list[str]) -> None:
+    resizes = any(getattr(metric, "resizes", False) for metric in metrics_for(measurements, problem.metrics))
+    if resizes and not problem.space.scalable:
+        raise UserError(
+            f"the score {name} needs networks that it can resize and take apart: choose another, or a benchmark as "
+            "`space`"
         )
-    if space.scalable or space.count is None or strategy.sampler != Strategy.sampler:
-        return ()
-    return tuple(range(space.count)) if given.get("samples", space.count) >= space.count else ()
+    if problem.task.validation is None and any(each in VALIDATED for each in measurements):
+        raise UserError(f"{name} needs validation samples, and there are none: give more data, or `score` gene")
 
 
-def _require_measurable(problem: Problem, settings: Settings) -> None:
-    strategy, task = settings.strategy, problem.task
-    if settings.space in BENCHMARKS and (
-        len(task.input_shape) != 3 or not (isinstance(task, ImageTask) or task.input_shape[0] == 3)
-    ):
-        raise UserError(f"the space {settings.space} takes images, not samples of the shape {task.input_shape}")
-    if settings.recipe.resolution and not isinstance(task, ImageTask):
-        raise UserError("`resolution` resizes images, and this task's inputs go to the model as they are: leave it out")
-    task.loss(settings.recipe, CPU)
-    for name, measurements in [
-        *((n, strategy.score_named(n).weights) for n in strategy.score_names),
-        *((n, [n]) for n in strategy.all_limits),
-    ]:
-        if (
-            any(getattr(metric, "resizes", False) for metric in metrics_for(measurements, problem.metrics))
-            and not problem.space.scalable
-        ):
-            raise UserError(f"the score {name} needs networks that it can resize and take apart: choose another")
-        if task.validation is None and not set(measurements).isdisjoint(VALIDATED):
-            raise UserError(f"{name} needs validation samples, and there are none: give more data, or `score` gene")
+def _resources(flags: Flags, stored: RunRecord | None) -> Resources:
+    resources = Resources(**flags.fields(Resources))
+    if stored and stored.device == "cpu" and resources.device == "auto":  # a run on a GPU gets one in any case
+        flags.choose("device", stored.device, STORED)
+        return replace(resources, device=stored.device)
+    return resources
 
 
-def _default_folder(given: Options, space: SpaceSource | None, data: DataSource | None) -> Path:
+def _fits_length(flags: Flags, spec: SearchSpec, resources: Resources) -> bool:
+    """Return whether the search is to shorten its trainings, so that all stages fit into its time budget."""
+    is_free = PRESETS[spec.preset].adapts and spec.strategy.metric is not None and not flags.sets_length
+    if resources.time_budget is None or not is_free:
+        return False
+    for name in ("steps", "epochs"):
+        flags.left_open[name] = "at most: the search shortens it to fit the time budget"
+    return True
+
+
+def _default_folder(flags: Flags, space: SpaceSource | None, data: DataSource | None) -> Path:
     """Return `runs/[SPACE-][LIST-]DATASET-[TARGET-]PRESET-seedS`."""
-    space_name = Path(space.name).name.replace(".py", "") if space and space.name != NasBench201.name else ""
-    cells = given.get("cells")
-    listed = Path(cells).stem if isinstance(cells, str | os.PathLike) else "" if cells is None else "cells"
-    dataset = Path(os.path.normpath(data.name.replace(".py:", "-"))).stem if data else "digits"
-    parts = (
-        space_name,
-        listed,
-        dataset,
-        given.get("target", ""),
-        given.get("preset", DEFAULT_PRESET),
-        f"seed{given.get('seed', 0)}",
-    )
+    parts = []
+    if space and space.name != PAPER_SPACE:  # that one goes without saying
+        parts.append(Path(space.name).name.replace(".py", ""))
+    if "cells" in flags:
+        cells = flags.get("cells")
+        parts.append(Path(cells).stem if isinstance(cells, str | os.PathLike) else "cells")
+    dataset = data.name if data else _DEFAULT_DATASET
+    parts.append(Path(os.path.normpath(dataset.replace(".py:", "-"))).stem)
+    parts.append(flags.get("target", ""))
+    parts.append(flags.get("preset", DEFAULT_PRESET))
+    parts.append(f"seed{flags.get('seed', 0)}")
     return Path("runs", re.sub(r"[^\w.]+", "-", "-".join(parts)).strip("-"))

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -29,19 +30,23 @@ class SpaceSource:
     definition: Any
 
     @property
-    def is_choices(self) -> bool:
-        return _is_function_of_trial(self.definition)
+    def is_own_code(self) -> bool:
+        """Whether it is the user's code, which workers must be sent and which may change before a resume."""
+        return self.name not in BUILT_IN
 
-    @property
-    def scalable(self) -> bool:
-        return not self.is_choices and self.bind(TaskShape((), 0)).scalable
+    @cached_property
+    def traits(self) -> Space:
+        """The space for no task in particular, to read its attributes."""
+        return self.bind(TaskShape((), 0))
 
     def bind(self, task: TaskShape) -> Space:
-        if self.is_choices:
+        if _is_function_of_trial(self.definition):
             return ChoiceSpace(self.definition, task)
         if isinstance(self.definition, Space):
             return self.definition
-        return NamedModels(self.definition) if isinstance(self.definition, Mapping) else NumberedSpace(self.definition)
+        if isinstance(self.definition, Mapping):
+            return NamedModels(self.definition)
+        return NumberedSpace(self.definition)
 
 
 def find_space(given: SpaceLike) -> SpaceSource:

@@ -1,188 +1,240 @@
-"""From the arguments of a full training to a plan: everything loaded and checked, and nothing written yet."""
+"""From the flags of a full training to its plan.
+
+A value is the first of: the flag, the training that its folder holds, the run, the default.
+"""
 
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from gene_nas.devices import resolve_device
-from gene_nas.errors import UserError, require_choice, require_seed, require_share
-from gene_nas.executors.placement import Placement
+from gene_nas.errors import UserError
 from gene_nas.metrics.metric import Candidate
-from gene_nas.planning import defaults
-from gene_nas.planning.datasets import DataSource, Loading, find_data, load_task
-from gene_nas.planning.search import searched_loading, searched_task
+from gene_nas.planning import splitting
+from gene_nas.planning.data import DataSource, Loading, find_data
+from gene_nas.planning.flags import STORED, Flags
+from gene_nas.planning.inspection import PlanFacts, input_needs
+from gene_nas.planning.recipes import full_recipe, given_fields, leave_rate_open, of_the_problem
 from gene_nas.planning.spaces import SpaceSource, find_space
+from gene_nas.planning.strategies import fitting_metric
+from gene_nas.planning.training_plan import TrainingPlan
 from gene_nas.planning.user_code import require_findable
-from gene_nas.scores import QUALITIES
 from gene_nas.search.cell_list import listed_candidates
 from gene_nas.search.result import RunState, SearchResult
-from gene_nas.search.winner import RECIPE_FIELDS, TrainingPlan
-from gene_nas.spec import Recipe, presets
-from gene_nas.spec.presets import DATASETS
+from gene_nas.search.winner import RECIPE_FIELDS
+from gene_nas.spec import Recipe, Resources, SearchSpec, TrainingSpec
+from gene_nas.spec.data import DATASETS, dataset_name
+from gene_nas.spec.presets import PAPER_SPACE
+from gene_nas.spec.schedules import with_warmup
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
-from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.seeding import CPU
 from gene_nas.tasks.task import Task
 from gene_nas.training.fingerprint import difference, take_fingerprint
-from search_spaces import BENCHMARKS, NasBench201, Space, TaskShape
+from search_spaces import InputNeeds, Space
 
-Options = dict[str, Any]
+_OF_THE_SEARCH = "from the search"
 
 
-def plan_training(run_or_cell: Any, options: Mapping[str, Any]) -> TrainingPlan:
-    """Plan the training of `train_model`'s arguments, of which None stands for one that is not given.
+@dataclass(frozen=True)
+class _Subject:
+    """What is to be trained, and on what.
 
-    Whatever is not given comes from the training in `out` if there is one, then from the run, and then by default.
+    Attributes:
+        run: The search that chose the candidate, if one did.
+        is_confirmed: Whether the user named the space again, and so vouches for its code.
     """
-    given = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items() if v is not None}
-    _check_early(given)
-    trusts_space = "space" in given
+
+    candidate: Any
+    run: RunState | None
+    space: SpaceSource
+    data: DataSource
+    is_confirmed: bool
+
+    @property
+    def searched(self) -> SearchSpec | None:
+        """The run's spec, unless the model is to be trained on another data set."""
+        if self.run is None:
+            return None
+        spec = self.run.settings
+        may_have_moved = spec.has_own_data and self.data.name not in DATASETS
+        return spec if may_have_moved or self.data.name == spec.dataset else None
+
+
+def plan(run_or_cell: Any, flags: Flags) -> TrainingPlan:
+    """Plan the training of a run's winner, or of one candidate."""
+    subject = _find_subject(run_or_cell, flags)
+    new = _plan(subject, flags, None)
+    stored = new.folder.work_so_far()
+    if stored is None:
+        return new
+    is_read_alike = (stored.eight_bit, stored.inputs) == (new.spec.eight_bit, new.spec.inputs)
+    if is_read_alike and stored.settings == new.settings():
+        return new
+    flags.left_open.clear()
+    return replace(_plan(subject, flags, stored), folder=new.folder)
+
+
+def _find_subject(run_or_cell: Any, flags: Flags) -> _Subject:
+    is_confirmed = "space" in flags
     if isinstance(run_or_cell, SearchResult):
-        objects = {"space": run_or_cell.space, "dataset": run_or_cell.dataset}
-        given, run_or_cell = (
-            {name: each for name, each in objects.items() if each is not None} | given,
-            run_or_cell.path,
-        )
-    run = _read_run(run_or_cell, given)
-    source, data = _sources(run_or_cell, run, given)
-    plan = _plan(run_or_cell, run, source, data, given, None, trusts_space)
-    stored = plan.folder.work_so_far()
-    if stored and (stored.settings != plan.settings() or stored.eight_bit != plan.eight_bit):
-        return _plan(run_or_cell, run, source, data, given | {"out": plan.folder.path}, stored, trusts_space)
-    return plan
+        for name in ("space", "dataset"):
+            if name not in flags and getattr(run_or_cell, name) is not None:
+                flags.give(name, getattr(run_or_cell, name))
+        run_or_cell = run_or_cell.path
+    run = _read_run(run_or_cell, flags)
+    if run:
+        return _Subject(run.ranking()[0].arch, run, *_sources_of_run(run.settings, flags), is_confirmed)
+    space = find_space(flags.get("space", PAPER_SPACE))
+    if space.traits.count is not None:
+        _arch(run_or_cell, space.traits)  # a mistake shows before the data is loaded
+    data = find_data(flags.get("dataset", "digits"), flags.get("data_dir"))
+    return _Subject(run_or_cell, None, space, data, is_confirmed)
 
 
-def _check_early(given: Options) -> None:
-    """Show a mistake before anything is loaded."""
-    Placement(device=given.get("device", "auto"), threads=given.get("threads", 1))
-    Recipe().override(**{name: given[name] for name in RECIPE_FIELDS if name in given})
-    require_seed("seed", given.get("seed", 0))
-    require_share("holdout", given.get("holdout", 0))
-    require_choice("metric", given.get("metric", "accuracy"), tuple(QUALITIES))
-
-
-def _read_run(run_or_cell: Any, given: Options) -> RunState | None:
+def _read_run(run_or_cell: Any, flags: Flags) -> RunState | None:
+    """Return the run that the argument names, or None if it names a candidate."""
     if not isinstance(run_or_cell, str | Path):
         return None
     if str(run_or_cell).startswith("{"):  # choices, which may be too long for a file's name
         return None
-    folder, may_be_candidate = RunFolder(Path(run_or_cell).expanduser()), "space" in given or str(run_or_cell).isdigit()
-    if not folder.is_started and (may_be_candidate or not folder.path.is_dir()):
-        return None
-    if not folder.is_started and TrainingFolder(folder.path).is_started:
-        raise UserError(f"{folder.path} is a training, not a search: to resume it, give its search, and it as `out`")
-    if not (run := RunState.read(folder.path)).ranking():
-        raise UserError(f"the run {folder.path} has selected nothing yet: resuming the search goes on, or says why")
+    path = Path(run_or_cell).expanduser()
+    if not RunFolder(path).is_started:
+        if "space" in flags or str(run_or_cell).isdigit() or not path.is_dir():
+            return None
+        if TrainingFolder(path).is_started:
+            raise UserError(f"{path} is a training, not a search: to resume it, give its search, and it as `out`")
+    run = RunState.read(path)
+    if not run.ranking():
+        raise UserError(f"the run {path} has selected nothing yet: resuming the search goes on, or says why")
     return run
 
 
-def _sources(cell: Any, run: RunState | None, given: Options) -> tuple[SpaceSource, DataSource]:
-    """Return the space and the data. One that is given replaces the run's."""
-    if run is None:
-        source = find_space(given.get("space", NasBench201.name))
-        if not source.is_choices:  # a mistake shows before the data is loaded
-            _arch(cell, source.bind(TaskShape((), 0)))
-        return source, find_data(given.get("dataset", "digits"), given.get("data_dir"), source)
-    before = run.settings
-    source = find_space(given["space"] if "space" in given else require_findable(before.space, "space"))
-    dataset = given["dataset"] if "dataset" in given else require_findable(before.dataset, "dataset")
-    is_same_name = isinstance(dataset, str) and presets.dataset_name(dataset) == before.dataset
-    return source, find_data(dataset, given.get("data_dir", before.data_dir if is_same_name else None), source)
+def _sources_of_run(before: SearchSpec, flags: Flags) -> tuple[SpaceSource, DataSource]:
+    """Return the run's space and data, or those that the flags put in their place."""
+    flags.note(before, _OF_THE_SEARCH)
+    space = flags.get("space") if "space" in flags else require_findable(before.space, "space")
+    dataset = flags.get("dataset") if "dataset" in flags else require_findable(before.dataset, "dataset")
+    is_same_name = isinstance(dataset, str) and dataset_name(dataset) == before.dataset
+    data_dir = flags.get("data_dir", before.data_dir if is_same_name else None)
+    return find_space(space), find_data(dataset, data_dir)
 
 
-def _plan(
-    cell: Any,
-    run: RunState | None,
-    source: SpaceSource,
-    data: DataSource,
-    given: Options,
-    stored: TrainingRecord | None,
-    trusts_space: bool,
-) -> TrainingPlan:
-    flags = {name: given[name] for name in RECIPE_FIELDS if name in given}
-    if "lr" in flags and not defaults.is_benchmark(source.name, data.name) and stored is None:
-        flags["overrides_lr"] = source.is_choices or data.kind == "task" or None
-    if stored:
-        given = {
-            name: stored.settings[name] for name in ("holdout", "seed", "target") if stored.settings[name] is not None
-        } | given
-    is_same_data = run is not None and (
-        data.name == run.settings.dataset or {data.name, run.settings.dataset}.isdisjoint(DATASETS)
-    )
-    before = run.settings if run and is_same_data else None
-    taken_over = defaults.inherited(source, asdict(before.recipe)) if before else {}
-    resolution = flags.get("resolution", stored.settings["resolution"] if stored else taken_over.get("resolution"))
-    how = searched_loading(before) if before else Loading(metric=given.get("metric"))
-    how = replace(
-        how,
-        target=given.get("target", how.target if data.kind == "table" else None),
-        resolution=resolution,
-        eight_bit=stored.eight_bit if stored else False,
-        validation=True,
-        test=not given.get("holdout"),
-    )
-    whole = load_task(data, source, how)
-    searched = _as_searched(whole, run) if run and before else None
-    task, holdout, seen = _split(whole, searched, before.holdout if before else None, given.get("holdout"))
-    recipe = before.final_recipe if before and source.name == before.space else None
-    recipe = recipe or defaults.full_recipe(source, task, data.name, len(task.train)).override(**taken_over)
-    if stored:
-        recipe = replace(recipe, **{name: stored.settings[name] for name in RECIPE_FIELDS})
-    recipe = _with_flags(recipe, flags, task, source, is_new=stored is None)
-    space = source.bind(task.shape(recipe))
-    arch = _arch(run.ranking()[0].arch if run else cell, space)
-    if run and searched and not trusts_space:
-        _require_the_searched_model(source, searched, arch, run)
-    seed = given.get("seed", 0)
-    out = (
-        Path(given["out"]).expanduser()
-        if "out" in given
-        else _default_folder(source, space, arch, run, data, recipe, seed)
-    )
-    return TrainingPlan(
-        source=source,
-        space=space,
-        arch=arch,
-        name=(run.name(run.ranking()[0]) if run else "a model") if source.is_choices else arch,
-        dataset=data.name,
-        task=task,
-        recipe=recipe,
-        metric=defaults.default_metric(task, given.get("metric", before.strategy.metric if before else None)),
+def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> TrainingPlan:
+    """Plan a new training, or one that goes on from the `stored` one."""
+    before = subject.searched
+    holdout = _given_or_stored(flags, stored, "holdout")
+    seed = _given_or_stored(flags, stored, "seed") or 0
+    inputs = _input_needs(subject, stored)
+    how = _loading(subject, flags, stored, inputs)
+    whole = subject.data.load(replace(how, test=not holdout))
+    searched = _as_searched(whole, subject.run) if subject.run and before else None
+    if holdout is None:
+        holdout = _default_holdout(flags, whole, before)
+    task = _split(whole, holdout, searched, before)
+    recipe = _recipe(subject, flags, stored, task)
+    space = subject.space.bind(task.shape(recipe))
+    arch = _arch(subject.candidate, space)
+    if subject.run and searched and not subject.is_confirmed:
+        _require_the_searched_model(subject.space, searched, arch, subject.run)
+    metric = flags.get("metric", before.strategy.metric if before else None)
+    spec = TrainingSpec(
+        dataset=subject.data.name,
+        data_dir=subject.data.stored_data_dir,
+        target=how.target,
+        target_kind="classes" if task.has_classes else "numbers",
+        inputs=inputs,
         holdout=holdout,
-        seed=seed,
         eight_bit=how.eight_bit,
-        folder=TrainingFolder(out),
-        device=resolve_device(given.get("device", "auto")),
-        threads=given.get("threads", torch.get_num_threads()),
-        seen_by_search=seen and before is not None,
+        space=subject.space.name,
+        arch=arch,
+        metric=flags.choose("metric", fitting_metric(task, metric), _OF_THE_SEARCH if metric else "fits the target"),
+        seed=seed,
+        recipe=recipe,
+    )
+    flags.require_applicable(PlanFacts(spec, task, space))
+    leave_rate_open(flags, recipe, space, task)
+    out = flags.choose("out", _default_folder(spec, space, subject.run), "named after the model")
+    device = flags.get("device", "auto")
+    search_kept_unseen = searched is not None and before is not None and bool(before.holdout)
+    return TrainingPlan(
+        spec=spec,
+        resources=Resources(device=device, threads=flags.choose("threads", torch.get_num_threads(), "all cores")),
+        space=space,
+        task=task,
+        folder=TrainingFolder(Path(out).expanduser()),
+        device=resolve_device(device),
+        seen_by_search=bool(before and holdout and not search_kept_unseen),
+        subject=str(subject.run.path) if subject.run else arch,
+        name=_name(space, arch, subject.run),
         search_held_out_none=before is not None and not before.holdout,
-        warnings=_warnings(run, space, arch),
+        warnings=_warnings(subject.run, space, arch),
+        flags=flags,
+    )
+
+
+def _given_or_stored(flags: Flags, stored: TrainingRecord | None, name: str) -> Any:
+    if stored is None:
+        return flags.get(name)
+    return flags.choose(name, stored.settings[name], STORED)
+
+
+def _input_needs(subject: _Subject, stored: TrainingRecord | None) -> InputNeeds:
+    if stored:
+        return stored.inputs
+    if subject.searched:
+        return subject.searched.inputs
+    return input_needs(subject.space, subject.data.rough_shape)
+
+
+def _loading(subject: _Subject, flags: Flags, stored: TrainingRecord | None, inputs: InputNeeds) -> Loading:
+    """Return how to load the data: as the search did, but at the resolution of the full network."""
+    before = subject.searched
+    traits = subject.space.traits
+    target = None
+    resolution = None
+    target_kind = splitting.target_kind(flags.get("metric"))
+    if before:
+        target = before.target
+        resolution = of_the_problem(traits, asdict(before.recipe))["resolution"]
+        target_kind = before.target_kind
+    if stored:
+        target = stored.settings["target"]
+        resolution = stored.settings["resolution"]
+    return Loading(
+        target=flags.get("target", target if subject.data.has_columns else None),
+        target_kind=target_kind,
+        inputs=splitting.held_at(inputs, traits, flags.get("resolution", resolution)),
+        eight_bit=bool(stored and stored.eight_bit),
     )
 
 
 def _as_searched(whole: Task, run: RunState) -> Task | None:
     """Return the task as the search saw it, or None if the data has changed since."""
-    task = searched_task(whole, run.settings)
+    task = splitting.searched_task(whole, run.settings)
     sets = [task.train] if run.settings.holdout is None else [task.train, task.validation]
-    is_same = "+".join(each.fingerprint() for each in sets if each) == run.record.data_sha256
-    return task if is_same else None
+    digest = "+".join(each.fingerprint() for each in sets if each)
+    return task if digest == run.record.data_sha256 else None
 
 
-def _split(whole: Task, searched: Task | None, unseen: float | None, holdout: float | None) -> tuple[Task, float, bool]:
-    """Return the task to train and test on, the share held out, and whether a search has seen the test samples.
+def _default_holdout(flags: Flags, whole: Task, before: SearchSpec | None) -> float:
+    if before and before.holdout is not None:
+        return flags.choose("holdout", before.holdout, _OF_THE_SEARCH)
+    if whole.test or whole.validation:
+        return flags.choose("holdout", 0.0, "the data has its own samples to test on")
+    return flags.choose("holdout", splitting.HOLDOUT, "the data has no test set")
 
-    `unseen` is the share that the search held out. It is None if there was no search, or one that held out nothing.
-    """
-    if unseen is None and whole.test is None and whole.validation is not None and not holdout:
-        whole.test, whole.test_name, whole.validation = whole.validation, whole.validation_name, None
-    if holdout is None:
-        holdout = unseen if unseen is not None else 0.0 if whole.test else presets.HOLDOUT
+
+def _split(whole: Task, holdout: float, searched: Task | None, before: SearchSpec | None) -> Task:
+    """Return the task to train and test on. Validation samples that no search has seen may serve as its test."""
+    unseen = before.holdout if before else None
+    if unseen is None and not holdout and whole.test is None and whole.validation is not None:
+        whole.test = whole.validation
+        whole.test_name = whole.validation_name
+        whole.validation = None
     task = whole.split(holdout, fitted=searched)
     if holdout and task.test is None and holdout != unseen:
         raise UserError(
@@ -190,21 +242,38 @@ def _split(whole: Task, searched: Task | None, unseen: float | None, holdout: fl
         )
     if searched and unseen and holdout > unseen:  # the search saw the others
         task.test = searched.test
-    return task, holdout, bool(holdout and not (searched and unseen))
+    return task
 
 
-def _with_flags(recipe: Recipe, flags: Options, task: Task, source: SpaceSource, is_new: bool) -> Recipe:
-    """Return the recipe with the flags. The default rate follows the batch's size, and a warm-up the length."""
-    if not isinstance(task, ImageTask):
-        if "resolution" in flags:
-            raise UserError("`resolution` resizes images, and this task's inputs go to the model as they are")
-        recipe = recipe.override(**flags)
-        return presets.with_warmup(recipe, len(task.train)) if is_new else recipe
-    if is_new and "batch_size" in flags and "lr" not in flags and not recipe.overrides_lr:
-        has_own_rate = not defaults.full_training(source).keys().isdisjoint(("lr", "batch_size"))
-        scaled = recipe.lr * flags["batch_size"] / recipe.batch_size
-        flags = flags | {"lr": scaled if has_own_rate else presets.proportional_lr(flags["batch_size"])}
-    return recipe.override(**flags).override(flip=flags.get("flip", recipe.flip) and task.train.flips)
+def _recipe(subject: _Subject, flags: Flags, stored: TrainingRecord | None, task: Task) -> Recipe:
+    """Return the recipe with the flags. In a new training the rate follows the batch, and a warm-up the length."""
+    default = _default_recipe(subject, flags, task)
+    if stored:
+        recipe = replace(default, **{name: stored.settings[name] for name in RECIPE_FIELDS})
+        flags.note(recipe, STORED)
+        return recipe.override(**flags.fields(Recipe))
+    recipe = default.override(**given_fields(flags, subject.space.traits, task))
+    if not task.has_images:
+        warmup_steps = with_warmup(recipe, len(task.train)).warmup_steps
+        return recipe.override(warmup_steps=flags.choose("warmup_steps", warmup_steps, "a fifteenth of the steps"))
+    if recipe.batch_size != default.batch_size and not recipe.overrides_lr:
+        lr = default.lr * recipe.batch_size / default.batch_size
+        recipe = recipe.override(lr=flags.choose("lr", lr, "in proportion to the batch"))
+    return recipe.override(flip=recipe.flip and task.train.flips)
+
+
+def _default_recipe(subject: _Subject, flags: Flags, task: Task) -> Recipe:
+    before = subject.searched
+    traits = subject.space.traits
+    if before and before.final_recipe and subject.space.name == before.space:
+        flags.note(before.final_recipe, _OF_THE_SEARCH)
+        return before.final_recipe
+    recipe = full_recipe(traits, task, len(task.train))
+    flags.note(recipe, f"the space's and the task's, for {len(task.train):,} training {task.noun}s")
+    if before:
+        recipe = recipe.override(**of_the_problem(traits, asdict(before.recipe)))
+        flags.note(recipe, _OF_THE_SEARCH)
+    return recipe
 
 
 def _arch(cell: Any, space: Space) -> str:
@@ -217,18 +286,25 @@ def _arch(cell: Any, space: Space) -> str:
 def _require_the_searched_model(source: SpaceSource, searched: Task, arch: str, run: RunState) -> None:
     """Refuse another model than the search ranked. The run's file may be edited, or another when read from here."""
     known = run.record.fingerprints | {line.arch: line.fingerprint for line in run.lines if line.fingerprint}
-    if arch in known:
-        recipe = run.settings.recipe
-        candidate = Candidate(source.bind(searched.shape(recipe)), arch, searched, recipe, recipe, 0, CPU)
-        try:
-            change = difference(take_fingerprint(candidate), known[arch])
-        except Exception as error:  # the user's code can raise anything
-            change = f"fails ({type(error).__name__}: {error})"
-        if change:
-            raise UserError(
-                f"{arch!r} in {run.settings.space} is not the model that the search ranked, since it {change}: "
-                "name the file in `space`, if this is the one to train"
-            )
+    if arch not in known:
+        return
+    recipe = run.settings.recipe
+    candidate = Candidate(source.bind(searched.shape(recipe)), arch, searched, recipe, recipe, 0, CPU)
+    try:
+        change = difference(take_fingerprint(candidate), known[arch])
+    except Exception as error:  # the user's code can raise anything
+        change = f"fails ({type(error).__name__}: {error})"
+    if change:
+        raise UserError(
+            f"{arch!r} in {run.settings.space} is not the model that the search ranked, since it {change}: "
+            "name the file in `space`, if this is the one to train"
+        )
+
+
+def _name(space: Space, arch: str, run: RunState | None) -> str:
+    if not space.params(arch):
+        return arch
+    return run.name(run.ranking()[0]) if run else "a model"
 
 
 def _warnings(run: RunState | None, space: Space, arch: str) -> list[str]:
@@ -240,12 +316,15 @@ def _warnings(run: RunState | None, space: Space, arch: str) -> list[str]:
     return warnings
 
 
-def _default_folder(
-    source: SpaceSource, space: Space, arch: str, run: RunState | None, data: DataSource, recipe: Recipe, seed: int
-) -> Path:
+def _default_folder(spec: TrainingSpec, space: Space, run: RunState | None) -> Path:
     """Return `trained/CELL-DATASET-epochsE-seedS`. A run's model of choices goes by the run's name and its number."""
-    name = f"{source.name}-{space.index(arch)}" if source.name in BENCHMARKS else arch[:100]
-    if run and source.is_choices:
+    if run and space.params(spec.arch):
         name = f"{run.path.resolve().name}-{run.ranking()[0].index}"
-    parts = name, Path(data.name.replace(".py:", "-")).stem, f"epochs{recipe.epochs}", f"seed{seed}"
-    return Path("trained", re.sub(r"\W+", "-", "-".join(parts)).strip("-"))
+    elif space.is_benchmark and spec.built_in_space:
+        name = f"{spec.space}-{space.index(spec.arch)}"
+    else:
+        name = spec.arch[:100]
+    dataset = Path(spec.dataset.replace(".py:", "-")).stem
+    return Path(
+        "trained", re.sub(r"\W+", "-", f"{name}-{dataset}-epochs{spec.recipe.epochs}-seed{spec.seed}").strip("-")
+    )

@@ -11,7 +11,7 @@ from gene_nas.executors.protocol import Executor
 from gene_nas.metrics.metric import Candidate, Metric, Training
 from gene_nas.search.problem import Problem
 from gene_nas.search.stages import plan_stages
-from gene_nas.spec import Settings
+from gene_nas.spec import SearchSpec
 from gene_nas.trial import Trial
 
 _TIMED_CANDIDATES, _TIMED_STEPS = 4, 4
@@ -34,7 +34,7 @@ class StepTime(Metric):
         return statistics.median(after - before for before, after in pairwise(self._times))
 
 
-def fit_to_budget(problem: Problem, settings: Settings, executor: Executor, deadline: float) -> Settings:
+def fit_to_budget(problem: Problem, settings: SearchSpec, executor: Executor, deadline: float) -> SearchSpec:
     """Return the settings with as many steps as let every stage finish by the deadline, and no more than they have.
 
     A few candidates are timed for a few steps. The length is stored with the run, so a resume keeps it.

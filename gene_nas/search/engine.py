@@ -22,7 +22,7 @@ from gene_nas.search.runner import StageRunner, Watcher
 from gene_nas.search.samplers import Sampler, portion
 from gene_nas.search.stages import plan_stages, run_stages
 from gene_nas.search.worker import Worker
-from gene_nas.spec import Settings
+from gene_nas.spec import SearchSpec
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.trial import Job, Trial
 
@@ -34,7 +34,7 @@ _logger = logging.getLogger(__name__)
 
 def search(
     problem: Problem,
-    settings: Settings,
+    settings: SearchSpec,
     placement: Placement,
     out: Path,
     watch: Watcher = lambda trials, _: trials,
@@ -53,7 +53,7 @@ def search(
     make_runner = make_runner or partial(Worker, problem.space, problem.task, placement.device, placement.threads)
     with folder.locked(), ExitStack() as stack:
         record = resumed_record(folder, settings, problem)
-        state = RunState(out, record, folder.journal.lines(), _pool_size(problem, settings))
+        state = RunState(out, record, folder.journal.lines(), settings.pool_size(problem.space.count))
         pool = WorkerPool(placement, make_runner, folder, state, stack, is_timed=seconds < math.inf)
         if folder.is_started:
             require_same_code(problem, state, pool)
@@ -70,13 +70,6 @@ def search(
             if folder.is_started:
                 folder.write_summary(state.summary())
     return state
-
-
-def _pool_size(problem: Problem, settings: Settings) -> int:
-    """Return how many candidates the search is to draw."""
-    if settings.strategy.sampler == "exhaustive":
-        return problem.space.count or settings.samples
-    return min(settings.samples, problem.space.count or settings.samples)
 
 
 class _Search:

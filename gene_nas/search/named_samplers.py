@@ -3,12 +3,12 @@
 from gene_nas.errors import UserError
 from gene_nas.search.samplers import EvolutionSampler, ExhaustiveSampler, ListedSampler, RandomSampler, Sampler
 from gene_nas.search.tpe import TpeSampler
-from gene_nas.spec import Settings
+from gene_nas.spec import SearchSpec
 from search_spaces import Space
 from search_spaces.space import MOST_LISTED
 
 
-def named_sampler(space: Space, settings: Settings) -> Sampler:
+def named_sampler(space: Space, settings: SearchSpec) -> Sampler:
     """Return the built-in sampler that the settings name."""
     strategy = settings.strategy
     if settings.cells:

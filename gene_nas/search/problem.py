@@ -7,7 +7,7 @@ from gene_nas.metrics.metric import Metric
 from gene_nas.scores import TRAINED
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.samplers import Sampler
-from gene_nas.spec import Settings
+from gene_nas.spec import SearchSpec
 from gene_nas.tasks.task import Task
 from gene_nas.trial import Job, Trial
 from search_spaces import Space
@@ -30,7 +30,7 @@ class Problem:
         own = self.metrics.get(measurement)
         return own.needs_training or own.watches if own else measurement in TRAINED
 
-    def job(self, settings: Settings, candidate: Trial, measurements: Iterable[str], stop: int | None) -> Job:
+    def job(self, settings: SearchSpec, candidate: Trial, measurements: Iterable[str], stop: int | None) -> Job:
         """Return the job that takes these measurements, and any description that the candidate still lacks."""
         required = tuple(measurements)
         return Job(

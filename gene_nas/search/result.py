@@ -12,10 +12,9 @@ from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.scores import LOSSES, QUALITIES, SIZES, Score
 from gene_nas.search.ranking import front, merits, rank, with_scores
 from gene_nas.search.repeats import with_noise
-from gene_nas.spec import Settings, Strategy
+from gene_nas.spec import SearchSpec, Strategy
 from gene_nas.storage.run_folder import RunFolder, RunRecord
 from gene_nas.trial import Trial
-from search_spaces import BENCHMARKS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,7 +67,7 @@ class RunState:
             self.trials[line.index], self._ranking = line, None
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> SearchSpec:
         return self.record.settings
 
     @property
@@ -85,7 +84,7 @@ class RunState:
 
     @property
     def noun(self) -> str:
-        return "cell" if self.settings.space in BENCHMARKS else "model"
+        return self.settings.noun
 
     def name(self, trial: Trial) -> str:
         return candidate_name(trial, self.noun)

@@ -10,17 +10,15 @@ from gene_nas.search.pool import WorkerPool
 from gene_nas.search.problem import Problem, within
 from gene_nas.search.repeats import mean
 from gene_nas.search.result import RunState
-from gene_nas.spec import Settings
-from gene_nas.spec.presets import DATASETS
+from gene_nas.spec import SearchSpec
 from gene_nas.storage.run_folder import RunFolder, RunRecord
 from gene_nas.training.fingerprint import difference
 from gene_nas.trial import Trial
-from search_spaces import BUILT_IN
 
 _MOST_UNRANKED = 32  # candidates that are built again, besides those that were scored in full
 
 
-def resumed_record(folder: RunFolder, settings: Settings, problem: Problem) -> RunRecord:
+def resumed_record(folder: RunFolder, settings: SearchSpec, problem: Problem) -> RunRecord:
     """Return the record to go on with: a new one, or the folder's if these settings and this data continue it."""
     task, count = problem.task, problem.space.count
     digest = task.fingerprint()
@@ -34,7 +32,7 @@ def resumed_record(folder: RunFolder, settings: Settings, problem: Problem) -> R
             class_names=task.class_names,
         )
     stored = folder.read_record()
-    if stored.space_size not in (None, count) and {settings.space, stored.settings.space}.isdisjoint(BUILT_IN):
+    if stored.space_size not in (None, count) and settings.has_own_space and stored.settings.has_own_space:
         raise _other_code(f"it had {stored.space_size:,} architectures and now has {count or 0:,}")
     _require_same_settings(folder, settings, stored.settings)
     if digest != stored.data_sha256:
@@ -46,7 +44,7 @@ def resumed_record(folder: RunFolder, settings: Settings, problem: Problem) -> R
     return replace(stored, settings=settings, outdated=sorted({*stored.outdated, *revised}), revisions=REVISIONS)
 
 
-def _require_same_settings(folder: RunFolder, settings: Settings, stored: Settings) -> None:
+def _require_same_settings(folder: RunFolder, settings: SearchSpec, stored: SearchSpec) -> None:
     """The `samples` and `repeats` of a fixed pool may grow: the larger search begins with the smaller.
 
     The user's own data and space may move, since the run knows them by their content.
@@ -60,8 +58,8 @@ def _require_same_settings(folder: RunFolder, settings: Settings, stored: Settin
     is_free = {
         "samples": settings.samples > stored.samples and strategy.sampler == "random",
         "repeats": strategy.repeats > stored.strategy.repeats and strategy.sampler in ("random", "exhaustive"),
-        "dataset": {settings.dataset, stored.dataset}.isdisjoint(DATASETS),
-        "space": {settings.space, stored.space}.isdisjoint(BUILT_IN),
+        "dataset": settings.has_own_data and stored.has_own_data,
+        "space": settings.has_own_space and stored.has_own_space,
     } | dict.fromkeys(("cells", "data_dir", "own"), True)
     folder.require_same({k: v for k, v in settings.flattened().items() if not is_free.get(k)}, stored.flattened())
     for name, score in strategy.own.items():
@@ -73,7 +71,7 @@ def _require_same_settings(folder: RunFolder, settings: Settings, stored: Settin
             raise UserError(f"{name} has changed since the run was started: restore it, or give a new `out`")
 
 
-def _listing(settings: Settings, other: Settings) -> str:
+def _listing(settings: SearchSpec, other: SearchSpec) -> str:
     if not settings.cells:
         return "has no list"
     own = sorted({*settings.cells} - {*other.cells}, key=str)

@@ -18,20 +18,18 @@ from gene_nas.metrics.metric import Candidate
 from gene_nas.models.export import ExportError, export_program
 from gene_nas.models.predictor import Predictor, make_predictor, sample_outputs
 from gene_nas.search.result import baselines_that_win
-from gene_nas.spec import Recipe
-from gene_nas.spec.presets import DATASETS
+from gene_nas.spec import Recipe, Resources, TrainingSpec
 from gene_nas.storage import checkpoints
 from gene_nas.storage.files import write_whole
 from gene_nas.storage.model_file import ModelRecord, input_formats, pack, unpack
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
-from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.task import Task, reference_tensor
 from gene_nas.training.fidelity import require_trained_function
 from gene_nas.training.fingerprint import difference, take_fingerprint
 from gene_nas.training.judging import ValidationCurve, epoch_losses, judge_model
 from gene_nas.training.trainer import Trainer
-from search_spaces import BUILT_IN, Space
+from search_spaces import Space
 
 Watcher = Callable[[Trainer, ValidationCurve, Iterator[None]], None]
 
@@ -60,64 +58,54 @@ RECIPE_FIELDS = tuple(field.name for field in fields(Recipe) if not field.name.s
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingPlan:
-    """A full training that is ready to start or to resume."""
+class TrainingJob:
+    """All that a full training needs: its spec, with the space and the task that the spec names."""
 
-    source: Any
+    spec: TrainingSpec
+    resources: Resources
     space: Space
-    arch: str
-    name: str  # for a reader, to whom a string of choices says little
-    dataset: str
     task: Task
-    recipe: Recipe
-    metric: str
-    holdout: float
-    seed: int
-    eight_bit: bool
     folder: TrainingFolder
     device: torch.device
-    threads: int
     seen_by_search: bool  # whether the search that chose the model had the test samples
-    search_held_out_none: bool
-    warnings: list[str]
-
-    @property
-    def space_name(self) -> str | None:
-        """The name of a built-in space. The user's own has none, since a saved model never names code."""
-        return self.source.name if self.source.name in BUILT_IN else None
 
     def settings(self) -> dict[str, Any]:
         """Return what determines the weights. The user's own data and space may move: they are known by content."""
-        names = {
-            "space": self.space_name,
-            "arch": self.arch,
-            "dataset": self.dataset if self.dataset in DATASETS else None,
+        spec = self.spec
+        return {
+            "space": spec.built_in_space,
+            "arch": spec.arch,
+            "dataset": None if spec.has_own_data else spec.dataset,
+            "target": self.task.interface(spec.recipe).target,
+            "holdout": spec.holdout,
+            "seed": spec.seed,
+            **{name: getattr(spec.recipe, name) for name in RECIPE_FIELDS},
         }
-        recipe = {name: getattr(self.recipe, name) for name in RECIPE_FIELDS}
-        return (
-            names
-            | {"target": self.task.interface(self.recipe).target, "holdout": self.holdout, "seed": self.seed}
-            | recipe
-        )
 
 
-def run_training(plan: TrainingPlan, watch: Watcher) -> TrainingResult:
+def run_training(plan: TrainingJob, watch: Watcher) -> TrainingResult:
     """Do what the plan's folder does not yet hold. `watch(trainer, curve, steps)` runs the steps."""
-    task, recipe, folder = plan.task, plan.recipe, plan.folder
-    device, threads = plan.device, plan.threads
-    candidate = Candidate(plan.space, plan.arch, task, recipe, recipe, plan.seed, device)
-    with reproducible(device, threads), seeded(plan.seed, device), torch.enable_grad(), _explained(plan):
+    task, recipe, folder = plan.task, plan.spec.recipe, plan.folder
+    device, threads = plan.device, plan.resources.threads
+    candidate = Candidate(plan.space, plan.spec.arch, task, recipe, recipe, plan.spec.seed, device)
+    with reproducible(device, threads), seeded(plan.spec.seed, device), torch.enable_grad(), _explained(plan):
         record = TrainingRecord(
             settings=plan.settings(),
             data_sha256=[each.fingerprint() for each in (task.train, task.test) if each],
-            eight_bit=plan.eight_bit,
-            fingerprint=None if plan.space_name and task.loss_fn is None else take_fingerprint(candidate),
+            inputs=plan.spec.inputs,
+            eight_bit=plan.spec.eight_bit,
+            fingerprint=None if plan.spec.built_in_space and task.loss_fn is None else take_fingerprint(candidate),
         )
         network, optimizer = candidate.initial(recipe)
-        batches, curve = task.batches(recipe, plan.seed, reference_tensor(network)), ValidationCurve(task, plan.metric)
-        trainer = Trainer(network, optimizer, candidate.loss_fn, batches, recipe, plan.seed, [curve])
+        batches, curve = (
+            task.batches(recipe, plan.spec.seed, reference_tensor(network)),
+            ValidationCurve(task, plan.spec.metric),
+        )
+        trainer = Trainer(network, optimizer, candidate.loss_fn, batches, recipe, plan.spec.seed, [curve])
         shape, interface = recipe.network_shape(task.outputs), task.interface(recipe)
-        saved = ModelRecord(space=plan.space_name, arch=plan.arch, shape=shape, interface=interface, seed=plan.seed)
+        saved = ModelRecord(
+            space=plan.spec.built_in_space, arch=plan.spec.arch, shape=shape, interface=interface, seed=plan.spec.seed
+        )
         if not (interface.images or interface.table):
             saved = replace(saved, inputs=input_formats(task.shipped_example(reference_tensor(network))))
         pack(network, saved)  # what cannot be saved fails now, and not after hours
@@ -139,17 +127,17 @@ def run_training(plan: TrainingPlan, watch: Watcher) -> TrainingResult:
 
 
 @contextmanager
-def _explained(plan: TrainingPlan) -> Iterator[None]:
+def _explained(plan: TrainingJob) -> Iterator[None]:
     try:
         yield
     except DivergedError as error:
         raise UserError(f"{error}: give a lower `lr`, and a new `out`") from error
     except Exception as error:
         if is_out_of_memory(error):
-            raise UserError(f"out of memory: give a `batch_size` below {plan.recipe.batch_size}") from error
-        if plan.space_name or isinstance(error, UserError | OSError):
+            raise UserError(f"out of memory: give a `batch_size` below {plan.spec.recipe.batch_size}") from error
+        if plan.spec.built_in_space or isinstance(error, UserError | OSError):
             raise
-        raise UserError(f"the model {plan.arch!r} failed: {type(error).__name__}: {error}") from error
+        raise UserError(f"the model {plan.spec.arch!r} failed: {type(error).__name__}: {error}") from error
 
 
 def _begin(folder: TrainingFolder, record: TrainingRecord) -> TrainingRecord:
@@ -210,12 +198,18 @@ def _steps(trainer: Trainer, folder: TrainingFolder) -> Iterator[None]:
 
 
 def _finish(
-    plan: TrainingPlan, trainer: Trainer, curve: ValidationCurve, saved: ModelRecord, threads: int
+    plan: TrainingJob, trainer: Trainer, curve: ValidationCurve, saved: ModelRecord, threads: int
 ) -> dict[str, Any]:
     """Check the trained network, test it once, and save its weights. Nothing is chosen by the test samples."""
     task, network, like = plan.task, trainer.model, reference_tensor(trainer.model)
-    require_trained_function(network, task.example(plan.recipe, like)[0])
-    result = judge_model(trainer, task, plan.metric, plan.seed, plain_baseline=plan.dataset not in CIFARS)
+    require_trained_function(network, task.example(plan.spec.recipe, like)[0])
+    result = judge_model(
+        trainer,
+        task,
+        plan.spec.metric,
+        plan.spec.seed,
+        plain_baseline=not (task.built_in and task.built_in.is_benchmark),
+    )
     if result["quality"]:
         result["notices"] += baselines_that_win(result["quality"], result["baselines"], task.test_name)
     if plan.seen_by_search and task.test:
@@ -246,7 +240,7 @@ def _describe_optimizer(trainer: Trainer) -> dict[str, Any]:
     return {"name": type(trainer.optimizer).__name__, "lr": trainer.recipe.lr, **values}
 
 
-def _export(model: Predictor, plan: TrainingPlan) -> str | None:
+def _export(model: Predictor, plan: TrainingJob) -> str | None:
     """Write `model.pt2`, or return why that cannot be. A network that cannot be exported still has its weights."""
     try:
         example = plan.task.shipped_example(reference_tensor(model))

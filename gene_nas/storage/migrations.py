@@ -9,6 +9,9 @@ Fields = dict[str, Any]
 _FAILURES = {"diverged": "diverged", "its worker died": "worker_died", "it ran past": "timeout"}
 # What version 1 measured wrongly on a user's models, if they had other layers than a benchmark's.
 _REDEFINED = ["synflow", "logsynflow", "naswot", "linear_regions", "parameters", "macs"]
+# What version 2 knew of a space by its name.
+_SPACES_OF_CELLS = ("nb201", "nats-size", "naap-440", "nas-bench-macro", "nas-bench-101")
+_INPUTS = {"mlp": {"form": "table"}, "convnet": {"form": "images", "longest_side": 64}}
 
 
 def run_1_to_2(record: Fields) -> Fields:
@@ -24,6 +27,14 @@ def run_1_to_2(record: Fields) -> Fields:
         "device": workers[0]["hardware"]["device"].partition(":")[0] if workers else None,
         "cut_generations": list(range(settings.get("strategy", {}).get("generations", 1))),  # any may have been
     }
+
+
+def run_2_to_3(record: Fields) -> Fields:
+    """Version 2 went by the space's name for how it read arrays and photos, and for what it called a candidate."""
+    settings = record["settings"]
+    settings["inputs"] = _INPUTS.get(settings["space"], {})
+    settings["noun"] = "cell" if settings["space"] in _SPACES_OF_CELLS else "model"
+    return record
 
 
 def trial_1_to_2(line: Fields) -> Fields:
@@ -44,6 +55,11 @@ def training_1_to_2(record: Fields) -> Fields:
         "eight_bit": True,
         "fingerprint": next(iter(signature["networks"].values())) if signature else None,
     }
+
+
+def training_2_to_3(record: Fields) -> Fields:
+    """Version 2 went by the space's name for how it read arrays and photos."""
+    return record | {"inputs": _INPUTS.get(record["settings"]["space"], {})}
 
 
 def model_1_to_2(description: Fields) -> Fields:

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from gene_nas.errors import UserError
-from gene_nas.spec import Settings
+from gene_nas.spec import SearchSpec
 from gene_nas.storage.files import write_whole, writing
 from gene_nas.storage.folder import Folder, Migration, encode
 from gene_nas.storage.journal import Journal
-from gene_nas.storage.migrations import run_1_to_2
+from gene_nas.storage.migrations import run_1_to_2, run_2_to_3
 from gene_nas.trial import Fingerprint
 
 _AT_WORK = ".at-work"
@@ -23,7 +23,7 @@ _AT_WORK = ".at-work"
 class RunRecord:
     """The content of `run.json`."""
 
-    settings: Settings
+    settings: SearchSpec
     data_sha256: str
     space_size: int | None = None
     fingerprints: dict[str, Fingerprint] = field(default_factory=dict)  # besides those in the journal
@@ -41,7 +41,7 @@ class RunFolder(Folder[RunRecord]):
     """The folder of a search."""
 
     noun, activity, record_name, record_type = "a run", "search", "run.json", RunRecord
-    migrations: ClassVar[Mapping[int, Migration]] = {1: run_1_to_2}
+    migrations: ClassVar[Mapping[int, Migration]] = {1: run_1_to_2, 2: run_2_to_3}
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

@@ -1,13 +1,14 @@
 """A full training on disk: `training.json`, a checkpoint while it runs, and then the model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
 from gene_nas.storage.folder import Folder, Migration
-from gene_nas.storage.migrations import training_1_to_2
+from gene_nas.storage.migrations import training_1_to_2, training_2_to_3
 from gene_nas.trial import Fingerprint
+from search_spaces import InputNeeds
 
 MODEL_FILE = "model.safetensors"
 
@@ -21,6 +22,7 @@ class TrainingRecord:
 
     settings: dict[str, Any]
     data_sha256: list[str]
+    inputs: InputNeeds = field(default_factory=InputNeeds)
     eight_bit: bool = False
     fingerprint: Fingerprint | None = None  # of the user's own model
     result: dict[str, Any] | None = None
@@ -30,7 +32,7 @@ class TrainingFolder(Folder[TrainingRecord]):
     """The folder of a full training."""
 
     noun, activity, record_name, record_type = "a training", "training", "training.json", TrainingRecord
-    migrations: ClassVar[Mapping[int, Migration]] = {1: training_1_to_2}
+    migrations: ClassVar[Mapping[int, Migration]] = {1: training_1_to_2, 2: training_2_to_3}
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

@@ -17,7 +17,9 @@ from gene_nas.errors import UserError, require_range
 from gene_nas.gradients.losses import IGNORED_CLASS, LossFn
 from gene_nas.gradients.samples import apply, call, tensors
 from gene_nas.spec import Recipe
+from gene_nas.spec.schedules import ROW_DEFAULTS
 from gene_nas.tasks.batches import Batches, SourceBatches
+from gene_nas.tasks.images.built_in import BuiltInImages
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.seeding import CPU, seeded
 from gene_nas.tasks.sources import Pair, open_source
@@ -61,6 +63,10 @@ class Task:
     """
 
     noun = "sample"
+    defaults = ROW_DEFAULTS
+    has_images = False  # whether the inputs are resized and augmented
+    may_mirror = False
+    built_in: BuiltInImages | None = None
     validation_name, test_name = "validation", "test"  # as their source calls them
     categorical: list[bool] | None = None  # for each column of `rows`
 

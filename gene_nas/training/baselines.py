@@ -9,7 +9,7 @@ import torch
 from gene_nas.metrics.quality import boosted_tree_predictions, constant_predictions
 from gene_nas.metrics.validation import assessment, evaluate_training
 from gene_nas.spec import Recipe
-from gene_nas.spec.presets import image_recipe
+from gene_nas.spec.schedules import image_recipe
 from gene_nas.tasks.images.task import ImageTask, adapt_to_images
 from gene_nas.tasks.seeding import seed_generators
 from gene_nas.tasks.task import Task, reference_tensor

@@ -13,7 +13,7 @@ from gene_nas.errors import UserError, require_range, require_seed
 from gene_nas.gradients.losses import LossFn
 from gene_nas.metrics.gene.metric import GeneMetric
 from gene_nas.spec import Recipe
-from gene_nas.spec.presets import with_warmup
+from gene_nas.spec.schedules import with_warmup
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.task import Task, reference_tensor, try_model
 from gene_nas.training.trainer import Trainer

@@ -33,6 +33,3 @@ def convnet(trial: Choices, task: TaskShape) -> Built:
     )
     lr = trial.suggest_float("lr", 5e-3, 2e-2, log=True)
     return model, torch.optim.AdamW(model.parameters(), lr, weight_decay=0.3, fused=True)
-
-
-convnet.longest_side = 64  # type: ignore[attr-defined]  # larger photos are held at this size

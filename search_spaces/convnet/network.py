@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from search_spaces.protocol import TaskShape
+from search_spaces.protocol import InputNeeds, TaskShape
 
 _WORKING_SIDE = 32  # the first layer's stride brings larger images to about this size
 
@@ -31,6 +31,8 @@ class ConvNet(nn.Module):
 
     `depth` counts the stages and the blocks. These go to the last two stages in turn, where they cost least.
     """
+
+    input_needs = InputNeeds("images", longest_side=64)
 
     def __init__(
         self, task: TaskShape, widths: Sequence[int], depth: int, kernel: int, block: str, downsampling: str

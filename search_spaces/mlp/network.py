@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from search_spaces.protocol import TaskShape
+from search_spaces.protocol import InputNeeds, TaskShape
 
 _ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
 
@@ -28,6 +28,8 @@ class SoftThresholds(nn.Module):
 
 class Perceptron(nn.Module):
     """Linear layers of the given widths on the flattened input, and a linear head."""
+
+    input_needs = InputNeeds("table")
 
     def __init__(self, task: TaskShape, widths: Sequence[int], activation: str, dropout: float, thresholds: int):
         super().__init__()

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from gene_nas.errors import UserError
-from gene_nas.planning.datasets import find_data
+from gene_nas.planning.data import find_data
 from gene_nas.planning.spaces import find_space
 from search_spaces import NatsSize
 
@@ -82,4 +82,4 @@ def test_a_file_does_not_replace_a_library(find):
 def test_a_function_called_task_is_found_without_its_name(tmp_path):
     text = "import torch\nfrom gene_nas import Task\ndef task():\n    return Task((torch.eye(3), torch.arange(3)))"
     (tmp_path / "rows.py").write_text(text)
-    assert find_data(str(tmp_path / "rows.py"), None, None).content.outputs == 3
+    assert find_data(str(tmp_path / "rows.py"), None).task.outputs == 3

@@ -199,7 +199,8 @@ def test_a_sampler_that_learns_closes_in_on_the_best(search, rows, sampler):
         trial.suggest_float("a", 0, 1), trial.suggest_float("b", 0, 1)
         return nn.Linear(4, 2)
 
-    result = search(point, rows, samples=60, generations=6, population=8, sampler=sampler, score=Distance())
+    population = 8 if sampler == "evolution" else None
+    result = search(point, rows, samples=60, generations=6, population=population, sampler=sampler, score=Distance())
     first, last = (np.median([t.score for t in result if t.generation == each]) for each in (0, 5))
     assert last < first / 2
 
@@ -328,7 +329,9 @@ def test_limits_apply_to_any_measurement(search, rows):
 def test_the_size_is_that_of_the_network_that_train_builds(search):
     with pytest.raises(ValueError, match="20 are over a limit"):
         search("nb201", samples=20, resolution=96, max_macs=45_000_000)
-    assert search(cells=[0], score="flops", out="small").best.macs == 3_912_330  # digits are trained at 16 pixels
+    assert (
+        search("nb201", cells=[0], score="flops", out="small").best.macs == 3_912_330
+    )  # digits are trained at 16 pixels
 
 
 def test_a_winner_that_is_slow_on_a_quiet_machine_gives_way(search, rows, monkeypatch):
@@ -407,7 +410,7 @@ def test_the_length_is_fitted_to_a_time_budget_and_kept_by_a_resume(search, rows
         ((torch.full((40, 4), torch.nan), torch.arange(40) % 2), {}, "NaN"),
         ((torch.zeros(40, 4), torch.arange(40) % 3 - 1), {}, "hold -1, which is no class number"),
         (Task((torch.zeros(40, 4), torch.rand(40))), {}, "give a regression its loss"),
-        ((torch.zeros(40, 4), torch.rand(40)), {"score": "gene", "class_weights": True}, "one class for each sample"),
+        ((torch.zeros(40, 4), torch.rand(40)), {"score": "gene", "class_weights": True}, "the targets are numbers"),
         (Task((torch.zeros(40, 4), torch.arange(40) % 2)), {"metric": "rmse"}, "rmse does not judge"),
         ((torch.zeros(40, 4), torch.arange(40) % 2), {"sampler": "exhaustive"}, "cannot be listed"),
         ((torch.zeros(40, 4), torch.arange(40) % 2), {"limits": {"weight": 1}}, "unknown measurement 'weight'"),

@@ -155,7 +155,7 @@ def test_a_web_server_or_a_silent_port_is_not_taken_for_ray(run, server, monkeyp
         (f"{SEARCH} --lr 1e30", "3 of 3 failed (the first: diverged"),
         ("search --score luck", "unknown score 'luck'"),
         ("search --screen gene", "unknown screen 'gene'"),
-        ("search --no-stages --finalists 3", "--finalists needs a screen"),
+        ("search --no-stages --finalists 3", "--finalists cannot apply, since it needs a screen"),
         ("search --time-budget 0", "time_budget must be"),
         (f"{SEARCH} --halvings 2", "2 halvings need at least 4 steps"),
         (f"{SEARCH} --max-params 10", "3 are over a limit"),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gene_nas.search.result import RunState
 from gene_nas.storage.run_folder import RunFolder, RunRecord
 from gene_nas.trial import Trial
+from search_spaces import BENCHMARKS
 from tests.search.fakes import SPACE, settings
 
 HOSTILE = (
@@ -21,7 +22,8 @@ def trial(index, gene=None, status="ok", **fields):
 
 
 def write_run(path, lines, finished=True, pool=None, space="nb201", dataset="cifar10", seed=0, record=None, **strategy):
-    chosen = replace(settings(seed=seed, strategy=strategy), space=space, dataset=dataset)
+    noun = "cell" if space in BENCHMARKS else "model"
+    chosen = replace(settings(seed=seed, strategy=strategy), space=space, noun=noun, dataset=dataset)
     stored, folder = RunRecord(settings=chosen, data_sha256="0", precision="float32", **record or {}), RunFolder(path)
     with folder.locked():
         folder.write_record(stored)

@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gene_nas import evaluate_runs, run_search, write_report
+from gene_nas import evaluate_runs, plan_training, run_search, write_report
 from gene_nas.errors import UserError
 from gene_nas.evaluation.regret import reachable
 from gene_nas.evaluation.truth import load_truth
-from gene_nas.planning.training import plan_training
 from search_spaces import BENCHMARKS, NasBench201, PublicTable
 from search_spaces.nas_bench_101.cell import Cell
 from search_spaces.nas_bench_101.published import cell_hash, read_accuracies
@@ -164,7 +163,7 @@ def test_a_pool_is_drawn_from_a_table_and_screened(tmp_path):
 
 def test_a_space_sets_its_own_long_training(tmp_path):
     def recipe(space, **flags):
-        return plan_training(1, {"space": space, "out": tmp_path, **flags}).recipe
+        return plan_training(1, space, out=tmp_path, **flags).spec.recipe
 
     naap, space = recipe("naap-440"), Outsider()
     assert (naap.epochs, naap.augment, naap.weight_decay) == (90, False, 1e-4)

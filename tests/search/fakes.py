@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gene_nas.search.problem import Problem
 from gene_nas.search.worker import unmeasured
-from gene_nas.spec import Settings, Strategy
+from gene_nas.spec import SearchSpec, Strategy
 from gene_nas.spec.presets import preset_recipe
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.trial import GeneScore, Hardware
@@ -23,8 +23,9 @@ def described(job):
 
 def settings(samples=6, seed=0, dataset="digits", strategy=None, **fields):
     recipe = preset_recipe("smoke", dataset).override(**fields)
-    return Settings(
+    return SearchSpec(
         space="nb201",
+        noun="cell",
         dataset=dataset,
         preset="smoke",
         samples=samples,

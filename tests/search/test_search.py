@@ -119,7 +119,7 @@ def test_one_search_at_a_time(run, out):
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
-        ("run.json", '"format_version": 2', '"format_version": 99', "format version 99"),
+        ("run.json", '"format_version": 3', '"format_version": 99', "format version 99"),
         ("run.json", '"settings"', '"other"', "does not describe a run"),
         ("trials.jsonl", '"status"', "status", "line 1, is not a trial"),
     ],

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from gene_nas import plan_training
 from gene_nas.errors import UserError
-from gene_nas.planning.training import plan_training
 from gene_nas.tasks.task import HELD_OUT
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (30, 6, 4, 3), dtype=np.uint8)
@@ -13,7 +13,7 @@ LABELS = np.repeat([7, 10, 3], [20, 9, 1])
 
 
 def split(path, holdout=None):
-    return plan_training(0, {"dataset": path, "holdout": holdout}).task
+    return plan_training(0, dataset=path, holdout=holdout).task
 
 
 def write_classes(folder, shades, side=6):

@@ -2,18 +2,18 @@ import pytest
 import torch
 
 from gene_nas.spec import Recipe
-from gene_nas.spec.presets import benchmark_recipe
+from gene_nas.spec.schedules import benchmark_recipe
 
 
 def test_the_full_recipe_is_the_benchmarks():
-    recipe = benchmark_recipe(32, 200, None)
+    recipe = benchmark_recipe(200)
     assert (recipe.epochs, recipe.batch_size, recipe.lr, recipe.warmup_steps) == (200, 256, 0.1, 0)
     assert (recipe.momentum, recipe.weight_decay, recipe.init, recipe.precision) == (0.9, 5e-4, "pytorch", "float32")
-    assert (recipe.resolution, recipe.channels, recipe.cells_per_stage, recipe.augment) == (32, 16, 5, True)
+    assert (recipe.channels, recipe.cells_per_stage, recipe.augment) == (16, 5, True)
 
 
 def test_the_cosine_falls_once_an_epoch_as_torchs_does():
-    recipe = benchmark_recipe(32, 200, None).override(epochs=12)
+    recipe = benchmark_recipe(200).override(epochs=12)
     optimiser = torch.optim.SGD([torch.zeros(1)], lr=0.1)
     scheduler, total = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 12), recipe.total_steps(25_000)
     for epoch in range(12):
@@ -30,5 +30,5 @@ def test_a_cosine_over_steps_follows_the_warm_up():
 
 @pytest.mark.parametrize(("images", "batch_size"), [(10, 16), (1438, 64), (4095, 128), (4096, 256), (10**6, 256)])
 def test_few_images_get_smaller_batches_and_rates(images, batch_size):
-    recipe = benchmark_recipe(32, 200, images)
+    recipe = benchmark_recipe(200, images)
     assert (recipe.batch_size, recipe.lr) == (batch_size, pytest.approx(batch_size / 2560))

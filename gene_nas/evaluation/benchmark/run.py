@@ -20,7 +20,8 @@ from gene_nas.planning.own_metrics import OwnMetrics, ScoreLike
 from gene_nas.planning.spaces import PathLike, SpaceLike, find_space
 from gene_nas.scores import SCORES
 from gene_nas.spec import Recipe, Strategy
-from gene_nas.spec.presets import DEFAULT_PRESET, dataset_name, preset_recipe, preset_strategy
+from gene_nas.spec.data import dataset_name
+from gene_nas.spec.presets import DEFAULT_PRESET, preset_recipe, preset_strategy
 from gene_nas.tasks.images.cifar import CIFARS
 from search_spaces import BENCHMARKS, NasBench201, Space
 
@@ -114,7 +115,7 @@ def run_benchmark(
         require_choice("field of the recipe", name, tuple(field.name for field in fields(Recipe)))
     preset_recipe(preset, dataset).override(**recipe)
     source = find_space(space)
-    if not source.scalable or isinstance(source.definition, Space):
+    if not source.traits.scalable or isinstance(source.definition, Space):
         raise UserError(
             f"a benchmark needs a numbered SearchSpace, such as {', '.join(BENCHMARKS)}, and {source.name} is none"
         )

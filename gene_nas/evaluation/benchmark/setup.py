@@ -17,13 +17,13 @@ from gene_nas.evaluation.benchmark.sample import POOL_SIZE, draw_paper_pools, sh
 from gene_nas.evaluation.truth import Truth, load_truth
 from gene_nas.executors.placement import Placement
 from gene_nas.planning.code_state import state_digest
-from gene_nas.planning.datasets import Loading, find_data, load_task
+from gene_nas.planning.data import Loading, find_data
 from gene_nas.planning.own_metrics import OwnMetrics
+from gene_nas.planning.proxy import fitted_to_space
 from gene_nas.planning.spaces import SpaceSource
-from gene_nas.planning.stand_in import fitted_to_space
 from gene_nas.search.ranking import rank
 from gene_nas.spec import Recipe, Strategy
-from gene_nas.spec.presets import preset_recipe
+from gene_nas.spec.presets import PRESETS, preset_recipe
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.tasks.images.cifar import CIFARS
 from search_spaces import BENCHMARKS, NasBench201
@@ -60,7 +60,10 @@ class Benchmark:
     def recipe(self) -> Recipe:
         """The recipe that a search of this space would train by."""
         recipe, classes = preset_recipe(self.preset, self.dataset), CIFARS[self.dataset].classes
-        return fitted_to_space(recipe, self.preset, self.space, classes, self.recipe_changes)
+        if PRESETS[self.preset].adapts:
+            keeps_length = any(self.recipe_changes.get(name) for name in ("steps", "epochs"))
+            recipe = fitted_to_space(recipe, self.space.traits, classes, keeps_length)
+        return recipe.override(**self.recipe_changes)
 
     @property
     def recipe_name(self) -> str:
@@ -100,7 +103,7 @@ class Benchmark:
     @cached_property
     def cache(self) -> TrialCache:
         folder, space = ScoreFolder(self.out / "scores" / f"{self.prefix}{self.dataset}"), self.space
-        load = partial(load_task, find_data(self.dataset, self.data_dir, space), space, Loading(test=False))
+        load = partial(find_data(self.dataset, self.data_dir).load, Loading(test=False))
         self.stack.enter_context(folder.locked())
         return TrialCache(folder, space.definition, load, self.placement, self.stack, self.own, self.on_progress)
 

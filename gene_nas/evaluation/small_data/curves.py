@@ -15,8 +15,9 @@ from gene_nas.gradients.losses import batch_loss
 from gene_nas.metrics.gene.influence import InfluenceMetric
 from gene_nas.metrics.gene.tracker import GeneTracker
 from gene_nas.metrics.metric import Metric, Training
-from gene_nas.spec import DEFAULT_GROWTH, Recipe
-from gene_nas.spec.presets import with_warmup
+from gene_nas.spec import Recipe
+from gene_nas.spec.recipe import DEFAULT_GROWTH
+from gene_nas.spec.schedules import with_warmup
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.task import Task, reference_tensor, try_model
 from gene_nas.training.trainer import Trainer

@@ -10,7 +10,7 @@ import numpy as np
 
 from gene_nas.errors import require_choice, require_positive, require_range
 from gene_nas.metrics.gene.path import ProbedPath, Schedule, path_length
-from gene_nas.spec import SCHEDULES
+from gene_nas.spec.recipe import SCHEDULES
 
 _SCATTER_PROBES = 5
 _LONGEST_STRIDE = 0.5  # of the steps so far: calm probes say nothing about what comes long after them

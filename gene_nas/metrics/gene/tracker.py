@@ -17,7 +17,7 @@ from gene_nas.gradients.samples import Samples, count, require_finite, samples_f
 from gene_nas.metrics.gene.optimizers import OptimizerMetric
 from gene_nas.metrics.gene.path import ProbedPath
 from gene_nas.metrics.gene.schedules import make_schedule
-from gene_nas.spec import DEFAULT_GROWTH, DEFAULT_TOLERANCE
+from gene_nas.spec.recipe import DEFAULT_GROWTH, DEFAULT_TOLERANCE
 from gene_nas.trial import GeneScore
 
 

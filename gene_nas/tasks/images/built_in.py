@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from gene_nas.spec.schedules import FIRST_RUN_DEFAULTS, IMAGE_DEFAULTS, TaskDefaults
+
 
 @dataclass(frozen=True, kw_only=True)
 class BuiltInImages:
@@ -17,10 +19,11 @@ class BuiltInImages:
     name: str
     default_space: str
     is_benchmark: bool
+    defaults: TaskDefaults = IMAGE_DEFAULTS
 
 
 BUILT_IN_IMAGES = {
-    "digits": BuiltInImages(name="digits", default_space="convnet", is_benchmark=False),
+    "digits": BuiltInImages(name="digits", default_space="convnet", is_benchmark=False, defaults=FIRST_RUN_DEFAULTS),
     "cifar10": BuiltInImages(name="cifar10", default_space="nb201", is_benchmark=True),
     "cifar100": BuiltInImages(name="cifar100", default_space="nb201", is_benchmark=True),
 }

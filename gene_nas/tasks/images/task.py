@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gene_nas.spec import Recipe
+from gene_nas.spec.schedules import IMAGE_DEFAULTS
 from gene_nas.tasks.images.batches import DeviceImages, ImageBatches
 from gene_nas.tasks.images.built_in import BuiltInImages
 from gene_nas.tasks.images.image_set import WHITE, ImageSet
@@ -29,10 +30,12 @@ class ImageTask(Task):
 
     noun = "image"
     has_classes = True
+    has_images = True
 
     def __init__(self, data: ImageSet, built_in: BuiltInImages | None = None, **sets: ImageSet | None) -> None:
         super().__init__(data, outputs=data.classes, **sets)  # type: ignore[arg-type]
         self.built_in = built_in
+        self.defaults = built_in.defaults if built_in else IMAGE_DEFAULTS
         self._on_device: dict[torch.device, DeviceImages] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -55,7 +58,7 @@ class ImageTask(Task):
         return list(self.train.class_names)
 
     @cached_property
-    def may_mirror(self) -> bool:
+    def may_mirror(self) -> bool:  # type: ignore[override]
         """Whether mirroring is a fair augmentation of these images."""
         return self.built_in is not None or mirroring_keeps_class(self.train)
 

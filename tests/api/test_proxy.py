@@ -2,14 +2,15 @@ from dataclasses import replace
 
 import pytest
 
+from gene_nas import plan_search
+from gene_nas.planning.proxy import fitted_to_space
 from gene_nas.planning.spaces import find_space
-from gene_nas.planning.stand_in import fitted_to_space
 from gene_nas.spec.presets import preset_recipe
 from search_spaces import Naap440, Size
 
 
-def fitted(space, preset="fast", **given):
-    recipe = fitted_to_space(preset_recipe(preset, "cifar10"), preset, find_space(space), 10, given)
+def fitted(space):
+    recipe = fitted_to_space(preset_recipe("fast", "cifar10"), find_space(space).traits, 10)
     return recipe.resolution, recipe.channels, recipe.steps, recipe.warmup_steps
 
 
@@ -34,7 +35,7 @@ class Sized(Naap440):
         (10**12, (16, 1, 600, 40)),
     ],
 )
-def test_the_stand_in_follows_from_the_size_alone(macs, expected):
+def test_the_proxy_network_follows_from_the_size_alone(macs, expected):
     assert fitted(Sized(macs)) == expected
 
 
@@ -42,10 +43,11 @@ def test_a_space_that_cannot_be_narrowed_keeps_its_channels():
     assert fitted("nats-size") == fitted("nb201") == (16, 16, 600, 40)
 
 
-def test_what_the_user_gives_and_other_presets_are_kept():
-    assert fitted("naap-440", steps=100, resolution=16) == (16, 16, 100, 40)
-    paper = preset_recipe("paper", "cifar10")
-    assert fitted_to_space(paper, "paper", find_space("nas-bench-101"), 10, {"lr": 1}) == replace(paper, lr=1)
+def test_what_the_user_gives_and_other_presets_are_kept(tmp_path):
+    recipe = plan_search("naap-440", steps=100, resolution=16, out=tmp_path).spec.recipe
+    assert (recipe.resolution, recipe.channels, recipe.steps, recipe.warmup_steps) == (16, 16, 100, 10)
+    recipe = plan_search("nas-bench-101", preset="paper", lr=1, out=tmp_path).spec.recipe
+    assert recipe == replace(preset_recipe("paper", "digits"), lr=1)
 
 
 def test_a_space_is_not_narrowed_to_a_width_that_it_refuses():

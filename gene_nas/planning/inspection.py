@@ -1,0 +1,64 @@
+"""What only a space's models can tell. It is found by building a few of them, and only when it is asked for."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from gene_nas.planning.spaces import SpaceSource
+from gene_nas.tasks.seeding import seeded
+from gene_nas.tasks.task import Model, Task, as_model
+from search_spaces import InputNeeds, NetworkShape, Space, TaskShape
+
+_MODELS = 6
+
+
+def input_needs(source: SpaceSource, shape: TaskShape | None) -> InputNeeds:
+    """Return how the layers of a space's models want raw data read, unless the space says that itself.
+
+    `shape` is roughly the data's. It is None for data that can be read in only one way.
+    """
+    if source.traits.input_needs or shape is None:
+        return InputNeeds()
+    for model, _ in _some_models(source.bind(shape), shape.outputs):
+        for layer in model.modules():
+            if isinstance(needs := getattr(layer, "input_needs", None), InputNeeds):
+                return needs
+    return InputNeeds()
+
+
+def may_bring_optimizer(space: Space, task: Task) -> bool:
+    """Return whether the recipe's SGD may be replaced. A scalable space builds networks alone."""
+    return task.optimizer is not None or not space.scalable
+
+
+@dataclass(frozen=True)
+class PlanFacts:
+    """The `Facts` of a plan, from which it follows whether a flag applies."""
+
+    spec: Any
+    task: Task
+    space: Space
+
+    @cached_property
+    def brings_optimizer(self) -> bool:
+        if self.task.optimizer is not None:
+            return True
+        if not may_bring_optimizer(self.space, self.task):
+            return False
+        optimizers = [optimizer for _, optimizer in _some_models(self.space, self.task.outputs)]
+        return bool(optimizers) and None not in optimizers
+
+
+def _some_models(space: Space, outputs: int) -> Iterator[Model]:
+    """Yield the same few models each time. One that fails is left out: the search will report it, with its cause."""
+    for arch in islice(space.shuffled(np.random.RandomState(0)), _MODELS):
+        model = None
+        with seeded(0), suppress(Exception):
+            model = as_model(space.build(arch, NetworkShape(classes=outputs)))
+        if model:
+            yield model

@@ -1,0 +1,148 @@
+"""The pool, the score and the stages of a new search."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gene_nas.errors import UserError
+from gene_nas.metrics.quality import QUALITY_METRICS
+from gene_nas.planning.flags import Flags
+from gene_nas.planning.own_metrics import OwnMetrics
+from gene_nas.planning.recipes import is_own_problem
+from gene_nas.scores import QUALITIES
+from gene_nas.search.cell_list import listed_candidates
+from gene_nas.spec import NO_SCREEN, Strategy
+from gene_nas.spec.presets import PRESETS
+from gene_nas.tasks.task import Task
+from search_spaces import Space
+
+_LAST_RACERS = 4
+_MOST_HALVINGS = 2
+_FEWEST_FIRST_STEPS = 20
+
+
+def require_consistent_stages(flags: Flags) -> None:
+    """Refuse flags that contradict each other about what is trained."""
+    if "cells" in flags and flags.get("sampler", Strategy.sampler) != Strategy.sampler:
+        raise UserError("`cells` lists the candidates, and so replaces the sampler: leave out `sampler`")
+    is_screened = flags.get("screen", NO_SCREEN) != NO_SCREEN
+    if _trains_whole_list(flags) and (is_screened or "finalists" in flags):
+        clash = "screen" if is_screened else "finalists"
+        raise UserError(
+            f"`cells` trains exactly the candidates that it lists: leave out `{clash}`, "
+            "or give `samples` to search a pool that is drawn from them"
+        )
+    if flags.get("no_stages") and (is_screened or flags.get("halvings")):
+        raise UserError("`no_stages` trains every candidate to the end: leave it out, or `screen` and `halvings`")
+
+
+def is_unstaged(flags: Flags) -> bool:
+    """Return whether the user asked for every candidate to be trained to the end."""
+    return bool(flags.get("no_stages")) or _trains_whole_list(flags)
+
+
+def _trains_whole_list(flags: Flags) -> bool:
+    return "cells" in flags and "samples" not in flags
+
+
+def given_metric(flags: Flags) -> str | None:
+    """Return the quality metric that the user named, as `metric` or else as the score."""
+    score = flags.get("score")
+    return flags.get("metric", score if score in QUALITIES else None)
+
+
+def fitting_metric(task: Task, metric: str | None) -> str:
+    """Return the quality metric that fits the task, which must be `metric` if that is given."""
+    if metric is None:
+        return "accuracy" if task.has_classes else "rmse"
+    if QUALITY_METRICS[metric].for_classes != task.has_classes:
+        fitting = (name for name, each in QUALITY_METRICS.items() if each.for_classes == task.has_classes)
+        kind = "classes" if task.has_classes else "numbers"
+        raise UserError(f"the targets are {kind}, which {metric} does not judge: choose from {', '.join(fitting)}")
+    return metric
+
+
+def choose_strategy(flags: Flags, own: OwnMetrics, preset: str, space: Space, task: Task) -> Strategy:
+    """Return a new search's strategy, but for the halvings of a race, which depend on the pool and the recipe."""
+    strategy = Strategy()
+    if space.scalable and task.has_images:
+        strategy = PRESETS[preset].strategy
+    flags.note(strategy, f"the preset {preset}, in this space")
+    if is_unstaged(flags):
+        strategy = replace(strategy, score=Strategy.score, screen=NO_SCREEN, halvings=0)
+        flags.note(strategy, "every candidate is trained to the end, as in the paper")
+    score = _choose_score(flags, preset, is_own_problem(space, task), task, strategy.score)
+    strategy = strategy.override(**flags.fields(Strategy) | {"score": score, "own": own.scores})
+    if not strategy.score_named(score).needs_training:
+        flags.note(strategy, "the score needs no training")
+    if task.validation is None:
+        return strategy
+    metric = fitting_metric(task, given_metric(flags))
+    return replace(strategy, metric=flags.choose("metric", metric, "fits the target"))
+
+
+def _choose_score(flags: Flags, preset: str, is_own: bool, task: Task, of_preset: str) -> str:
+    if task.validation and "metric" in flags:
+        return flags.choose("score", flags.get("metric"), "the metric that was given")
+    if is_own and task.validation is None:
+        return flags.choose("score", Strategy.score, "there are no validation samples")
+    if is_own and PRESETS[preset].races:
+        return flags.choose("score", "validation-loss", "on your own problem")
+    return flags.get("score", of_preset)
+
+
+def with_race(flags: Flags, strategy: Strategy, pool_size: int, generations: int, steps: int) -> Strategy:
+    """Return the strategy with the halvings of a race, if it selects on validation samples.
+
+    At least four candidates finish, over all generations, unless more halvings are given than allow for that.
+    """
+    if not strategy.score_named(strategy.score).needs_validation:
+        return strategy
+    entrants = min(pool_size, strategy.finalists) if strategy.screens else pool_size
+    most = race_halvings(entrants, steps)
+    if not is_unstaged(flags):
+        halvings = flags.choose("halvings", most, f"a race of {entrants} candidates and {steps:,} steps")
+        strategy = replace(strategy, halvings=halvings)
+    if strategy.halvings > most:
+        return strategy
+    return replace(strategy, fewest_survivors=math.ceil(_LAST_RACERS / generations))
+
+
+def race_halvings(entrants: int, steps: int) -> int:
+    """Return how often a race can be halved and still end with four candidates, and begin with some steps.
+
+    >>> [race_halvings(entrants, 1000) for entrants in (3, 8, 32)]
+    [0, 1, 2]
+    """
+    by_entrants = (entrants // _LAST_RACERS).bit_length() - 1
+    by_steps = (steps // _FEWEST_FIRST_STEPS).bit_length() - 1
+    return max(0, min(_MOST_HALVINGS, by_entrants, by_steps))
+
+
+def listed_pool(flags: Flags, space: Space, strategy: Strategy, seed: int) -> tuple[int | str, ...]:
+    """Return the listed cells or a sample of them, or all the user's named models unless fewer are to be drawn.
+
+    An empty pool is left to the sampler.
+    """
+    if "cells" in flags:
+        listed = listed_candidates(flags.get("cells"), space)
+        if flags.get("samples", len(listed)) >= len(listed):
+            return listed
+        places = np.random.RandomState(seed).permutation(len(listed))[: flags.get("samples")]
+        return tuple(listed[place] for place in places)
+    if space.scalable or space.count is None or strategy.sampler != Strategy.sampler:
+        return ()
+    if flags.get("samples", space.count) < space.count:
+        return ()
+    return tuple(range(space.count))
+
+
+def choose_samples(flags: Flags, space: Space, task: Task, cells: tuple[int | str, ...]) -> int:
+    """Return how many candidates a new search tries."""
+    if cells:
+        flags.choose("samples", len(cells), "all that are listed")
+        return len(cells)
+    if space.default_samples:
+        return flags.choose("samples", space.default_samples, "the space's")
+    return flags.choose("samples", task.defaults.samples, "the task's")

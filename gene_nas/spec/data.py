@@ -1,0 +1,68 @@
+"""The data of a search or a training: where it comes from, how it is read, and how it is split."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar, Literal
+
+from gene_nas.errors import require_share
+from gene_nas.spec.flags import Flag, Part
+from search_spaces import InputNeeds
+
+DATASETS = ("digits", "cifar10", "cifar100")
+
+
+def dataset_name(text: str) -> str:
+    """Return the one spelling of a built-in data set's name: `CIFAR-10` is `cifar10`."""
+    return text.lower().replace("cifar-", "cifar")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data(Part):
+    """The samples. `dataset` is a built-in set's name, or says where the user's own came from.
+
+    Attributes:
+        target_kind: Whether the targets were taken as classes or as numbers.
+        inputs: How the models of a space of choices asked for raw arrays and photos to be read.
+        holdout: The share that is kept for the final test. None is a search that made no split at all, and took the
+            training samples as they came.
+        validation: The share of the rest that is split off to validate on.
+        eight_bit: Whether images are held at 8 bits whatever their precision.
+    """
+
+    heading: ClassVar = "Data"
+
+    dataset: Annotated[
+        str,
+        Flag(
+            "The data: a folder with a folder for each class, a table, an .npz, or a Task.",
+            "digits",
+            "|".join([*DATASETS, "PATH", "FILE.py:NAME"]),
+        ),
+    ]
+    target: Annotated[str | None, Flag("The column of a table that is to be predicted.", metavar="COLUMN")] = None
+    data_dir: Annotated[
+        str | None,
+        Flag("Where CIFAR's Python or binary files are. Else they are downloaded.", metavar="DIR"),
+    ] = None
+    target_kind: Literal["classes", "numbers"] | None = None
+    inputs: InputNeeds = field(default_factory=InputNeeds)
+    holdout: Annotated[
+        float | None,
+        Flag("Keep this share unseen, for train to test on.", "0.2 with no test set", "SHARE", check=require_share),
+    ] = None
+    validation: Annotated[
+        float,
+        Flag(
+            "Compare candidates on this share of the rest.",
+            "0.2",
+            "SHARE",
+            check=require_share,
+            name="validation_share",
+            for_train=False,
+        ),
+    ] = 0.0
+    eight_bit: bool = False
+
+    @property
+    def has_own_data(self) -> bool:
+        """Whether the data is the user's. That may move, since it is known by its content and not by `dataset`."""
+        return self.dataset not in DATASETS

@@ -1,0 +1,174 @@
+"""The strategy of a search: what it selects by, which candidates it tries, and how far it takes each."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, ClassVar
+
+from gene_nas.errors import UserError, require_choice, require_positive
+from gene_nas.scores import QUALITIES, SCORES, TRAINING_FREE, Score, validation_name
+from gene_nas.spec.flags import Flag, Need, Part, between
+
+SAMPLERS = ("random", "evolution", "tpe", "exhaustive")
+NO_SCREEN = "none"
+
+A_SCREEN = Need(
+    lambda facts: facts.spec.strategy.screens,
+    "it needs a screen, and this search has none: give `screen` too",
+)
+
+
+def _sampler(*names: str) -> Need:
+    return Need(lambda facts: facts.spec.strategy.sampler in names, f"the `sampler` is not {' or '.join(names)}")
+
+
+def score_name(text: str) -> str:
+    """Return the one spelling of a built-in name. A `file.py:name` stays as it is.
+
+    >>> score_name("Train_Loss"), score_name("Own.py:my_score")
+    ('train-loss', 'Own.py:my_score')
+    """
+    if ":" in text or text.endswith(".py"):
+        return text
+    return text.lower().replace("_", "-")
+
+
+METRIC = Flag("The quality metric to judge by.", "accuracy, or rmse", choices=tuple(QUALITIES), spell=score_name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective(Part):
+    """What a search selects by, and within which limits.
+
+    `own` describes the user's scores and metrics by name, so that a run can be read without their code.
+    """
+
+    heading: ClassVar = "What to select"
+
+    score: Annotated[
+        str,
+        Flag(
+            f"What selects: {', '.join(SCORES)}, or FILE.py:NAME.",
+            "on your own problem --metric, or else validation-loss; on a benchmark the preset's",
+            "NAME",
+            spell=score_name,
+        ),
+    ] = "gene"
+    metric: Annotated[str | None, METRIC] = None
+    max_params: Annotated[
+        int | float | None,
+        Flag("The most parameters of the network that train will build.", check=between(1)),
+    ] = None
+    max_macs: Annotated[int | float | None, Flag("The most multiply-adds for one sample.", check=between(1))] = None
+    max_latency_ms: Annotated[
+        float | None,
+        Flag("The longest measured time for one sample.", check=require_positive),
+    ] = None
+    limits: Annotated[
+        dict[str, float],
+        Flag("A limit on any measurement, or on a FILE.py:NAME.", metavar="NAME=MOST"),
+    ] = field(default_factory=dict)
+    own: dict[str, Score] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("score", self.score, (*SCORES, *self.own))
+        more_is_better = [validation_name(quality) for quality, sign in QUALITIES.items() if sign > 0]
+        for name, limit in self.limits.items():
+            if name in more_is_better:
+                raise UserError(f"a limit is the most that is allowed, and more {name} is better: use it as `metric`")
+            if not math.isfinite(limit):
+                raise UserError(f"the limit on {name} must be a finite number, not {limit}")
+
+    @property
+    def all_limits(self) -> dict[str, float]:
+        """The most that a candidate may have of each measurement."""
+        limits = dict(self.limits)
+        named = {"parameters": self.max_params, "macs": self.max_macs, "latency_ms": self.max_latency_ms}
+        for name, limit in named.items():
+            if limit is not None:
+                limits[name] = min(limit, limits.get(name, limit))
+        return limits
+
+    def score_named(self, name: str) -> Score:
+        return self.own.get(name) or SCORES[name]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stages(Part):
+    """What proposes the candidates, and the stages that narrow them."""
+
+    heading: ClassVar = "Sampler and stages"
+
+    sampler: Annotated[
+        str,
+        Flag("What proposes the candidates.", "random", "|".join([*SAMPLERS, "FILE.py:NAME"]), spell=score_name),
+    ] = "random"
+    generations: Annotated[
+        int,
+        Flag(
+            "Over how many rounds evolution or tpe spreads the samples.",
+            "5",
+            check=between(1),
+            needs=(_sampler("evolution", "tpe"),),
+        ),
+    ] = 5
+    population: Annotated[
+        int,
+        Flag("How many of the newest candidates may breed.", "20", check=between(1), needs=(_sampler("evolution"),)),
+    ] = 20
+    screen: Annotated[
+        str,
+        Flag(
+            "A training-free score or a FILE.py:NAME that picks the finalists, or none.",
+            "the preset's on a benchmark space, else none",
+            "NAME",
+            spell=score_name,
+        ),
+    ] = NO_SCREEN
+    finalists: Annotated[
+        int,
+        Flag("How many candidates pass the screen.", "the preset's", check=between(1), needs=(A_SCREEN,)),
+    ] = 12
+    halvings: Annotated[
+        int,
+        Flag("How often the worse half stops training.", "the preset's, or by the samples", check=between(0, 10)),
+    ] = 0
+    fewest_survivors: int = 1  # of a halving, in each generation
+    repeats: Annotated[
+        int,
+        Flag(
+            "Train with so many seeds, rank by the mean, and say which differences exceed the noise.",
+            "1",
+            check=between(1, 1000),
+        ),
+    ] = 1
+
+    @property
+    def screens(self) -> bool:
+        return self.screen != NO_SCREEN
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strategy(Stages, Objective):
+    """A search's objective and stages. The defaults are the paper's: train all of a random pool, and select by Gene."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        own_screens = [name for name, score in self.own.items() if not score.needs_training]
+        require_choice("screen", self.screen, (NO_SCREEN, *TRAINING_FREE, *own_screens))
+
+    @property
+    def score_names(self) -> list[str]:
+        """The score that selects, and then the screen if there is one."""
+        return [self.score, self.screen] if self.screens else [self.score]
+
+    def override(self, **fields: Any) -> "Strategy":
+        """Return a copy with the fields that are not None replaced.
+
+        A training-free score has no stages unless they are asked for.
+        """
+        changes = {name: value for name, value in fields.items() if value is not None}
+        changed = replace(self, **changes)
+        if "score" not in changes or changed.score_named(changed.score).needs_training:
+            return changed
+        return replace(changed, screen=changes.get("screen", NO_SCREEN), halvings=changes.get("halvings", 0))
