@@ -76,6 +76,8 @@ def print_evidence(
     say(evidence.headline(own, split, noun))
     for name, other in (baselines or {}).items():
         say(f"  against {evidence.with_interval(other)} for {name}")
+    if scope := evidence.scope(own):
+        say(scope)
 
 
 def print_classes(own: evidence.Assessment, names: Sequence[str] | None, noun: str, is_weighted: bool) -> None:

@@ -11,7 +11,7 @@ from gene_nas.cli.display import counted, print_classes, print_evidence, say
 from gene_nas.cli.progress import progress_bar
 from gene_nas.cli.search_output import print_data
 from gene_nas.metrics.quality import QUALITY_METRICS
-from gene_nas.report.evidence import quality_text
+from gene_nas.report.evidence import SECOND_TRAINING, quality_text, scope
 from gene_nas.report.wording import choices_text
 from gene_nas.training.judging import ValidationCurve
 from gene_nas.training.trainer import Trainer
@@ -84,11 +84,15 @@ def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
         say(notice)
     if result.get("quality"):
         print_evidence(result["quality"], result["baselines"], split, plan.task.noun)
+        if second := result.get("new_groups"):
+            print()
+            print_evidence(second["quality"], second["baselines"], split, plan.task.noun)
+            say(SECOND_TRAINING)
         print_classes(result["quality"], names, plan.task.noun, plan.spec.recipe.class_weights)
     elif result["accuracy"] is not None:
         say(f"{split.capitalize()} accuracy: {result['accuracy']:.2f}% of {result['test_samples']:,} images")
     elif split:
-        say(f"{split.capitalize()} loss: {result['test_loss']:.4g}")
+        say(f"{split.capitalize()} loss: {result['test_loss']:.4g}. {scope(result)}")
     else:
         say(f"No accuracy or other figure: {_why_untested(plan)}")
     _print_model(result, plan)

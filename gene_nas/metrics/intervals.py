@@ -1,10 +1,13 @@
 """The 95% intervals of the quality metrics, at a cost that grows with the samples but not with samples times draws."""
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy  # its `stats` loads on first use, which takes over a second
 
 _DRAWS = 1_000
 _BLOCKS = 2_000
+_JACKKNIFE_BLOCKS = 50
 
 
 def wilson_interval(right: int, samples: int) -> tuple[float, float]:
@@ -59,3 +62,36 @@ def auc_interval(targets: np.ndarray, probabilities: np.ndarray, labels: np.ndar
         contributions += (auc + influence) / len(labels)
     low, high = mean_interval(contributions)
     return max(low, 0.0), min(high, 1.0)
+
+
+def clustered_interval(
+    metric_of: Callable[[np.ndarray], float], clusters: np.ndarray, is_share: bool
+) -> tuple[float, float]:
+    """The interval of a metric whose errors are alike within clusters, such as the visits of one patient.
+
+    The jackknife leaves out one cluster at a time, or one random block of them if they are many. Student's t allows
+    for there being few. The ends are NaN if fewer than two can be left out.
+
+    Args:
+        metric_of: Gives the metric of the samples that a mask marks.
+        clusters: A number for each sample.
+        is_share: Whether the metric lies between 0 and 1. It then gets Wilson's interval of as many independent
+            samples as would be equally uncertain. An error gets an interval that is symmetric in its logarithm.
+    """
+    distinct, numbers = np.unique(clusters, return_inverse=True)
+    blocks = np.random.default_rng(0).permutation(len(distinct))[numbers] % _JACKKNIFE_BLOCKS
+    estimates = np.array([metric_of(blocks != block) for block in range(blocks.max() + 1)])
+    estimates = estimates[np.isfinite(estimates)]
+    if len(estimates) < 2:
+        return np.nan, np.nan
+    value = metric_of(np.ones(len(clusters), bool))
+    variance = (len(estimates) - 1) * estimates.var()
+    t = scipy.stats.t.ppf(0.975, len(estimates) - 1)
+    if not is_share:
+        factor = np.exp(t * variance**0.5 / value) if value else 1.0
+        return float(value / factor), float(value * factor)
+    is_certain = variance == 0 or value in (0, 1)
+    size = len(distinct) if is_certain else value * (1 - value) / variance
+    centre = (value + t**2 / (2 * size)) / (1 + t**2 / size)
+    margin = t * np.sqrt(value * (1 - value) / size + t**2 / (4 * size**2)) / (1 + t**2 / size)
+    return float(max(centre - margin, 0)), float(min(centre + margin, 1))

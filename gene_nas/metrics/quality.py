@@ -153,13 +153,17 @@ class Assessment:
     confusion: list[list[int]] | None = None
 
 
-def assess(metric_name: str, targets: np.ndarray, predictions: np.ndarray) -> Assessment:
+def assess(
+    metric_name: str, targets: np.ndarray, predictions: np.ndarray, clusters: np.ndarray | None = None
+) -> Assessment:
     """Compute a metric with its 95% interval: Wilson's for accuracy, and a seeded bootstrap's for the others.
 
     Args:
         metric_name: A key of ``QUALITY_METRICS``.
         targets: Class numbers, or numbers of any shape.
         predictions: Probabilities of shape (samples, classes), or numbers of the targets' shape.
+        clusters: A number for each sample, if those that share one may err alike. The interval then widens to the
+            jackknife's over the clusters. One cluster alone gives no interval.
 
     Raises:
         UserError: The metric is unknown.
@@ -196,6 +200,12 @@ def assess(metric_name: str, targets: np.ndarray, predictions: np.ndarray) -> As
         power = 2 if metric_name == "rmse" else 1
         errors = (np.abs(predictions - targets) ** power).reshape(samples, -1).mean(1)
         low, high = (end ** (1 / power) for end in intervals.mean_interval(errors))
+    if clusters is not None:
+        wide = intervals.clustered_interval(
+            lambda kept: metric.compute(targets[kept], predictions[kept]), clusters, metric.higher_is_better
+        )
+        low = float(np.minimum(low, wide[0]))
+        high = float(np.maximum(high, wide[1]))
     return Assessment(metric_name, value, min(low, value), max(high, value), samples, recall, support, confusion)
 
 

@@ -43,10 +43,11 @@ class Evaluation:
             return math.nan
         return QUALITY_METRICS[metric].compute(self.targets, self.predictions)
 
-    def assessment(self, metric: str | None) -> dict[str, Any] | None:
+    def assessment(self, metric: str | None, task: Task, samples: Any) -> dict[str, Any] | None:
+        """Assess the predictions, which are those for one of the task's sets."""
         if metric is None or self.predictions is None or self.targets is None:
             return None
-        return assessment(metric, self.targets, self.predictions)
+        return assessment(metric, self.targets, self.predictions, task, samples)
 
     def beats_constant(self, metric: str | None) -> bool:
         """Return whether it does so in the loss, or else clearly in a metric of classes: a model may be too sure."""
@@ -61,12 +62,21 @@ class Evaluation:
         return self.quality(metric) > constant + _QUALITY_MARGIN * math.sqrt(constant * (1 - constant) / size)
 
 
-def assessment(metric: str, targets: np.ndarray, predictions: np.ndarray) -> dict[str, Any]:
-    """Return the fields of an `Assessment` as they are stored: with None for NaN, and no vast confusion matrix."""
-    fields = {
-        name: None if value != value else value for name, value in asdict(assess(metric, targets, predictions)).items()
-    }
-    return fields | {"confusion": None} if len(fields["support"] or ()) > _MOST_CONFUSED_CLASSES else fields
+def assessment(metric: str, targets: np.ndarray, predictions: np.ndarray, task: Task, samples: Any) -> dict[str, Any]:
+    """Assess the predictions for those samples of one of the task's sets that have a target.
+
+    Returns:
+        The fields of an `Assessment` as they are stored, with None for NaN and no vast confusion matrix, and under
+        `holds_for` what the figure holds for.
+    """
+    clusters = task.clusters(samples)
+    if clusters is not None and len(clusters) > len(targets):  # the loss ignores a negative class
+        clusters = clusters[samples.labels.ravel() >= 0]
+    assessed = asdict(assess(metric, targets, predictions, clusters))
+    fields = {name: None if value != value else value for name, value in assessed.items()}
+    if len(fields["support"] or ()) > _MOST_CONFUSED_CLASSES:
+        fields["confusion"] = None
+    return fields | {"holds_for": task.holds_for(samples)}
 
 
 def beats(loss: float, constant_loss: float) -> bool:

@@ -30,13 +30,25 @@ def quality_text(metric: str, value: float | None) -> str:
 def with_interval(assessment: Assessment) -> str:
     """Return the value with its 95% interval."""
     value, low, high = (quality_text(assessment["metric"], assessment[name]) for name in ("value", "low", "high"))
-    return value if assessment["value"] is None else f"{value} (95% interval {low} to {high})"
+    if assessment["value"] is None:
+        return value
+    if assessment["low"] is None:
+        return f"{value} (too few groups for an interval)"
+    return f"{value} (95% interval {low} to {high})"
 
 
 def headline(assessment: Assessment, split: str, noun: str = "sample") -> str:
     """Return the sentence that a result leads with."""
     label = QUALITY_METRICS[assessment["metric"]].label
     return f"{split.capitalize()} {label}: {with_interval(assessment)}, on {assessment['samples']:,} {noun}s"
+
+
+def scope(figures: Mapping[str, Any]) -> str:
+    """Return the sentence that says what an assessment or a result holds for, or nothing if it does not say."""
+    return f"It holds for {figures['holds_for']}." if figures.get("holds_for") else ""
+
+
+SECOND_TRAINING = "That figure is of a second training of the same network, which left out whole groups."
 
 
 def selection_caveat(noun: str, holdout: float | None) -> str:

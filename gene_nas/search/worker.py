@@ -170,7 +170,7 @@ class Worker:
         if not math.isfinite(evaluation.loss):
             raise DivergedError(f"the validation loss is {evaluation.loss}")
         if job.stop is None:
-            trial = replace(trial, assessment=evaluation.assessment(job.quality))
+            trial = replace(trial, assessment=evaluation.assessment(job.quality, task, task.validation))
         return replace(trial, measures=trial.measures | measures, beats_constant=evaluation.beats_constant(job.quality))
 
 

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from gene_nas.errors import UserError
 from gene_nas.gradients.samples import count, take, tensors
+from gene_nas.tasks.copies import sample_keys
 from gene_nas.tasks.seeding import seeded
 
 Pair = tuple[Any, Any]
@@ -46,14 +48,27 @@ class _Collated:
         return _split(self.collate_fn(samples))
 
 
+class _Scan(NamedTuple):
+    """What one pass over a set of samples learns."""
+
+    digest: str
+    labels: np.ndarray | None
+    highest_target: float
+    keys: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A set of samples. `reader` gives the inputs and targets of any of its `indices`, as one batch."""
+    """A set of samples. `reader` gives the inputs and targets of any of its `indices`, as one batch.
+
+    `groups` has a number for each sample, which the samples that belong together share.
+    """
 
     indices: np.ndarray
     reader: _Tensors | _Collated
     batch_size: int | None = None
     loader_options: dict[str, Any] = field(default_factory=dict)  # the workers of the user's DataLoader
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -67,35 +82,72 @@ class Source:
         return self.reader(self.indices[positions])
 
     def part(self, positions: np.ndarray | slice) -> "Source":
-        return replace(self, indices=self.indices[positions])
+        groups = None if self.groups is None else self.groups[positions]
+        return replace(self, indices=self.indices[positions], groups=groups)
+
+    def with_groups(self, groups: Any) -> "Source":
+        """Return the set with the user's groups, of which there is one for each sample that the reader has."""
+        names = np.asarray(groups)
+        size = len(self.reader.dataset) if isinstance(self.reader, _Collated) else len(self)
+        if names.shape != (size,):
+            raise UserError(
+                f"groups must name one group for each of the {size:,} samples, not have the shape {names.shape}"
+            )
+        numbers = pd.factorize(names)[0]
+        if (numbers < 0).any():
+            raise UserError(f"groups has no value for sample {numbers.argmin()}: give it a group of its own")
+        if numbers.max() == 0:
+            raise UserError("groups has only one value, so no group can be set aside")
+        return replace(self, groups=numbers[self.indices])
 
     def fingerprint(self) -> str:
         """Return a SHA-256 of the samples, under one fixed draw of any augmentation."""
-        return self._scan[0]
+        return self._scan.digest
 
     @property
     def labels(self) -> np.ndarray | None:
         """The targets, if they are one tensor of one shape."""
-        return self._scan[1]
+        return self._scan.labels
 
     @property
     def highest_target(self) -> float:
-        return self._scan[2]
+        return self._scan.highest_target
+
+    @property
+    def keys(self) -> np.ndarray:
+        """A number for each sample, which those with equal inputs share."""
+        return self._scan.keys
 
     @cached_property
-    def _scan(self) -> tuple[str, np.ndarray | None, float]:
-        digest, parts = hashlib.sha256(), []
+    def _scan(self) -> _Scan:
+        digest = hashlib.sha256()
+        parts = []
+        keys = self.indices.astype(np.uint64)
         with seeded(0):
             for start in range(0, len(self), _SCANNED_AT_ONCE):
-                inputs, targets = self.read(slice(start, start + _SCANNED_AT_ONCE))
+                chunk = slice(start, start + _SCANNED_AT_ONCE)
+                inputs, targets = self.read(chunk)
+                keys[chunk] = _input_keys(inputs, keys[chunk])
                 for tensor in tensors((inputs, targets)):
-                    values = tensor.detach().to_dense().cpu().flatten().contiguous()
-                    digest.update(values.view(torch.uint8).numpy().data)
+                    digest.update(_as_bytes(tensor).data)
                 if isinstance(targets, Tensor):
                     parts.append(_as_array(targets))
         is_regular = len({part.shape[1:] for part in parts}) == 1
         highest = max((float(part.max()) for part in parts if part.size), default=0.0)
-        return digest.hexdigest(), np.concatenate(parts) if is_regular else None, highest
+        return _Scan(digest.hexdigest(), np.concatenate(parts) if is_regular else None, highest, keys)
+
+
+def _input_keys(inputs: Any, otherwise: np.ndarray) -> np.ndarray:
+    """Hash each sample of a batch, or return `otherwise` if its tensors do not have one row a sample."""
+    size = len(otherwise)
+    parts = tensors(inputs)
+    if not parts or any(part.shape[:1] != (size,) for part in parts):
+        return otherwise
+    return np.sum([sample_keys(_as_bytes(part).reshape(size, -1), seed) for seed, part in enumerate(parts)], axis=0)
+
+
+def _as_bytes(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().to_dense().cpu().flatten().contiguous().view(torch.uint8).numpy()
 
 
 def _as_array(tensor: Tensor) -> np.ndarray:
@@ -140,7 +192,10 @@ def _as_tensors(data: Any) -> Any:
     try:
         return torch.from_numpy(np.require(data, requirements=["C", "W"]))
     except (TypeError, ValueError) as error:
-        raise UserError(f"the data must be numbers of one shape, so encode text and labels first: {error}") from error
+        advice = "so encode text and labels first"
+        if isinstance(data, pd.DataFrame):
+            advice += ", or give the data frame itself as `dataset`, with `target` and any `test`"
+        raise UserError(f"the data must be numbers of one shape, {advice}: {error}") from error
 
 
 def _from_tensors(inputs: Any, targets: Any) -> Source:

@@ -19,15 +19,18 @@ from gene_nas.gradients.samples import apply, call, tensors
 from gene_nas.spec import Recipe
 from gene_nas.spec.schedules import ROW_DEFAULTS
 from gene_nas.tasks.batches import Batches, SourceBatches
+from gene_nas.tasks.copies import find_copies
 from gene_nas.tasks.images.built_in import BuiltInImages
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.seeding import CPU, seeded
 from gene_nas.tasks.sources import Pair, open_source
-from gene_nas.tasks.splits import hold_out, strata
+from gene_nas.tasks.splits import Relations, Split, joined, strata
 from search_spaces import TaskShape
 from search_spaces.copying import copied_with
 
 HELD_OUT = "held-out"
+
+_MOST_COLUMNS = 64  # of inputs that may be equal by chance
 
 Model = tuple[nn.Module, Optimizer | None]
 
@@ -49,6 +52,7 @@ class Task:
         validation: Samples in any of those forms, on which candidates are compared. Without them, a search that needs
             some splits them off `data`.
         test: Samples on which `train_model` judges the winner. Without them, a search leaves a fifth of `data` unseen.
+        groups: A name or a number for each sample of `data`, such as its patient. A split keeps each group on one side.
         loss_fn: `loss_fn(outputs, targets)` for a batch. The default is cross-entropy.
         optimizer: A function from a model's parameters to a new optimiser. The default is the recipe's SGD.
         outputs: The number of classes or of predicted values, if the targets do not show it.
@@ -69,6 +73,9 @@ class Task:
     built_in: BuiltInImages | None = None
     validation_name, test_name = "validation", "test"  # as their source calls them
     categorical: list[bool] | None = None  # for each column of `rows`
+    rule = Split(joins_copies=False)  # by which `split` sets samples aside
+    _set_aside: tuple[str, ...] = ()  # which of the validation and the test set `split` made
+    _copy_notices: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -76,6 +83,7 @@ class Task:
         *,
         validation: Any = None,
         test: Any = None,
+        groups: Any = None,
         loss_fn: LossFn | None = None,
         optimizer: Callable[[Any], Optimizer] | None = None,
         outputs: int | None = None,
@@ -91,6 +99,9 @@ class Task:
         self.validation: Any = None if validation is None else self._open(validation)
         self.test: Any = None if test is None else self._open(test)
         require_range("the number of samples", len(self.train), 2)
+        self._has_groups = groups is not None
+        if self._has_groups:
+            self.train = self.train.with_groups(groups)
 
     def _open(self, data: Any) -> Any:
         """Return the samples as a set, which has a length, `labels`, `part(positions)` and `fingerprint()`."""
@@ -143,19 +154,89 @@ class Task:
         """Return a digest of the samples that a search may see, by which a resume knows them."""
         return "+".join(each.fingerprint() for each in (self.train, self.validation) if each)
 
+    def find_split(self, given: Split, finds_group: bool, finds_time: bool) -> Split:
+        """Return the rule with the columns that the data shows a split must respect. Only a table has any."""
+        return given
+
+    def with_split(self, rule: Split) -> Self:
+        """Return the task under this rule. Its own validation and test sets lose their copies of earlier samples."""
+        task = copy.copy(self)
+        task.rule = rule
+        if rule.joins_copies:
+            task._drop_copies("validation", self.validation_name, [task.train])
+            task._drop_copies("test", self.test_name, [each for each in (task.train, task.validation) if each])
+        return task
+
+    def _drop_copies(self, role: str, name: str, earlier: list[Any]) -> None:
+        samples = getattr(self, role)
+        if not samples:
+            return
+        start = sum(map(len, earlier))
+        is_new = self._copies([*earlier, samples])[start:] >= start
+        if is_new.all():
+            return
+        setattr(self, role, samples.part(is_new) if is_new.any() else None)
+        self._copy_notices += (
+            f"Of the {len(samples):,} {name} {self.noun}s, {np.count_nonzero(~is_new):,} are copies of {self.noun}s "
+            "that the model learns from, and do not count.",
+        )
+
+    def _copies(self, sets: list[Any]) -> np.ndarray:
+        """Return for each sample of the sets, one after the other, the position of its first copy."""
+        labels = [each.labels for each in sets]
+        are_alike = all(each is not None and each.shape[1:] == labels[0].shape[1:] for each in labels)
+        targets = np.concatenate(labels) if are_alike and sum(map(len, labels)) == sum(map(len, sets)) else None
+        return find_copies(np.concatenate([each.keys for each in sets]), targets, self._columns(sets))
+
+    def _columns(self, sets: list[Any]) -> Iterator[np.ndarray]:
+        """Yield the columns of the sets' inputs, if each input is a short row."""
+        first = self._first_pair[0]
+        if not isinstance(first, Tensor) or first[0].numel() > _MOST_COLUMNS:
+            return
+        with seeded(0):
+            parts = [each.read(slice(None))[0] for each in sets]
+        if all(part.shape[1:] == first.shape[1:] for part in parts):
+            yield from torch.cat([part.cpu().double().reshape(len(part), -1) for part in parts]).numpy().T
+
+    def _relations(self, samples: Any) -> Relations:
+        copies = samples.indices  # a weighted sampler draws a sample several times
+        if self.rule.joins_copies:
+            copies = joined(copies, self._copies([samples]))
+        return Relations(copies, samples.groups)
+
+    def clusters(self, samples: Any) -> np.ndarray | None:
+        """Number the samples of a set whose errors may be alike, or return None if all are independent."""
+        return self._relations(samples).clusters()
+
+    def holds_for(self, samples: Any) -> str:
+        """Return what a figure on the task's validation or test samples holds for."""
+        role = "test" if samples is self.test else "validation"
+        if role not in self._set_aside:
+            return f"{self.noun}s like those of the data's own {getattr(self, f'{role}_name')} set"
+        if self._has_groups:
+            return f"{self.noun}s of new groups"
+        return self.rule.holds_for(self.noun)
+
+    def notices(self) -> list[str]:
+        """Return what must be known of the data before any figure on it is trusted."""
+        return list(self._copy_notices)
+
     def split(self, holdout: float, validation: float = 0.0, fitted: Self | None = None) -> Self:
         """Return the task with a share of its samples held out for the test, and a share of the rest for validation.
 
-        Both splits are stratified. Whatever is fitted to the data is fitted to the samples that are left to train on,
+        Both follow the task's rule. Whatever is fitted to the data is fitted to the samples that are left to train on,
         unless a table's preparation is to be that of the task `fitted`, so that networks keep their size.
         """
         self._require_class_numbers()
         task = copy.copy(self)
         task._outputs = self.outputs
         if holdout:
-            task.train, task.test, task.test_name = *self._parted(task.train, holdout), HELD_OUT
+            task.train, task.test = self._parted(task.train, holdout)
+            task.test_name = HELD_OUT
+            task._set_aside += ("test",)
         if validation:
             task.train, task.validation = self._parted(task.train, validation)
+            task._set_aside += ("validation",)
         task._refit(fitted)
         return task
 
@@ -170,10 +251,7 @@ class Task:
             )
 
     def _parted(self, samples: Any, share: float) -> tuple[Any, Any]:
-        groups = strata(samples.labels, len(samples), self.has_classes)
-        # A weighted sampler draws a sample several times, and all its copies must fall on one side.
-        _, firsts, copies = np.unique(getattr(samples, "indices", np.arange(len(samples))), True, True)
-        held = hold_out(groups[firsts], share)[copies]
+        held = self._relations(samples).held_out(strata(samples.labels, len(samples), self.has_classes), share)
         return samples.part(~held), samples.part(held) if held.any() else None
 
     def _refit(self, fitted: Self | None) -> None:

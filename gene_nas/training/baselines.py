@@ -41,7 +41,9 @@ def assess_baselines(
         predictions[TREES] = boosted_tree_predictions(
             rows[used], known[used], new_rows, task.categorical, classes, recipe.class_weights
         )
-    return {name: assessment(metric, wanted[judged], values[judged]) for name, values in predictions.items()}
+    return {
+        name: assessment(metric, wanted[judged], values[judged], task, samples) for name, values in predictions.items()
+    }
 
 
 def _cnn_predictions(task: ImageTask, samples: Any, theirs: Recipe, seed: int, device: torch.device) -> np.ndarray:

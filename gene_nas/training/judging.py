@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gene_nas.errors import DivergedError
-from gene_nas.metrics.metric import Metric, Training
+from gene_nas.metrics.metric import Candidate, Metric, Training
 from gene_nas.metrics.validation import evaluate_training
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.task import Task, reference_tensor
@@ -64,14 +64,19 @@ def judge_model(trainer: Trainer, task: Task, metric: str, seed: int, plain_base
     counts = {"test_samples": len(task.test or ()), "train_samples": len(task.train)}
     if isinstance(task, ImageTask):
         counts |= {"test_images": counts["test_samples"], "train_images": counts["train_samples"]}
-    result: dict[str, Any] = dict.fromkeys(["quality", "accuracy", "correct", "test_loss", "tested_on"])
-    result |= {"notices": [], "baselines": {}, **counts}
+    result: dict[str, Any] = dict.fromkeys(["quality", "accuracy", "correct", "test_loss", "tested_on", "holds_for"])
+    result |= {"notices": task.notices(), "baselines": {}, **counts}
     if not task.test:
         return result
     evaluation = evaluate_training(trainer, task, task.test)
     if not np.isfinite(evaluation.loss):
         raise DivergedError("the trained network's outputs are not numbers")
-    result |= {"quality": evaluation.assessment(metric), "test_loss": evaluation.loss, "tested_on": task.test_name}
+    result |= {
+        "quality": evaluation.assessment(metric, task, task.test),
+        "test_loss": evaluation.loss,
+        "tested_on": task.test_name,
+        "holds_for": task.holds_for(task.test),
+    }
     if not evaluation.beats_constant(metric):
         result["notices"].append("The model does no better than a constant prediction.")
     if task.has_classes and evaluation.predictions is not None:
@@ -81,3 +86,18 @@ def judge_model(trainer: Trainer, task: Task, metric: str, seed: int, plain_base
         device = reference_tensor(trainer.model).device
         result["baselines"] = assess_baselines(task, task.test, metric, trainer.recipe, seed, device, plain_baseline)
     return result
+
+
+def judge_second_training(candidate: Candidate, metric: str) -> dict[str, Any]:
+    """Train a model anew on its task's split, and return its quality on the test samples with the baselines'.
+
+    This gives the figure for new groups, and costs the model that is kept none of the groups that it knows.
+    """
+    task = candidate.task
+    recipe = candidate.recipe
+    network, optimizer = candidate.initial(recipe)
+    batches = task.batches(recipe, candidate.seed, reference_tensor(network))
+    trainer = Trainer(network, optimizer, candidate.loss_fn, batches, recipe, candidate.seed)
+    trainer.train_until(trainer.total_steps)
+    result = judge_model(trainer, task, metric, candidate.seed, plain_baseline=True)
+    return {"quality": result["quality"], "baselines": result["baselines"]}

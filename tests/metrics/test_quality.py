@@ -107,3 +107,24 @@ def test_the_trees_bear_rare_classes_many_categories_and_empty_columns():
 def test_the_names_load_without_numpy():
     code = "import sys, gene_nas.metrics.quality; print({'numpy', 'sklearn', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["accuracy", "rmse"])
+def test_an_interval_over_clusters_covers_the_truth_where_the_plain_one_does_not(name):
+    random = np.random.default_rng(0)
+    clusters = np.repeat(np.arange(12), 20)
+    covered = np.zeros(2)
+    for _ in range(40):
+        errors = 0.8 * random.normal(size=12)[clusters] + 0.6 * random.normal(size=240)
+        predictions, truth = (errors, 1.0) if name == "rmse" else (np.eye(2)[(errors > 0).astype(int)], 0.5)
+        results = (assess(name, np.zeros(240), predictions, each) for each in (None, clusters))
+        covered += [result.low <= truth <= result.high for result in results]
+    assert covered[0] < 30 and covered[1] >= 35
+
+
+def test_no_errors_in_few_clusters_prove_little_and_one_cluster_gives_no_interval():
+    targets = np.arange(200) % 2
+    assert assess("accuracy", targets, np.eye(2)[targets], np.arange(200) // 20).low < 0.75
+    alone = assess("accuracy", targets, np.eye(2)[targets], np.zeros(200))
+    assert alone.value == 1 and math.isnan(alone.low) and math.isnan(alone.high)

@@ -4,17 +4,20 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gene_nas.spec import Recipe
 from gene_nas.spec.schedules import IMAGE_DEFAULTS
+from gene_nas.tasks.copies import first_equal, sample_keys
 from gene_nas.tasks.images.batches import DeviceImages, ImageBatches
 from gene_nas.tasks.images.built_in import BuiltInImages
 from gene_nas.tasks.images.image_set import WHITE, ImageSet
 from gene_nas.tasks.images.mirroring import mirroring_keeps_class
 from gene_nas.tasks.interface import ImageFormat, Interface
 from gene_nas.tasks.sources import Pair
+from gene_nas.tasks.splits import Relations
 from gene_nas.tasks.task import Model, Task, as_model, reference_tensor, try_model
 from search_spaces import TaskShape
 from search_spaces.copying import copied_with
@@ -61,6 +64,17 @@ class ImageTask(Task):
     def may_mirror(self) -> bool:  # type: ignore[override]
         """Whether mirroring is a fair augmentation of these images."""
         return self.built_in is not None or mirroring_keeps_class(self.train)
+
+    def _copies(self, sets: list[ImageSet]) -> np.ndarray:
+        """Images with equal pixels are copies, whatever their labels. One set may hold grey ones in three channels."""
+        dtype = np.result_type(*(each.images for each in sets))
+        channels = max(each.images.shape[-1] for each in sets)
+        pixels = (each.images.astype(dtype, copy=False) for each in sets)
+        keys = [sample_keys(np.broadcast_to(each, (*each.shape[:-1], channels))) for each in pixels]
+        return first_equal(np.concatenate(keys))
+
+    def _relations(self, samples: ImageSet) -> Relations:
+        return Relations(self._copies([samples]) if self.rule.joins_copies else np.arange(len(samples)))
 
     def _refit(self, fitted: Self | None) -> None:
         if self.built_in and self.built_in.is_benchmark:

@@ -10,15 +10,32 @@ from gene_nas.tasks.tables.numbers import sample_of
 _IDENTIFIER_WORDS = frozenset({"id", "uid", "uuid", "guid", "key", "no", "nr", "number", "idx", "rowid", "#"})
 _CODE_WORDS = frozenset({"id", "code", "zip", "zipcode", "postcode"})
 _TIME_WORDS = frozenset({"year", "month", "week", "day", "days", "hour", "time", "age"})
+_CALENDAR_WORDS = frozenset({"date", "datetime", "timestamp", "ts", "t", "period", "quarter"} | _TIME_WORDS - {"age"})
+_BIRTH_WORDS = frozenset({"birth", "birthday", "birthdate", "born", "dob"})
 
 
 def _words_of(name: str) -> list[str]:
     return re.findall(r"[a-z]+|#", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()) or [""]
 
 
+def is_named_as_code(name: str) -> bool:
+    """Whether a column's name is like store_id or zip."""
+    return _words_of(name)[-1] in _CODE_WORDS
+
+
+def is_named_as_time(name: str) -> bool:
+    """Whether a column's name is like year or order_date."""
+    return not _CALENDAR_WORDS.isdisjoint(_words_of(name))
+
+
+def is_named_for_birth(name: str) -> bool:
+    """Whether a column's name is like date_of_birth. Such a date tells an age, and not when the row arose."""
+    return not _BIRTH_WORDS.isdisjoint(_words_of(name))
+
+
 def is_numeric_code(name: str, numbers: np.ndarray, most: int) -> bool:
     """Whether numbers without gaps stand for up to `most` categories, as those of store_id or zip do."""
-    if _words_of(name)[-1] not in _CODE_WORDS or (numbers % 1).any():
+    if not is_named_as_code(name) or (numbers % 1).any():
         return False
     return len(pd.unique(numbers)) <= min(most, len(numbers) / 2)
 

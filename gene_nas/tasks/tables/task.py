@@ -8,12 +8,23 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from gene_nas.errors import UserError
 from gene_nas.spec import Recipe
+from gene_nas.tasks.copies import first_equal, sample_keys
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.sources import Pair, open_source
+from gene_nas.tasks.splits import Relations, Split
+from gene_nas.tasks.tables.cells import find_columns, name_key
 from gene_nas.tasks.tables.features import TableFeatures
+from gene_nas.tasks.tables.finding import SplitFinder
+from gene_nas.tasks.tables.giveaways import gives_away_by_gaps, gives_away_by_values
 from gene_nas.tasks.tables.preparation import Preparation, read_target
+from gene_nas.tasks.tables.relations import group_numbers, read_times, row_copies
 from gene_nas.tasks.task import Task
+
+_ROWS_FOR_GIVEAWAYS = 5_000
+_FEWEST_DISTINCT_ROWS = 100
+_MOST_GIVEAWAYS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,12 +33,13 @@ class _Rows:
 
     frame: pd.DataFrame
     labels: np.ndarray
+    relations: Relations
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def part(self, positions: np.ndarray | slice) -> "_Rows":
-        return _Rows(self.frame.iloc[positions], self.labels[positions])
+        return _Rows(self.frame.iloc[positions], self.labels[positions], self.relations.part(positions))
 
 
 class TableTask(Task):
@@ -54,7 +66,73 @@ class TableTask(Task):
         target = self._target
         if data is not self._frame:
             target = read_target(data, target.name, "classes" if target.class_names else "numbers", target.class_names)
-        return _Rows(data.iloc[target.rows], target.values)
+        return _Rows(data.iloc[target.rows], target.values, Relations(np.arange(len(target.rows))))
+
+    def find_split(self, given: Split, finds_group: bool, finds_time: bool) -> Split:
+        given = self._spelled(given)
+        if not (finds_group or finds_time):
+            return given
+        rows = self.train
+        if given.joins_copies:
+            rows = rows.part(self._copies([rows]) == np.arange(len(rows)))
+        inputs = rows.frame.drop(columns=find_columns(rows.frame, [self._target.name]))
+        return SplitFinder(inputs, rows.labels, self.has_classes).complete(given, finds_group, finds_time)
+
+    def _spelled(self, rule: Split) -> Split:
+        """Return the rule with its columns as the table spells them."""
+        names: dict[str, Any] = {}
+        for role in ("group", "time", "new_groups"):
+            if name := getattr(rule, role):
+                names[role] = str(find_columns(self.train.frame, [name])[0])
+            if names.get(role) == self._target.name:
+                raise UserError(f"`{role}` names the target, {name!r}: give another column")
+        return replace(rule, **names)
+
+    def with_split(self, rule: Split) -> Self:
+        task = super().with_split(self._spelled(rule))
+        task.train = task._related(task.train)
+        task.validation = task.validation and task._related(task.validation)
+        task.test = task.test and task._related(task.test)
+        relations = task.train.relations
+        if rule.group and relations.units().max() == 0:
+            raise UserError(f"`group` needs several groups, and {rule.group!r} has one value in all rows")
+        if rule.time and relations.times.min() == relations.times.max():
+            raise UserError(f"`time` needs earlier and later rows, and {rule.time!r} is the same in all")
+        return task
+
+    def _related(self, rows: _Rows) -> _Rows:
+        """Return the rows with their relations under the rule. A table of test rows need not have its columns."""
+        relations = Relations(self._copies([rows]) if self.rule.joins_copies else np.arange(len(rows)))
+        if (cells := _column(rows.frame, self.rule.group)) is not None:
+            relations = replace(relations, groups=group_numbers(cells))
+        if (cells := _column(rows.frame, self.rule.time)) is not None:
+            relations = replace(relations, times=read_times(cells))
+        return replace(rows, relations=relations)
+
+    def _copies(self, sets: list[_Rows]) -> np.ndarray:
+        labels = np.concatenate([each.labels for each in sets])
+        return row_copies([each.frame for each in sets], self._target.name, labels)
+
+    def _relations(self, samples: _Rows) -> Relations:
+        return samples.relations
+
+    def clusters(self, samples: Any) -> np.ndarray | None:
+        return samples.groups
+
+    def on_new_groups(self, holdout: float, fitted: Self) -> Self:
+        """Return the task for the rule's second figure, with that share of the rows held out in whole groups.
+
+        Its networks are those of the task `fitted`. A category that only the held-out rows have counts as a gap, as an
+        unknown one does in use.
+        """
+        rule = Split(joins_copies=self.rule.joins_copies, group=self.rule.new_groups)
+        task = self.with_split(rule).split(holdout, fitted=fitted)
+        known = task.rows(task.train)
+        new, targets = (each.numpy() for each in task.test.read(slice(None)))
+        for column in np.flatnonzero(task.preparation.categorical):
+            new[~np.isin(new[:, column], known[:, column]), column] = np.nan
+        task.test = replace(open_source((new, targets)), groups=task.test.groups)
+        return task
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -65,22 +143,54 @@ class TableTask(Task):
         return list(self._target.class_names) if self._target.class_names else None
 
     def _refit(self, fitted: Self | None) -> None:
-        rows, name = self.train, self._target.name
-        self.preparation: Preparation = (
-            fitted.preparation if fitted else Preparation.fit(rows.frame, name, rows.labels, not self.has_classes)
-        )
+        rows = self.train
+        self.preparation: Preparation = fitted.preparation if fitted else self._fitted_preparation(rows)
         if not self.has_classes:
             self._scale = fitted._scale if fitted else (float(rows.labels.mean()), float(rows.labels.std()) or 1.0)
         self._features: dict[torch.device, TableFeatures] = {}
         self.categorical = list(self.preparation.categorical)
         self.train, self.validation, self.test = (self._encoded(each) for each in (rows, self.validation, self.test))
 
+    def _fitted_preparation(self, rows: _Rows) -> Preparation:
+        """The group's column is no input, since its values in use will be new."""
+        group = self.rule.group
+        frame = rows.frame.drop(columns=find_columns(rows.frame, [group])) if group else rows.frame
+        preparation = Preparation.fit(frame, self._target.name, rows.labels, not self.has_classes)
+        if not group:
+            return preparation
+        return replace(preparation, left_out=(*preparation.left_out, (group, "groups")))
+
     def _encoded(self, rows: _Rows | None) -> Any:
         if rows is None:
             return None
         mean, deviation = self._scale
         targets = rows.labels if self.has_classes else ((rows.labels - mean) / deviation)[:, None].astype(np.float32)
-        return open_source((self.preparation.encode(rows.frame), targets))
+        source = open_source((self.preparation.encode(rows.frame), targets))
+        return replace(source, groups=rows.relations.clusters())
+
+    def notices(self) -> list[str]:
+        return [*self._giveaways()[:_MOST_GIVEAWAYS], *super().notices()]
+
+    def _giveaways(self) -> list[str]:
+        """Return a sentence for each input that alone tells the target of the training rows."""
+        picks = np.random.RandomState(0).permutation(len(self.train))[:_ROWS_FOR_GIVEAWAYS]
+        matrix, targets = (each.numpy() for each in self.train.read(picks))
+        is_first = first_equal(sample_keys(matrix)) == np.arange(len(matrix))
+        if self.rule.joins_copies and is_first.sum() >= _FEWEST_DISTINCT_ROWS:
+            matrix, targets = matrix[is_first], targets[is_first]
+        sentences = []
+        for name, values in zip(self.preparation.columns, matrix.T, strict=True):
+            if gives_away_by_gaps(values, targets.ravel()):
+                how = ", by which of its cells are empty"
+            elif name != self.rule.time and gives_away_by_values(values, targets.ravel(), self.has_classes):
+                how = ""
+            else:
+                continue
+            sentences.append(
+                f"The column {name!r} alone gives the target away{how}. If it is not known yet when you predict, "
+                "delete it: the figures are then too good."
+            )
+        return sentences
 
     def _place(self, like: Tensor, pair: Pair) -> Pair:
         if like.device not in self._features:
@@ -107,3 +217,10 @@ class TableTask(Task):
         )
         kind = "classes" if self.has_classes else "a number"
         return [f"Target: {self._target.name}, taken as {kind}", *unlabelled, *self.preparation.describe()]
+
+
+def _column(frame: pd.DataFrame, name: str | None) -> pd.Series | None:
+    """Return the column of that name, if there is a name and the table has it."""
+    if name is None or name_key(name) not in map(name_key, frame.columns):
+        return None
+    return frame[find_columns(frame, [name])[0]]

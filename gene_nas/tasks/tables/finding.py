@@ -1,0 +1,215 @@
+"""Finding out how a table must be split: boosted trees show whether a random split would flatter the result.
+
+A flattery is the squared error that a random split hides, as a share of the error that it shows.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from gene_nas.errors import UserError
+from gene_nas.tasks.splits import Relations, Split
+from gene_nas.tasks.tables.preparation import Preparation
+from gene_nas.tasks.tables.relations import group_numbers, read_times
+from gene_nas.tasks.tables.suspects import Recurrence, may_be_time, recurrence
+
+_FEWEST_ROWS = 50
+_SCREENED_ROWS, _SCREENED_CELLS = 20_000, 400_000
+_TREE_ROWS, _TREE_COLUMNS = 3_000, 40
+_ROWS_OF_A_GROUP = 20  # that a sample keeps, at least
+_MOST_TRIED = 2  # columns of each kind
+_FEWEST_GROUPS = 15  # for a second figure, which a fifth of them must carry
+_CLASS_BITS = 2
+_LATEST = 0.2
+_FLATTERY = 0.1  # which is 5% of an RMSE
+_STANDARD_ERRORS = 3.0
+_NO_ERROR = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class _Trees:
+    """Small boosted trees, which are fitted to some rows of a matrix and judged on others."""
+
+    matrix: np.ndarray
+    categorical: tuple[bool, ...]
+    targets: np.ndarray
+
+    def residuals(self, fitted: np.ndarray, judged: np.ndarray) -> np.ndarray:
+        from sklearn.ensemble import HistGradientBoostingRegressor  # which takes a second to load
+
+        matrix = self.matrix.copy()
+        matrix[:, np.isnan(matrix[fitted]).all(0)] = 0
+        trees = HistGradientBoostingRegressor(
+            learning_rate=0.2,
+            max_iter=20,
+            max_leaf_nodes=int(np.clip(len(fitted) // 50, 4, 31)),
+            min_samples_leaf=int(np.clip(len(fitted) // 8, 3, 20)),
+            categorical_features=np.array(self.categorical),
+            random_state=0,
+        )
+        with threadpool_limits(1):
+            columns = [trees.fit(matrix[fitted], each[fitted]).predict(matrix[judged]) for each in self.targets.T]
+        return self.targets[judged] - np.stack(columns, axis=1)
+
+    def residuals_of_halves(self, groups: np.ndarray) -> np.ndarray:
+        """Part the groups in two, and return each row's residuals under trees that were fitted to the other half."""
+        in_first = Relations(groups, groups).held_out(np.zeros(len(groups)), 0.5)
+        residuals = np.zeros_like(self.targets)
+        for half in (in_first, ~in_first):
+            residuals[half] = self.residuals(np.flatnonzero(~half), np.flatnonzero(half))
+        return residuals
+
+
+class SplitFinder:
+    """Answers for one table which of its columns a split must respect.
+
+    Args:
+        inputs: The rows without their target's column. No two are copies.
+        labels: Their class numbers, or their numbers.
+        are_classes: Which of the two.
+    """
+
+    def __init__(self, inputs: pd.DataFrame, labels: np.ndarray, are_classes: bool) -> None:
+        self._inputs = inputs
+        self._labels = labels
+        self._are_classes = are_classes
+        self._targets = _class_bits(labels) if are_classes else _tamed(labels)
+        self._columns = {str(label): cells for label, cells in inputs.items()}
+        size = int(np.clip(_SCREENED_CELLS // max(inputs.shape[1], 1), _TREE_ROWS, _SCREENED_ROWS))
+        self._screened = _sample(np.arange(len(inputs)), size)
+
+    def complete(self, split: Split, finds_group: bool, finds_time: bool) -> Split:
+        """Return the split with what is to be found out.
+
+        A column that fixes the target is the group, and a date by which a random split flatters is the time. Failing
+        both, a column by which it flatters gets a second figure.
+        """
+        if len(self._inputs) < _FEWEST_ROWS or not self._targets[self._screened].var(0).any():
+            return split
+        recurring = self._recurring(but=split.time) if finds_group else []
+        if fixing := [each for each in recurring if each.fixes_target]:
+            split = replace(split, group=min(fixing, key=lambda each: (not each.is_label, each.values)).name)
+        if finds_time:
+            split = replace(split, time=self._time(split.group))
+        if split.group or split.time or split.new_groups:
+            return split
+        return replace(split, new_groups=self._new_groups(recurring))
+
+    def _recurring(self, but: str | None) -> list[Recurrence]:
+        if len(self._columns) < 2:  # a group's column is no input, and one must be left
+            return []
+        targets = self._targets[self._screened]
+        sampled = len(self._screened) / len(self._inputs)
+        names = (name for name in self._columns if name != but)
+        found = (recurrence(self._columns[name].iloc[self._screened], targets, sampled) for name in names)
+        return [each for each in found if each]
+
+    def _time(self, group: str | None) -> str | None:
+        names = [name for name in self._columns if name != group]
+        dates = [name for name in names if may_be_time(self._columns[name].iloc[self._screened])]
+        return _most_flattered({name: self._flattery_in_time(name, group) for name in dates[:_MOST_TRIED]})
+
+    def _new_groups(self, recurring: list[Recurrence]) -> str | None:
+        """Return the column by which a random split flatters most. A label comes before a quantity that follows it."""
+        telling = sorted((each for each in recurring if each.values >= _FEWEST_GROUPS), key=lambda each: each.within)
+        for is_label in (True, False):
+            tried = [each for each in telling if each.is_label == is_label][:_MOST_TRIED]
+            if found := _most_flattered({each.name: self._flattery_in_groups(each) for each in tried}):
+                return found
+        return None
+
+    def _flattery_in_groups(self, column: Recurrence) -> float:
+        """Trees err alike on the rows of a new group. A model that knew the group would be rid of that error."""
+        groups = group_numbers(self._columns[column.name])
+        rows = _sample_of_groups(groups)
+        trees = self._trees(rows, without=column.name) if column.is_label else self._trees(rows, first=column.name)
+        if trees is None:
+            return 0.0
+        return _shared_error(trees.residuals_of_halves(groups[rows]), pd.factorize(groups[rows])[0])
+
+    def _flattery_in_time(self, name: str, group: str | None) -> float:
+        """Later rows may be harder for want of their neighbours, or harder in any case. Both flatter the figure."""
+        groups = group_numbers(self._columns[group]) if group else np.arange(len(self._inputs))
+        rows = _sample_of_groups(groups)
+        trees = self._trees(rows, first=name, without=group)
+        relations = Relations(groups[rows], times=read_times(self._columns[name].iloc[rows]))
+        is_late = relations.held_out(np.zeros(len(rows)), _LATEST)
+        if trees is None or not is_late.any():
+            return 0.0
+        at_random = np.square(trees.residuals_of_halves(groups[rows])).sum(1)
+        earlier = _sample(np.flatnonzero(~is_late), len(rows) // 2)  # as many as a half has
+        later = np.square(trees.residuals(earlier, np.flatnonzero(is_late))).sum(1)
+        references = at_random[is_late], at_random.mean()
+        excess = max(_clear_mean(later - reference, groups[rows][is_late]) for reference in references)
+        return excess / max(float(at_random.mean()), _NO_ERROR)
+
+    def _trees(self, rows: np.ndarray, first: str | None = None, without: str | None = None) -> _Trees | None:
+        """Return trees for these rows, with `first` among their inputs, or None if no input is of use."""
+        others = [name for name in self._columns if name not in (first, without)]
+        names = [others[place] for place in _sample(np.arange(len(others)), _TREE_COLUMNS)]
+        frame = self._inputs.iloc[rows].rename(columns=str)[[first, *names] if first else names]
+        try:
+            preparation = Preparation.fit(frame, "", self._labels[rows], not self._are_classes)
+        except UserError:  # if the whole table has the fault, its own preparation names it
+            return None
+        return _Trees(preparation.encode(frame), preparation.categorical, self._targets[rows])
+
+
+def _class_bits(labels: np.ndarray) -> np.ndarray:
+    """Return classes as one or two columns of 0 and 1, which tell the four commonest apart. Trees for all cost more."""
+    ranks = (-np.bincount(labels)).argsort(kind="stable").argsort()[labels]
+    bits = min(_CLASS_BITS, max(1, int(ranks.max()).bit_length()))
+    return (ranks[:, None] >> np.arange(bits) & 1).astype(float)
+
+
+def _tamed(numbers: np.ndarray) -> np.ndarray:
+    """Return numbers as a standardised column in which a few outliers cannot decide."""
+    clipped = numbers.clip(*np.quantile(numbers, [0.005, 0.995]))
+    return ((clipped - clipped.mean()) / (clipped.std() or 1))[:, None]
+
+
+def _sample(positions: np.ndarray, size: int) -> np.ndarray:
+    """Return a fixed random choice of at most `size` positions, in their order."""
+    return np.sort(np.random.RandomState(0).permutation(positions)[:size])
+
+
+def _sample_of_groups(groups: np.ndarray) -> np.ndarray:
+    """Return the positions of a sample in which rows still have others of their group beside them."""
+    if len(groups) <= _TREE_ROWS:
+        return np.arange(len(groups))
+    random = np.random.RandomState(0)
+    sizes = np.bincount(groups)
+    most = max(_ROWS_OF_A_GROUP, _TREE_ROWS // np.count_nonzero(sizes))
+    kept = np.flatnonzero(random.random_sample(len(groups)) * sizes[groups] < most)
+    turns = random.permutation(len(sizes))[groups[kept]]
+    return np.sort(kept[turns.argsort(kind="stable")[:_TREE_ROWS]])
+
+
+def _shared_error(residuals: np.ndarray, groups: np.ndarray) -> float:
+    """Return the flattery that follows from an analysis of variance by group, or 0 if chance can explain it."""
+    sizes = np.bincount(groups)
+    repeats = len(groups) - len(sizes)
+    if repeats == 0:
+        return 0.0
+    means = np.stack([np.bincount(groups, column) / sizes for column in residuals.T], axis=1)
+    within = max(np.square(residuals - means[groups]).sum() / repeats, _NO_ERROR)
+    between = np.square(means[groups] - residuals.mean(0)).sum() / (len(sizes) - 1)
+    if np.log(max(between, _NO_ERROR) / within) < _STANDARD_ERRORS * np.sqrt(2 / (len(sizes) - 1) + 2 / repeats):
+        return 0.0
+    shared = (between - within) / sizes.mean()
+    learned = shared * (1 - within / between)  # a group's few rows tell only a part of it
+    return float(learned / (within + shared - learned))
+
+
+def _clear_mean(differences: np.ndarray, groups: np.ndarray) -> float:
+    """Return the mean of the differences, or 0 if chance can explain that it is above 0."""
+    mean = differences.mean()
+    standard_error = np.linalg.norm(np.bincount(groups, differences - mean)) / len(differences)
+    return float(mean) if mean > _STANDARD_ERRORS * standard_error else 0.0
+
+
+def _most_flattered(flatteries: dict[str, float]) -> str | None:
+    clear = [name for name, flattery in flatteries.items() if flattery > _FLATTERY]
+    return max(clear, key=flatteries.__getitem__, default=None)

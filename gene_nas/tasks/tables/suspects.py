@@ -1,0 +1,119 @@
+"""The columns by which a table's rows may belong together. They are found in a sample, with no model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gene_nas.errors import UserError
+from gene_nas.tasks.tables.dates import holds_dates
+from gene_nas.tasks.tables.numbers import sample_of
+from gene_nas.tasks.tables.relations import comparable, group_numbers, read_times
+from gene_nas.tasks.tables.screening import is_named_as_code, is_named_as_time, is_named_for_birth
+
+_FEWEST_VALUES = 10
+_MOST_OF_ONE_VALUE = 0.25  # of the rows
+_MOST_GAPS = 0.1  # of the rows, in a column of times
+_IN_ORDER = 0.95  # of the steps from one row to the next
+_EARLIEST_STAMP = 19_000_101  # a date as one number is at least this, and so are the seconds since 1970
+
+_FEWEST_REPEATS = 20  # rows that repeat an earlier row's value
+_REPEATED = 0.2  # of the rows of a whole table, at least
+_CONSTANT = 0.05  # of the target's variance is left within the values, at most
+_ROUGH = 0.1  # of the target's variance lies between neighbouring numbers, at least
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """A column whose values recur, with how much they say of the target.
+
+    Attributes:
+        name: The column.
+        values: How many different values it has.
+        is_label: Whether it holds words or codes, as against quantities.
+        within: The share of the target's variance that is left among rows with one value.
+        fixes_target: Whether that is next to none, on more rows than chance explains.
+    """
+
+    name: str
+    values: int
+    is_label: bool
+    within: float
+    fixes_target: bool
+
+
+def may_be_time(cells: pd.Series) -> bool:
+    """Return whether a column may tell when each row arose. Its cells are in the order of the table.
+
+    Numbers must be called a time, and either be whole dates or have the table in their order.
+    """
+    name = str(cells.name)
+    are_dates = holds_dates(sample_of(cells))
+    if is_named_for_birth(name) or not (are_dates or is_named_as_time(name)):
+        return False
+    times = _quantities(cells)
+    if times is None:
+        return False
+    known = times[np.isfinite(times)]
+    if len(known) < (1 - _MOST_GAPS) * len(times) or not _is_spread(pd.factorize(known)[0]):
+        return False
+    if are_dates:
+        return bool(known.min() < 0 or known.max() >= 1)  # or else times of day
+    steps = np.diff(known)
+    is_ordered = max(np.mean(steps >= 0), np.mean(steps <= 0)) >= _IN_ORDER
+    return bool(is_ordered or known.min() >= _EARLIEST_STAMP)
+
+
+def recurrence(cells: pd.Series, targets: np.ndarray, sampled: float) -> Recurrence | None:
+    """Describe a column whose values recur and may name groups, or return None for any other.
+
+    Args:
+        cells: The column, in rows of which no two are copies.
+        targets: A row of numbers for each.
+        sampled: The share of the table that these rows are.
+    """
+    fewest_repeats = max(_FEWEST_REPEATS, _REPEATED * sampled * len(cells))
+    typed = pd.factorize(comparable(cells), use_na_sentinel=False)[0]
+    if not _is_spread(typed) or len(cells) - typed.max() < fewest_repeats:  # which rules most columns out at once
+        return None
+    groups = pd.factorize(group_numbers(cells))[0]
+    sizes = np.bincount(groups)
+    repeats = len(groups) - len(sizes)
+    if repeats < fewest_repeats:
+        return None
+    total = targets.var(0).sum()
+    means = np.stack([np.bincount(groups, column) / sizes for column in targets.T], axis=1)
+    within = ((targets - means[groups]) ** 2).sum() / repeats
+    quantities = None if is_named_as_code(str(cells.name)) else _quantities(cells)
+    if quantities is not None:
+        order = quantities[np.unique(groups, return_index=True)[1]].argsort(kind="stable")
+        if _roughness(means[order], sizes[order], within) < _ROUGH * total:
+            return None
+    recurring = targets[sizes[groups] > 1]
+    unusual = min(np.count_nonzero(column != np.median(column)) for column in recurring.T)
+    fixes_target = within < _CONSTANT * min(total, recurring.var(0).sum()) and unusual >= _FEWEST_VALUES
+    return Recurrence(str(cells.name), len(sizes), quantities is None, within / total, bool(fixes_target))
+
+
+def _is_spread(codes: np.ndarray) -> bool:
+    """Return whether there are enough values to set some aside, and none has a great part of the rows."""
+    sizes = np.bincount(codes)
+    return len(sizes) >= _FEWEST_VALUES and bool(sizes.max() <= _MOST_OF_ONE_VALUE * len(codes))
+
+
+def _quantities(cells: pd.Series) -> np.ndarray | None:
+    """Return numbers or dates, and None for words. It is for the preparation of the whole table to name a bad cell."""
+    try:
+        return read_times(cells)
+    except UserError:
+        return None
+
+
+def _roughness(means: np.ndarray, sizes: np.ndarray, within: float) -> float:
+    """Return the variance between the mean targets of neighbouring values, less what chance explains.
+
+    The target follows a quantity such as an age smoothly, and jumps from one patient's number to the next.
+    """
+    chance = (1 / sizes[1:] + 1 / sizes[:-1]) / 2
+    jumps = (np.diff(means, axis=0) ** 2).sum(1) / 2 - within * chance
+    return float(np.average(jumps, weights=1 / chance))
