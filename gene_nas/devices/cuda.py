@@ -14,6 +14,7 @@ from torch import Tensor
 
 from gene_nas.devices import repairs
 from gene_nas.devices.backend import Backend, Result
+from gene_nas.devices.recurrent import RECURRENT_LAYERS
 
 _FIRST_WITH_BFLOAT16 = 8
 _INSTALLING = "install a build of torch for it, from https://pytorch.org/get-started/locally/"
@@ -27,7 +28,7 @@ class Cuda(Backend):
     repairs = (
         *repairs.on_contiguous("avg_pool2d_backward"),  # shifted if padded and channels-last: pytorch/pytorch#188344
         *repairs.ORDERED_SUMS,
-        *repairs.RECURRENT_IN_EVALUATION,
+        *RECURRENT_LAYERS,
     )
 
     def count(self) -> int:

@@ -41,11 +41,29 @@ def _index_add(kernel: Callable[..., Tensor], total: Tensor, dim: int, index: Te
     return total
 
 
-def _adaptive_pool_backward(kernel: Callable[..., Tensor], gradient: Tensor, pooled: Tensor) -> Tensor:
-    """Spread the gradient by two matrix products, and not by atomic additions where the windows overlap."""
+def _index_add_to_copy(kernel: Callable[..., Tensor], total: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return total.clone().index_add_(*args, **kwargs)
+
+
+def _adaptive_average_backward(axes: int, kernel: Callable[..., Tensor], gradient: Tensor, pooled: Tensor) -> Tensor:
+    """Spread the gradient by a matrix product for each axis, and not by atomic additions where the windows overlap."""
     dtype = torch.promote_types(gradient.dtype, torch.float32)
-    rows, columns = (_windows(gradient.shape[d], pooled.shape[d], dtype, gradient.device) for d in (-2, -1))
-    return (rows.T @ gradient.to(dtype) @ columns).to(gradient.dtype)
+    spread = gradient.to(dtype)
+    for axis in range(-axes, 0):
+        windows = _windows(gradient.shape[axis], pooled.shape[axis], dtype, gradient.device)
+        spread = (spread.movedim(axis, -1) @ windows).movedim(-1, axis)
+    return spread.to(gradient.dtype).contiguous()
+
+
+def _adaptive_maximum_backward(
+    axes: int, kernel: Callable[..., Tensor], gradient: Tensor, pooled: Tensor, places: Tensor
+) -> Tensor:
+    """Add the gradient at the places of the maxima by `index_put_`, since two windows may share one."""
+    planes = pooled.shape[:-axes].numel()
+    total = gradient.new_zeros(planes, pooled.shape[-axes:].numel())
+    plane = torch.arange(planes, device=gradient.device)[:, None]
+    total.index_put_((plane, places.reshape(planes, -1)), gradient.reshape(planes, -1), accumulate=True)
+    return total.view(pooled.shape)
 
 
 def _windows(outputs: int, inputs: int, dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -55,18 +73,13 @@ def _windows(outputs: int, inputs: int, dtype: torch.dtype, device: torch.device
     return inside / inside.sum(1, keepdim=True)
 
 
-def _recurrent(dropout_position: int, kernel: Callable[..., Any], *args: Any) -> Any:
-    """Run a layer that is in evaluation mode as one that trains without dropout, which cuDNN can differentiate."""
-    if args[dropout_position + 1] or not torch.is_grad_enabled():
-        return kernel(*args)
-    return kernel(*args[:dropout_position], 0.0, True, *args[dropout_position + 2 :])
-
-
-ORDERED_SUMS = Repair("index_add_", _index_add), Repair("_adaptive_avg_pool2d_backward", _adaptive_pool_backward)
-RECURRENT_IN_EVALUATION = tuple(  # pytorch/pytorch#10006
-    Repair(f"{layer}.{form}", partial(_recurrent, position), above_autograd=True)
-    for layer in ("lstm", "gru", "rnn_tanh", "rnn_relu")
-    for form, position in (("input", 5), ("data", 6))
+ORDERED_SUMS = (
+    Repair("index_add_", _index_add),
+    Repair("index_add", _index_add_to_copy),
+    Repair("_adaptive_avg_pool2d_backward", partial(_adaptive_average_backward, 2)),
+    Repair("_adaptive_avg_pool3d_backward", partial(_adaptive_average_backward, 3)),
+    Repair("adaptive_max_pool2d_backward", partial(_adaptive_maximum_backward, 2)),
+    Repair("adaptive_max_pool3d_backward", partial(_adaptive_maximum_backward, 3)),
 )
 
 _lock = threading.Lock()

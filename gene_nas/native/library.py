@@ -24,6 +24,7 @@ _INSTRUCTIONS = {"AVX2": ("-mavx2", "-mfma"), "AVX512": ("-mavx512f", "-mfma")}.
     torch.backends.cpu.get_cpu_capability()
 )
 _BUILD_SECONDS = 60
+_HASH_BYTES = 32
 # Each function takes so many arrays, then so many integers, and then so many real numbers.
 _SIGNATURES = {
     "convolve_3x3": (6, 10, 0),
@@ -51,7 +52,7 @@ def library() -> ctypes.CDLL | None:
         name = f"operations-{hashlib.sha256(identity).hexdigest()[:16]}.so"
         try:
             return _load(command, platformdirs.user_cache_path("gene-nas") / "native" / name)
-        except OSError:  # the cache is read-only, or its copy is damaged or was built for another system
+        except OSError:  # the cache is read-only, or its copy was built for another system
             with tempfile.TemporaryDirectory() as folder:
                 return _load(command, Path(folder) / name)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
@@ -64,15 +65,27 @@ def _run(command: list[str]) -> bytes:
     return subprocess.run(command, capture_output=True, check=True, timeout=_BUILD_SECONDS).stdout
 
 
-def _load(command: list[str], path: Path) -> ctypes.CDLL:
+def _is_whole(path: Path) -> bool:
+    """Say whether a library is there and ends with its own hash. Loading a damaged one could kill the process."""
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # workers may build at the same time
-            built = Path(folder) / path.name
-            _run([*command, str(_SOURCE), "-o", str(built), "-lm"])
-            with built.open("rb") as file:
-                os.fsync(file.fileno())  # loading half a library would kill the process
-            built.replace(path)
+        return False
+    content = path.read_bytes()
+    return hashlib.sha256(content[:-_HASH_BYTES]).digest() == content[-_HASH_BYTES:]
+
+
+def _build(command: list[str], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # workers may build at the same time
+        built = Path(folder) / path.name
+        _run([*command, str(_SOURCE), "-o", str(built), "-lm"])
+        content = built.read_bytes()
+        built.write_bytes(content + hashlib.sha256(content).digest())  # a loader ignores what follows the library
+        built.replace(path)
+
+
+def _load(command: list[str], path: Path) -> ctypes.CDLL:
+    if not _is_whole(path):
+        _build(command, path)
     loaded = ctypes.CDLL(str(path))
     for name, (arrays, integers, reals) in _SIGNATURES.items():
         types = [ctypes.c_void_p] * arrays + [ctypes.c_long] * integers + [ctypes.c_double] * reals

@@ -76,7 +76,7 @@ def host_generators() -> tuple:
     return random.getstate(), numpy_state[1].tobytes(), numpy_state[2:], torch.get_rng_state().numpy().tobytes()
 
 
-class Rehearsal(TorchDispatchMode):
+class CaptureCheck(TorchDispatchMode):
     """Runs a step as usual, and notes in `obstacle` the first operation that a capture could not hold.
 
     CUDA would refuse such an operation too, but a capture that it has refused is hard to clear up after.

@@ -20,7 +20,7 @@ from gene_nas.devices import backend_of
 from gene_nas.gradients.isolation import restoring_generators
 from gene_nas.gradients.samples import apply, tensors
 from gene_nas.tasks.sources import Pair
-from gene_nas.training.capturable import PythonState, Rehearsal, has_hooks, host_generators
+from gene_nas.training.capturable import CaptureCheck, PythonState, has_hooks, host_generators
 
 GRAPHS_VARIABLE = "GENE_NAS_CUDA_GRAPHS"
 
@@ -35,8 +35,9 @@ _logger = logging.getLogger(__name__)
 
 
 def repays_graph(device: torch.device, steps: int) -> bool:
-    """Say whether a training of this length should try a graph. `GENE_NAS_CUDA_GRAPHS=0` switches them off."""
-    return backend_of(device).has_graphs and steps >= _FEWEST_STEPS and os.environ.get(GRAPHS_VARIABLE) != "0"
+    """Say whether a training of this length should try a graph. None has run on a card, so they must be asked for."""
+    is_wanted = os.environ.get(GRAPHS_VARIABLE) == "1"
+    return is_wanted and backend_of(device).has_graphs and steps >= _FEWEST_STEPS
 
 
 class _Graph(NamedTuple):
@@ -108,10 +109,10 @@ class Replay:
         stepped = (parameter for group in self._optimizer.param_groups for parameter in group["params"])
         self._parameters = list(dict.fromkeys([*stepped, *(t for t in state.tensors if t.is_leaf and t.requires_grad)]))
         try:
-            with self._undone(state), Rehearsal() as rehearsal:
+            with self._undone(state), CaptureCheck() as check:
                 self._from_zero(differentiate, apply(torch.clone, batch))
-            if rehearsal.obstacle:
-                return self._give_way(rehearsal.obstacle)
+            if check.obstacle:
+                return self._give_way(check.obstacle)
             fixed = apply(torch.clone, batch)
             with self._undone(state):
                 work = partial(self._from_zero, differentiate, fixed)

@@ -207,7 +207,7 @@ def _launch(op, args, kwargs):
             _leaves(result)[0].fill_(torch.nan)
     elif name == "avg_pool2d_backward" and any(args[4]) and not args[1].is_contiguous():
         result.copy_(result.roll(args[4][0], -1))
-    elif name in ("index_add_", "_adaptive_avg_pool2d_backward"):
+    elif name.startswith("index_add") or ("adaptive" in name and name.endswith("backward")):
         kernels["atomic additions"] += 1
     return result
 

@@ -12,6 +12,7 @@ from torch import nn
 
 from gene_nas import GeneTracker, Task, gene_score, gradient_moments
 from gene_nas.devices import backend_of, cuda, repairs, reproducible, resolve_device, sound_numerics
+from gene_nas.devices.recurrent import RECURRENT_LAYERS
 from gene_nas.errors import UserError
 from gene_nas.search.worker import Worker
 from gene_nas.spec import Recipe
@@ -40,6 +41,9 @@ def images():
 LAYERS = {
     "padded pooling": (partial(nn.AvgPool2d, 3, 1, 1), images),
     "adaptive pooling": (partial(nn.AdaptiveAvgPool2d, (3, 8)), images),
+    "adaptive pooling in 3D": (partial(nn.AdaptiveAvgPool3d, (2, 3, 4)), images),
+    "adaptive maximum": (partial(nn.AdaptiveMaxPool2d, (3, 8)), images),
+    "adaptive maximum in 3D": (partial(nn.AdaptiveMaxPool3d, (2, 3, 4)), images),
     "BatchNorm": (partial(nn.BatchNorm2d, 3), images),
     "convolution": (partial(nn.Conv2d, 3, 4, 3, bias=False), images),
     "LSTM": (lambda: nn.LSTM(3, 4, 2, dropout=0.5).eval(), partial(torch.randn, 5, 2, 3)),
@@ -82,11 +86,41 @@ def test_no_sum_is_left_to_atomic_additions(fake):
     operands = torch.ones(2, 4), torch.tensor([3, 0, 3], dtype=torch.int32), terms
     total, index, terms = (each.to(fake.DEVICE) for each in operands)
     with sound_numerics(fake.DEVICE):
+        copied = total.index_add(1, index, terms, alpha=2)
         total.index_add_(1, index, terms, alpha=2)
-    torch.testing.assert_close(total.cpu(), operands[0].index_add(1, *operands[1:], alpha=2))
+        for name in LAYERS:
+            gradient(*(make() for make in LAYERS[name]), fake.DEVICE)
+    for added in (copied, total):
+        torch.testing.assert_close(added.cpu(), operands[0].index_add(1, *operands[1:], alpha=2))
     assert fake.kernels["atomic additions"] == 0
     total.index_add_(1, index, terms)
     assert fake.kernels["atomic additions"] == 1
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_the_kernel_of_a_recurrent_layer_gets_no_dropout_and_no_autocast(kind, is_packed):
+    """A dropout of 1 makes the result certain. The CPU's kernels stand for cuDNN's."""
+    layer, x, seen = kind(3, 4, 3, dropout=1.0, bidirectional=True), torch.randn(5, 2, 3).bfloat16(), []
+
+    def run(x):
+        return layer(nn.utils.rnn.pack_padded_sequence(x, [5, 3]) if is_packed else x)
+
+    def watched(replacement, kernel, *args):
+        def noting(*given):
+            seen.append((given[6 if is_packed else 5], torch.is_autocast_enabled("cpu")))
+            return kernel(*given)
+
+        return replacement(noting, *args)
+
+    watching = [each._replace(replacement=partial(watched, each.replacement)) for each in RECURRENT_LAYERS]
+    with repairs.repaired("CPU", watching), torch.autocast("cpu", torch.bfloat16):
+        actual = run(x)
+    assert seen == [(0.0, False)] * 3
+    expected = run(x.float())
+    torch.testing.assert_close(actual, expected)
+    gradients = [torch.autograd.grad(state[0].sum(), layer.weight_hh_l0) for _, state in (actual, expected)]
+    torch.testing.assert_close(*gradients)
 
 
 def flags():

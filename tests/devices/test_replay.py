@@ -60,6 +60,13 @@ def train(gpu, monkeypatch):
     return train
 
 
+def test_graphs_are_off_unless_they_are_asked_for(monkeypatch):
+    monkeypatch.delenv(replay.GRAPHS_VARIABLE, raising=False)
+    assert not replay.repays_graph(torch.device("cuda"), 1000)
+    monkeypatch.setenv(replay.GRAPHS_VARIABLE, "1")
+    assert replay.repays_graph(torch.device("cuda"), 1000)
+
+
 def assert_same(actual, expected):
     assert actual.losses == expected.losses
     torch.testing.assert_close(*(each.model.cpu().state_dict() for each in (actual, expected)), rtol=0, atol=0)

@@ -9,7 +9,8 @@ from torch import nn
 
 from gene_nas import Task, gene_score, run_search, train_model
 from gene_nas.cli import main
-from gene_nas.devices import backend_of, repairs, reproducible
+from gene_nas.devices import backend_of, reproducible
+from gene_nas.devices.recurrent import RECURRENT_LAYERS
 from gene_nas.diagnosis import device_checks
 from gene_nas.gradients.check import SelfCheck
 from gene_nas.metrics.gene.metric import GeneMetric
@@ -106,7 +107,8 @@ def short_step(monkeypatch):
     monkeypatch.setattr(device_checks, "_TIMED_STEPS", 1)
 
 
-def test_the_doctor_passes_a_sound_gpu(gpu, short_step, capsys):
+def test_the_doctor_passes_a_sound_gpu(gpu, short_step, capsys, monkeypatch):
+    monkeypatch.setenv("GENE_NAS_CUDA_GRAPHS", "1")
     with pytest.raises(SystemExit) as ending:
         main(["doctor", "--device", gpu.type, "--json"])
     report = json.loads(capsys.readouterr().out)
@@ -117,7 +119,7 @@ def test_the_doctor_passes_a_sound_gpu(gpu, short_step, capsys):
 
 
 def test_the_doctor_finds_a_faulty_kernel(fake, monkeypatch):
-    monkeypatch.setattr(backend_of(fake.DEVICE), "repairs", repairs.RECURRENT_IN_EVALUATION)
+    monkeypatch.setattr(backend_of(fake.DEVICE), "repairs", RECURRENT_LAYERS)
     with reproducible(fake.DEVICE, 1):
         assert not device_checks.check_layers(fake.DEVICE)[0]
 

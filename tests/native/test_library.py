@@ -44,12 +44,17 @@ def test_a_cache_that_cannot_be_written_is_done_without(cache):
     assert reloaded()
 
 
-def test_a_damaged_copy_is_not_used(cache, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    "damage",
+    [lambda whole: b"", lambda whole: whole[: len(whole) // 2], lambda whole: whole[:4096].ljust(len(whole), b"\0")],
+)
+def test_a_damaged_copy_is_built_again(cache, monkeypatch, tmp_path, damage):
     reloaded()
     (built,) = shutil.copytree(cache, tmp_path / "other" / "native").iterdir()
-    built.write_text("not a library")
+    damaged = damage(built.read_bytes())
+    built.write_bytes(damaged)
     monkeypatch.setattr(library.platformdirs, "user_cache_path", lambda _: tmp_path / "other")
-    assert reloaded()
+    assert reloaded() and built.read_bytes() != damaged
 
 
 def test_a_failed_allocation_is_a_memory_error(cache):
