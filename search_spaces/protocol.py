@@ -83,6 +83,7 @@ class SearchSpace(Protocol):
     - `public_tables`, a `PublicTable` for each data set's name.
     - `best_accuracies`, the benchmark's best percentage on each data set that it covers.
     - `nats_bench`, the name of its part of NATS-Bench, whose folders then serve as its truth.
+    - `paper_seeds`, the seeds of the random pools that Gene's paper searched.
     - `same_as(arch)`, the one string that stands for all which have the same network.
     - `is_reachable(arch)`, which picks out the architectures that published rank correlations cover.
     """

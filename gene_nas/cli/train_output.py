@@ -89,8 +89,6 @@ def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
             print_evidence(second["quality"], second["baselines"], split, plan.task.noun)
             say(SECOND_TRAINING)
         print_classes(result["quality"], names, plan.task.noun, plan.spec.recipe.class_weights)
-    elif result["accuracy"] is not None:
-        say(f"{split.capitalize()} accuracy: {result['accuracy']:.2f}% of {result['test_samples']:,} images")
     elif split:
         say(f"{split.capitalize()} loss: {result['test_loss']:.4g}. {scope(result)}")
     else:

@@ -52,15 +52,8 @@ class TrainingView:
 
     @property
     def quality(self) -> dict[str, Any] | None:
-        """The assessment on the test samples. Where only the right answers were counted, it follows from those."""
-        if self.result.get("quality") or self.result.get("correct") is None:
-            return self.result.get("quality")
-        from gene_nas.metrics.intervals import wilson_interval  # which takes a second to load
-
-        correct, samples = self.result["correct"], self.result["test_samples"]
-        low, high = wilson_interval(correct, samples)
-        figures = {"metric": "accuracy", "value": correct / samples, "low": low, "high": high, "samples": samples}
-        return figures | dict.fromkeys(("recall", "support", "confusion"))
+        """The assessment on the test samples."""
+        return self.result.get("quality")
 
     @property
     def true_accuracy(self) -> float | None:

@@ -1,11 +1,12 @@
 """Checking that a search continues the run in its folder: the same settings, data and code."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 
 from gene_nas.errors import UserError
-from gene_nas.scores import REVISIONS
+from gene_nas.scores import REVISIONS, Score
 from gene_nas.search.pool import WorkerPool
 from gene_nas.search.problem import Problem, within
 from gene_nas.search.repeats import mean
@@ -16,6 +17,8 @@ from gene_nas.training.fingerprint import difference
 from gene_nas.trial import Trial
 
 _MOST_UNRANKED = 32  # candidates that are built again, besides those that were scored in full
+
+_logger = logging.getLogger(__name__)
 
 
 def resumed_record(folder: RunFolder, settings: SearchSpec, problem: Problem) -> RunRecord:
@@ -63,12 +66,16 @@ def _require_same_settings(folder: RunFolder, settings: SearchSpec, stored: Sear
     } | dict.fromkeys(("cells", "data_dir", "own"), True)
     folder.require_same({k: v for k, v in settings.flattened().items() if not is_free.get(k)}, stored.flattened())
     for name, score in strategy.own.items():
-        before = stored.strategy.own.get(name, score)
-        is_comparable = score.digest and before.digest and score.digest[:4] == before.digest[:4]  # by one Python
-        if replace(score, source=None, digest=None) != replace(before, source=None, digest=None) or (
-            is_comparable and score.digest != before.digest
-        ):
-            raise UserError(f"{name} has changed since the run was started: restore it, or give a new `out`")
+        _require_same_score(name, score, stored.strategy.own.get(name, score))
+
+
+def _require_same_score(name: str, score: Score, before: Score) -> None:
+    """Refuse a score of the user's that has changed. Its digest begins with the version of Python that took it."""
+    if score.digest and before.digest and score.digest.partition(":")[0] != before.digest.partition(":")[0]:
+        _logger.warning("The run was started under another Python, so a change to %s would go unnoticed.", name)
+        score = replace(score, digest=before.digest)
+    if replace(score, source=None) != replace(before, source=None):
+        raise UserError(f"{name} has changed since the run was started: restore it, or give a new `out`")
 
 
 def _listing(settings: SearchSpec, other: SearchSpec) -> str:

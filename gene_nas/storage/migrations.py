@@ -4,6 +4,8 @@ import csv
 from collections.abc import Iterator
 from typing import Any
 
+from gene_nas.metrics.intervals import wilson_interval
+
 Fields = dict[str, Any]
 
 _FAILURES = {"diverged": "diverged", "its worker died": "worker_died", "it ran past": "timeout"}
@@ -50,11 +52,22 @@ def training_1_to_2(record: Fields) -> Fields:
     signature, result = record.pop("network_signature"), record["result"]
     if result:
         result |= {"test_samples": result["test_images"], "train_samples": result["train_images"]}
+        result |= {"quality": _accuracy_1(result), "baselines": {}, "notices": []}
     return record | {
         "settings": record["settings"] | {"class_weights": False, "overrides_lr": False, "target": None},
         "eight_bit": True,
         "fingerprint": next(iter(signature["networks"].values())) if signature else None,
     }
+
+
+def _accuracy_1(result: Fields) -> Fields | None:
+    """Return the assessment that follows from version 1's count of right answers."""
+    if result["correct"] is None:
+        return None
+    samples = result["test_images"]
+    low, high = wilson_interval(result["correct"], samples)
+    figures = {"metric": "accuracy", "value": result["correct"] / samples, "low": low, "high": high, "samples": samples}
+    return figures | dict.fromkeys(("recall", "support", "confusion"))
 
 
 def training_2_to_3(record: Fields) -> Fields:

@@ -51,6 +51,8 @@ class NasBench201:
     name = "nb201"
     full_epochs = 200
     nats_bench = "tss"
+    paper_seeds = (1, 2, 3, 4)
+    file_prefix = ""  # of a benchmark's stored scores and tables, where other spaces have their names
     best_accuracies: ClassVar = {"cifar10": 94.37, "cifar100": 73.51, "imagenet16-120": 47.31}
     public_tables: ClassVar = {
         dataset: PublicTable(_PUBLIC_URL.format(dataset), sha256) for dataset, sha256 in _PUBLIC_SHA256.items()

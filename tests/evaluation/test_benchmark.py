@@ -13,10 +13,9 @@ from gene_nas.cli.benchmark import _COMPARISONS
 from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.cache import TrialCache
 from gene_nas.evaluation.benchmark.pools import replay, resample, standard_error
-from gene_nas.evaluation.benchmark.run import COMPARISONS, Comparison, compare
+from gene_nas.evaluation.benchmark.run import COMPARISONS, compare
 from gene_nas.evaluation.benchmark.sample import shuffled_half
 from gene_nas.evaluation.benchmark.setup import Benchmark
-from gene_nas.evaluation.comparison_table import Table
 from gene_nas.evaluation.regret import reachable
 from gene_nas.evaluation.truth import Truth
 from gene_nas.executors.placement import Placement
@@ -198,14 +197,8 @@ def test_a_changed_function_never_reuses_stored_trials(tmp_path, truth, monkeypa
     assert spearman(sign=-1) == spearman(factor="* -1") == -first
 
 
-def test_a_comparison_with_its_own_data_reads_neither_images_nor_truth(tmp_path, monkeypatch):
+def test_the_command_lists_every_comparison():
     assert tuple(COMPARISONS) == _COMPARISONS
-    monkeypatch.setitem(
-        COMPARISONS, "seeds", Comparison(lambda given: [Table("T", "", [{"seed": given.seed}])], "Seeds")
-    )
-    run_benchmark("seeds", seed=7, truth=tmp_path / "none", data_dir=tmp_path / "none", out=tmp_path / "out")
-    (written,) = (tmp_path / "out").iterdir()
-    assert (written.name, "| 7 |" in written.read_text()) == ("seeds.md", True)
 
 
 @pytest.mark.parametrize(
@@ -250,7 +243,7 @@ def test_another_space_is_judged_on_the_cells_that_its_table_has(tmp_path, space
     assert correlations.note.startswith("147 odd")
     (folder,) = (tmp_path / "out/scores").iterdir()
     assert folder.name.startswith("naap-440-" if space == "naap-440" else "Outsiders-")
-    with pytest.raises(UserError, match="the paper's pools are cells of nb201"):
+    with pytest.raises(UserError, match="the paper's pools are cells of NAS-Bench-201"):
         run_benchmark("paper-pools", **options)
 
 

@@ -8,7 +8,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from gene_nas import load_model, run_search, train_model
+from gene_nas import load_model, run_search, train_model, write_report
+from gene_nas.cli import main
 from gene_nas.search.result import RunState
 from tests.released.problem import write_images
 
@@ -126,6 +127,13 @@ def test_a_cut_training_ends_with_the_release_s_weights_and_a_finished_one_is_ke
     assert stored.items() <= train("training").items()
     assert Path("training/model.safetensors").read_bytes() == weights
     assert load_model("training", "problem.py").class_names == ["dark", "light"]
+
+
+def test_a_training_that_only_counted_right_answers_is_reported_with_an_interval(capsys):
+    assert "accuracy: 100.0% (95% interval 75.8% to 100.0%), on 12 images" in write_report("training").read_text()
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", "conv", "--space", "problem.py", "--dataset", "shades.npz", "--out", "training"])
+    assert "95% interval 75.8% to 100.0%" in capsys.readouterr().out
 
 
 def test_the_winner_of_a_run_that_held_nothing_out_is_trained_and_its_accuracy_qualified():

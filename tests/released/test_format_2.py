@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import onnxruntime
@@ -18,6 +19,7 @@ HERE = Path(__file__).parent
 RUNS = ["table", "images", "own", "tpe", "bred", "cells"]
 NEW_SAMPLES = {"table": "new-visits.csv", "images": "new-shades.npy", "own": "new-points.npy"}
 OWN_SPACES = {"own": "problem.py:build"}
+written_by_this_python = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the scores' digests are of 3.11")
 
 
 @pytest.fixture(autouse=True)
@@ -68,6 +70,13 @@ def test_the_release_s_call_finds_its_run_finished(run, options):
     assert journal(run) == before
 
 
+def test_a_score_that_another_python_described_is_accepted_with_a_warning(caplog):
+    Path("own/run.json").write_text(Path("own/run.json").read_text().replace('"3.11:', '"3.10:'))
+    assert len(run_search(out="own", workers=1)) == 3
+    assert "a change to worst_error would go unnoticed" in caplog.text
+
+
+@written_by_this_python
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "old", "new"), [("spread", ".std()", ".var()"), ("worst_error", ".abs().max()", ".abs().mean()")]
@@ -124,6 +133,7 @@ def test_a_run_and_its_training_are_reported(run):
     assert f">{parameters:,}<" in Path("training.html").read_text(encoding="utf-8")
 
 
+@written_by_this_python
 @pytest.mark.slow
 def test_a_benchmark_s_scores_are_not_measured_again():
     write_cifar(Path("cifar"), CIFARS["cifar10"])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gene_nas.errors import UserError, require_choice, require_range, require_seed
 from gene_nas.evaluation.benchmark.ablation import ablation, paper_training
@@ -25,21 +25,13 @@ from gene_nas.spec.presets import DEFAULT_PRESET, preset_recipe, preset_strategy
 from gene_nas.tasks.images.cifar import CIFARS
 from search_spaces import BENCHMARKS, NasBench201, Space
 
-
-class Comparison(NamedTuple):
-    """A function that makes tables. One with a `title` brings its own data, and reads neither CIFAR nor a truth."""
-
-    tables: Callable[[Benchmark], Iterable[Table]]
-    title: str | None = None
-
-
-COMPARISONS = {
-    "regret": Comparison(regret),
-    "random-cells": Comparison(random_cells),
-    "training-free": Comparison(training_free),
-    "ablation": Comparison(ablation),
-    "paper-pools": Comparison(paper_pools),
-    "paper-training": Comparison(paper_training),
+COMPARISONS: dict[str, Callable[[Benchmark], Iterable[Table]]] = {
+    "regret": regret,
+    "random-cells": random_cells,
+    "training-free": training_free,
+    "ablation": ablation,
+    "paper-pools": paper_pools,
+    "paper-training": paper_training,
 }
 _ON_REQUEST = ("influence-loss", "momentum-gene")  # they are for small data, and would train every cell a second time
 
@@ -130,7 +122,7 @@ def run_benchmark(
     _require_no_validation(strategy, baselines)
     placement = Placement(
         workers=workers, device=device, threads=threads, workers_per_gpu=workers_per_gpu, ray_address=ray_address,
-        own_modules=bool(own.metrics) or source.name not in BENCHMARKS,
+        own_modules=bool(own.metrics) or source.is_own_code,
     )  # fmt: skip
     with ExitStack() as stack:
         benchmark = Benchmark(
@@ -158,16 +150,15 @@ def run_benchmark(
 
 def compare(name: str, benchmark: Benchmark) -> list[Table]:
     """Make one comparison's tables, and save them as Markdown."""
-    comparison, out = COMPARISONS[name], benchmark.out
-    title, stem = comparison.title, name
-    if title is None:
-        truth, dataset = benchmark.truth, benchmark.dataset  # a mistake in the truth shows before anything is measured
-        searched = f"{benchmark.space.name} " if benchmark.prefix else ""
-        title = f"Searching {searched}on {dataset}, judged by {truth.dataset} {truth.split} accuracy"
-        stem = benchmark.prefix + "-".join(dict.fromkeys([dataset, truth.dataset or dataset, name]))
-        if benchmark.half == "even":
-            stem += "-even"
-    tables = list(comparison.tables(benchmark))
+    truth = benchmark.truth  # a mistake in the truth shows before anything is measured
+    dataset = benchmark.dataset
+    out = benchmark.out
+    searched = f"{benchmark.space.name} " if benchmark.prefix else ""
+    title = f"Searching {searched}on {dataset}, judged by {truth.dataset} {truth.split} accuracy"
+    stem = benchmark.prefix + "-".join(dict.fromkeys([dataset, benchmark.judge_by, name]))
+    if benchmark.half == "even":
+        stem += "-even"
+    tables = list(COMPARISONS[name](benchmark))
     parts = [f"# {title}\n", *(table.to_markdown() for table in tables)]
     out.mkdir(parents=True, exist_ok=True)
     if name == "regret":

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gene_nas.search.samplers import random_pool
-from search_spaces import NasBench201, SearchSpace
+from search_spaces import SearchSpace
 
 POOL_SIZE = 100
 HALVES = ("even", "odd")
@@ -22,6 +22,6 @@ def shuffled_half(space: SearchSpace, half: str) -> list[int]:
     return np.random.default_rng(0).permutation(np.flatnonzero(numbers % 2 == HALVES.index(half))).tolist()
 
 
-def draw_paper_pools() -> dict[int, list[int]]:
-    """Return the NAS-Bench-201 pools of the paper's table, by seed."""
-    return {seed: random_pool(len(NasBench201()), POOL_SIZE, seed) for seed in (1, 2, 3, 4)}
+def draw_paper_pools(space: SearchSpace) -> dict[int, list[int]]:
+    """Return the pools of the paper's table, by seed. There are none in a space that the paper did not search."""
+    return {seed: random_pool(len(space), POOL_SIZE, seed) for seed in getattr(space, "paper_seeds", ())}

@@ -26,15 +26,13 @@ from gene_nas.spec import Recipe, Strategy
 from gene_nas.spec.presets import PRESETS, preset_recipe
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.tasks.images.cifar import CIFARS
-from search_spaces import BENCHMARKS, NasBench201
 
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark:
     """The settings of `run_benchmark`. `strategy` and `recipe` are the search that is compared with `baselines`.
 
-    The truth and the trials are opened on first use, so a comparison that brings its own data needs neither. What it
-    opens in `stack` lasts until all comparisons end.
+    The truth and the trials are opened on first use. What is opened in `stack` lasts until all comparisons end.
     """
 
     space: SpaceSource
@@ -74,8 +72,8 @@ class Benchmark:
     @cached_property
     def prefix(self) -> str:
         """What the names of this space's files begin with. That of the user's own space changes with its code."""
-        if self.space.name in BENCHMARKS:
-            return "" if self.space.name == NasBench201.name else f"{self.space.name}-"
+        if not self.space.is_own_code:
+            return getattr(self.space.definition, "file_prefix", f"{self.space.name}-")
         name = re.sub(r"\W+", "-", type(self.space.definition).__name__)
         return f"{name}-{state_digest(self.space.definition)[-8:]}-"
 
@@ -85,7 +83,7 @@ class Benchmark:
 
     @cached_property
     def truth(self) -> Truth:
-        pools = draw_paper_pools().values() if self.space.name == NasBench201.name else ()
+        pools = draw_paper_pools(self.space.definition).values()
         wanted = {*self._half[: self.cells]}.union(*pools)
         return load_truth(self.truth_path, self.judge_by, self.space.definition, wanted)
 
@@ -109,9 +107,10 @@ class Benchmark:
 
     def paper_pools(self) -> dict[int, list[int]]:
         """Return the pools of the paper's table, by seed."""
-        if self.space.name != NasBench201.name:
-            raise UserError(f"the paper's pools are cells of {NasBench201.name}, and not of {self.space.name}")
-        return draw_paper_pools()
+        pools = draw_paper_pools(self.space.definition)
+        if not pools:
+            raise UserError(f"the paper's pools are cells of NAS-Bench-201, and not of {self.space.name}")
+        return pools
 
     def screened(self, cells: Sequence[int], seed: int) -> list[int]:
         """Return the cells in the screen's order, best first, or as they are if there is no screen."""
