@@ -27,3 +27,19 @@ def test_divergence_fails_only_its_trial_in_a_study_of_two_objectives(data, mode
     study.optimize(lambda trial: (report_gene(trial, models[order[trial.number]], data, steps=2), 1), n_trials=2)
     assert [trial.state for trial in study.trials] == [TrialState.FAIL, TrialState.COMPLETE]
     assert "nan" in study.trials[0].user_attrs["diverged"]
+
+
+@pytest.mark.parametrize("directions", [["minimize"], ["maximize"], ["maximize", "minimize"]])
+def test_an_objective_runs_again_on_a_finished_trial_and_leaves_it_as_it_was(data, models, directions):
+    def objective(trial, steps=3):
+        model = models[trial.suggest_categorical("model", ["wide"])]
+        return [report_gene(trial, model, data, steps=steps), 1.0][: len(directions)]
+
+    study = optuna.create_study(directions=directions)
+    study.optimize(objective, n_trials=1)
+    (best,) = study.get_trials(deepcopy=False)
+    attributes = dict(best.user_attrs)
+    assert objective(best) == best.values
+    assert objective(best, steps=5) != best.values
+    assert best.user_attrs == attributes
+    assert objective(optuna.trial.FixedTrial(best.params))[0] == attributes["gene"]
