@@ -12,7 +12,8 @@ import argparse
 import logging
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -50,20 +51,21 @@ def overhead(file: Path, samples: int, epochs: int) -> None:
     import transformers
 
     from gene_nas.integrations.huggingface import GeneCallback
+    from gene_nas.integrations.steps import StepObserver, _HookedBackward
 
-    callback, spent = GeneCallback(), []
+    callback = GeneCallback()
+    spent: list[float] = []
 
-    def timed(event: Callable) -> Callable:
-        def call(*args: Any, **kwargs: Any) -> None:
-            start = time.process_time()
-            event(*args, **kwargs)
-            spent.append(time.process_time() - start)
-
-        return call
+    @contextmanager
+    def timed(sign: int = 1) -> Iterator[None]:
+        start = time.process_time()
+        yield
+        spent.append(sign * (time.process_time() - start))
 
     for name in dir(callback):
         if name.startswith("on_"):
-            setattr(callback, name, timed(getattr(callback, name)))
+            setattr(callback, name, timed()(getattr(callback, name)))
+    StepObserver._report = timed()(StepObserver._report)
 
     class Progress(transformers.TrainerCallback):
         def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -72,6 +74,9 @@ def overhead(file: Path, samples: int, epochs: int) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         trainer = fine_tuning(file, samples, epochs, [callback, Progress()], folder)
+        # The observer's share of a backward pass is the whole of it, less the framework's own.
+        _HookedBackward.__call__ = timed()(_HookedBackward.__call__)
+        trainer.accelerator.backward = timed(-1)(trainer.accelerator.backward)
         begun = time.process_time()
         trainer.train()
 

@@ -70,14 +70,29 @@ def hooks_as_masks(model: nn.Module) -> Iterator[None]:
             hooks.update(original)
 
 
-@torch.no_grad()
+def has_rescaling_hook(parameter: Tensor) -> bool:
+    """Whether the parameter's hooks do more to a large gradient than mask it, as clipping does."""
+    if not parameter._backward_hooks:
+        return False
+    gradient = 100 * _ramp(parameter)
+    hooked = _through_hooks(gradient.clone(), parameter._backward_hooks.values())
+    return bool(((hooked != 0) & (hooked != gradient)).any())
+
+
 def _kept_entries(parameter: Tensor, hooks: Iterable[Callable]) -> Tensor | None:
     """A mask zeroes the same entries of two unlike gradients, which keeping the largest ones or centring does not."""
-    ramp = torch.linspace(1, 2, parameter.numel(), device=parameter.device).view(parameter.shape).to(parameter.dtype)
-    patterns = []
-    for gradient in (ramp.clone(), ramp - 3):
-        for hook in hooks:
-            replaced = hook(gradient)
-            gradient = gradient if replaced is None else replaced
-        patterns.append(gradient != 0)
+    ramp = _ramp(parameter)
+    patterns = [_through_hooks(gradient, hooks) != 0 for gradient in (ramp.clone(), ramp - 3)]
     return patterns[0] if torch.equal(*patterns) and not patterns[0].all() else None
+
+
+def _ramp(parameter: Tensor) -> Tensor:
+    return torch.linspace(1, 2, parameter.numel(), device=parameter.device).view(parameter.shape).to(parameter.dtype)
+
+
+@torch.no_grad()
+def _through_hooks(gradient: Tensor, hooks: Iterable[Callable]) -> Tensor:
+    for hook in hooks:
+        replaced = hook(gradient)
+        gradient = gradient if replaced is None else replaced
+    return gradient

@@ -12,11 +12,10 @@ from torch import Tensor, nn
 
 from gene_nas.errors import UserError, needs_extra, require_range
 from gene_nas.gradients.losses import IGNORED_CLASS
-from gene_nas.integrations.monitor import GeneMonitor, gradient_norm
+from gene_nas.integrations.monitor import NO_MEASUREMENTS, GeneMonitor
 from gene_nas.integrations.probe import ProbeLoss
 
 with needs_extra("huggingface", "the callback for Hugging Face's Trainer"):
-    from accelerate import Accelerator
     from accelerate.optimizer import AcceleratedOptimizer
     from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
@@ -24,20 +23,6 @@ __all__ = ["GeneCallback"]
 
 # Under the class's own name, `restore_callback_states_from_checkpoint` would replace the user's callback by a new one.
 _STATE_KEY = "gene_nas"
-
-
-class _WatchedClipping:
-    """Clips as Accelerate does, and notes what `share` of the gradient is left, which callbacks are not told."""
-
-    def __init__(self, accelerator: Accelerator) -> None:
-        self._clip = partial(type(accelerator).clip_grad_norm_, accelerator)
-        self.share = 1.0
-
-    def __call__(self, parameters: Any, max_norm: float, *args: Any, **kwargs: Any) -> Any:
-        norm = self._clip(parameters, max_norm, *args, **kwargs)
-        if norm is not None and float(norm) > max_norm:
-            self.share = max_norm / float(norm)
-        return norm
 
 
 class GeneCallback(GeneMonitor, TrainerCallback):
@@ -51,21 +36,21 @@ class GeneCallback(GeneMonitor, TrainerCallback):
         options: The arguments of `GeneMonitor`.
 
     Raises:
-        UserError: When training starts, if Gene cannot be measured for the data, the loss or the optimiser.
+        UserError: If Gene cannot be measured for the data, the loss or the optimiser.
 
     Example:
         trainer = Trainer(model, args, train_dataset=data, callbacks=[GeneCallback(patience=3)])
     """
 
     _trainer: Trainer
-    _clipping: _WatchedClipping
 
     def __init__(self, *, patience: int | None = None, **options: Any) -> None:
         super().__init__(**options)
         if patience is not None:
             require_range("patience", patience, 1)
         self.patience = patience
-        self._lowest, self._scores_since_lowest = math.inf, 0
+        self._lowest = math.inf
+        self._scores_since_lowest = 0
         self._summed_scale: float | None = None
 
     def on_train_begin(
@@ -74,33 +59,23 @@ class GeneCallback(GeneMonitor, TrainerCallback):
         self._trainer = trainer = _calling_trainer()
         if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
             raise UserError("FSDP and DeepSpeed shard the model, and GeneCallback needs it whole")
-        nothing = {"tracker": None, "score": None, "scored_step": 0, "scale": 1.0}
-        saved = _saved_states(state).get(_STATE_KEY + self.prefix, nothing)
+        saved = _saved_states(state).get(_STATE_KEY + self.prefix, NO_MEASUREMENTS)
         self.load_state_dict(saved)
-        self._lowest, self._scores_since_lowest = saved.get("lowest", math.inf), saved.get("scores_since_lowest", 0)
+        self._lowest = saved.get("lowest", math.inf)
+        self._scores_since_lowest = saved.get("scores_since_lowest", 0)
         optimizer = kwargs["optimizer"]
         while isinstance(optimizer, AcceleratedOptimizer):
             optimizer = optimizer.optimizer
-        model, loader = kwargs["model"], kwargs["train_dataloader"]
-        model.train()  # as the Trainer does at each step, but has not yet
-        loss = partial(_mean_loss, trainer)
-        probe = self._start(model, optimizer, loader, loss, trainer._prepare_inputs, state.global_step)
+        model = kwargs["model"].train()  # as the Trainer does at each step, but has not yet
+        loader = kwargs["train_dataloader"]
+        samples, train_size = self._probe_samples(loader)
+        probe = self._make_probe(model, partial(_mean_loss, trainer), samples, loader, trainer._prepare_inputs)
         with self._aside():
             self._summed_scale = _summed_scale(trainer, probe)
-        self._clipping = vars(trainer.accelerator).setdefault("clip_grad_norm_", _WatchedClipping(trainer.accelerator))
-
-    def on_pre_optimizer_step(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
-        scale = self._clipping.share
-        if self._summed_scale:
-            scale *= self._summed_scale * self._trainer.current_gradient_accumulation_steps
-        if self._trainer.accelerator.scaler is None or math.isfinite(gradient_norm(kwargs["optimizer"])):
-            self._count_step(scale)
+        self._start(probe, train_size, optimizer, trainer.accelerator)
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        self._clipping.share = 1.0
-        if self._is_due(state.global_step) or control.should_training_stop or float(state.epoch or 0).is_integer():
+        if self._is_due(self.every_n_steps) or control.should_training_stop or float(state.epoch or 0).is_integer():
             self._log(args, state, control)
         self._keep_state(state)
 
@@ -114,20 +89,27 @@ class GeneCallback(GeneMonitor, TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         self._stop()
-        vars(self._trainer.accelerator).pop("clip_grad_norm_", None)
+
+    def _global_step(self) -> int:
+        return self._trainer.state.global_step
+
+    def _weigh(self, loss: Tensor) -> float:
+        return self._summed_scale or 1 / self._trainer.current_gradient_accumulation_steps
 
     def _log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl) -> None:
-        if not self._update_score(state.global_step) or self.score is None:
+        if not self._update_score() or self.score is None:
             return
         should_log = control.should_log
-        self._trainer.log(self._named(self.score))
+        self._trainer.log(self._values())
         control.should_log = should_log  # logging clears it, and the Trainer's own line is still to come
         if self.patience is None:
             return
         if self.score.gene < self._lowest:
-            self._lowest, self._scores_since_lowest = self.score.gene, 0
+            self._lowest = self.score.gene
+            self._scores_since_lowest = 0
             if args.save_strategy != "no" and args.metric_for_best_model is None:
-                state.best_metric, state.best_global_step = self._lowest, state.global_step
+                state.best_metric = self._lowest
+                state.best_global_step = state.global_step
                 control.should_save = True
         else:
             self._scores_since_lowest += 1

@@ -8,27 +8,29 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
 
 from gene_nas.errors import UserError, needs_extra
-from gene_nas.integrations.monitor import GeneMonitor, gradient_norm
+from gene_nas.integrations.monitor import NO_MEASUREMENTS, GeneMonitor
+from gene_nas.integrations.probe import fingerprint
 
 with needs_extra("lightning", "the callback for Lightning"):
     from lightning.pytorch import Callback, LightningModule, Trainer
+    from lightning.pytorch.callbacks import ModelCheckpoint
     from lightning.pytorch.loggers.logger import DummyLogger
     from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
+    from lightning.pytorch.utilities.model_helpers import is_overridden
 
 __all__ = ["GeneCallback"]
 
 
 class GeneCallback(GeneMonitor, Callback):
-    """Logs `gene`, `train_loss` and `u_sgd` after each epoch, for the loggers and for other callbacks to monitor.
+    """Logs `gene`, `train_loss` and `u_sgd` after each epoch, and whenever another callback may monitor them.
 
     The loss is the one that `training_step` returns, on a probe from the training loader. If the module logs a
     `train_loss` of its own, the probe's is named `gene_train_loss`. The arguments are those of `GeneMonitor`.
 
     Raises:
-        UserError: When training starts, if Gene cannot be measured for the data, the loss or the optimiser.
+        UserError: If Gene cannot be measured for the data, the loss or the optimiser.
 
     Example:
         trainer = Trainer(callbacks=[GeneCallback(), EarlyStopping("gene")])
@@ -41,38 +43,38 @@ class GeneCallback(GeneMonitor, Callback):
         """The key of the measurements in a checkpoint. Callbacks with different prefixes keep theirs apart."""
         return f"GeneCallback{self.prefix}"
 
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self.load_state_dict(NO_MEASUREMENTS)  # those of the checkpoint follow, if it has any
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if isinstance(trainer.strategy, DeepSpeedStrategy | FSDPStrategy | ModelParallelStrategy):
-            raise UserError(f"{type(trainer.strategy).__name__} shards the model, and GeneCallback needs it whole")
-        if len(trainer.optimizers) != 1:
-            raise UserError(f"GeneCallback follows one optimiser, and this module has {len(trainer.optimizers)}")
-        if not pl_module.automatic_optimization and self.loss is None:
-            raise UserError(
-                "under manual optimisation, training_step would train on the probe: "
-                "give GeneCallback a `loss`, a function of the module and a batch that returns the mean loss"
-            )
-
-        def prepare(batch: Any) -> Any:
-            batch = pl_module._on_before_batch_transfer(trainer.precision_plugin.convert_input(batch))
-            return trainer.strategy.batch_to_device(batch)
-
         self._trainer = trainer
-        loader = trainer.train_dataloader
-        self._start(pl_module, trainer.optimizers[0], loader, _training_loss, prepare, trainer.global_step)
+        self._require_supported()
+        loader: Any = trainer.train_dataloader
+        samples, train_size = self._probe_samples(loader, _batches_per_epoch(trainer))
+        self._loader = loader
+        self._data = (train_size, fingerprint(loader.collate_fn, samples))
+        probe = self._make_probe(pl_module, _training_loss, samples, loader, self._prepare)
+        self._start(probe, train_size, trainer.optimizers[0], trainer.precision_plugin)
 
-    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer) -> None:
-        limit = None if trainer.gradient_clip_algorithm == "value" else trainer.gradient_clip_val
-        may_skip = getattr(trainer.precision_plugin, "scaler", None) is not None
-        norm = gradient_norm(optimizer) if limit or may_skip else 0.0
-        if math.isfinite(norm) or not may_skip:
-            self._count_step(limit / norm if limit and norm > limit else 1.0)
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        if self._tracker is None:  # a checkpoint was restored in mid-training, as after a search for the learning rate
+            self.on_train_start(trainer, pl_module)
+        if trainer.train_dataloader is not self._loader:
+            self._require_same_data(trainer.train_dataloader)
+        if not pl_module.automatic_optimization:
+            assert self._tracker
+            with self._aside(), trainer.precision_plugin.train_step_context():
+                self._batch_loss = self._tracker.probe.as_in_training(batch)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if self._is_due(trainer.global_step):
-            self._log(trainer)
+        if any(map(self._is_due, [self.every_n_steps, *self._checkpoint_intervals()])):
+            self._log()
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._log(trainer)
+        self._log()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._stop()
@@ -80,31 +82,114 @@ class GeneCallback(GeneMonitor, Callback):
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._stop()
 
-    def _log(self, trainer: Trainer) -> None:
+    def _require_supported(self) -> None:
+        trainer = self._trainer
+        if isinstance(trainer.strategy, DeepSpeedStrategy | FSDPStrategy | ModelParallelStrategy):
+            raise UserError(f"{type(trainer.strategy).__name__} shards the model, and GeneCallback needs it whole")
+        if len(trainer.optimizers) != 1:
+            raise UserError(f"GeneCallback follows one optimiser, and this module has {len(trainer.optimizers)}")
+        if not trainer.lightning_module.automatic_optimization and self.loss is None:
+            raise UserError(
+                "under manual optimisation, training_step would train on the probe: "
+                "give GeneCallback a `loss`, a function of the module and a batch that returns the mean loss"
+            )
+
+    def _require_same_data(self, loader: Any) -> None:
+        samples, train_size = self._probe_samples(loader, _batches_per_epoch(self._trainer))
+        if (train_size, fingerprint(loader.collate_fn, samples)) != self._data:
+            raise UserError(
+                "the reloaded training loader has other data, and Gene is of one training set: give GeneCallback "
+                "`probe_data`, a list of random samples from all epochs, and `train_size`, the number of all of them"
+            )
+        self._loader = loader
+
+    def _checkpoint_intervals(self) -> Iterator[int]:
+        """Yield the steps between the saves of each checkpoint that monitors a value of ours within an epoch."""
+        for checkpoint in self._trainer.checkpoint_callbacks:
+            if not isinstance(checkpoint, ModelCheckpoint) or checkpoint.every_n_epochs != 0:
+                continue
+            if checkpoint.monitor not in self._names().values():
+                continue
+            if checkpoint._every_n_train_steps:
+                yield checkpoint._every_n_train_steps
+            elif self.every_n_steps != 1:
+                raise UserError(
+                    f"under train_time_interval, ModelCheckpoint would read the {checkpoint.monitor} of earlier "
+                    "weights: give it every_n_train_steps instead"
+                )
+
+    def _global_step(self) -> int:
+        return self._trainer.global_step
+
+    def _weigh(self, loss: Tensor) -> float:
+        scaler = getattr(self._trainer.precision_plugin, "scaler", None)
+        loss_scale = scaler.get_scale() if scaler else 1.0
+        if self._trainer.lightning_module.automatic_optimization:
+            return loss_scale / self._trainer.accumulate_grad_batches
+        return loss_scale * _manual_weight(loss.item() / loss_scale, self._batch_loss)
+
+    def _prepare(self, batch: Any) -> Any:
+        """Do to a batch what Lightning does between the loader and `training_step`."""
+        trainer: Any = self._trainer
+        has_hook = is_overridden("on_before_batch_transfer", trainer.datamodule)
+        hooks = trainer.datamodule if has_hook else trainer.lightning_module
+        batch = hooks.on_before_batch_transfer(trainer.precision_plugin.convert_input(batch), 0)
+        return trainer.strategy.batch_to_device(batch)
+
+    def _names(self) -> dict[str, str]:
+        names = super()._names()
+        logged = self._trainer.fit_loop.epoch_loop._results.values()
+        if not self.prefix and any(result.meta.name == "train_loss" for result in logged):
+            names["train_loss"] = "gene_train_loss"
+        return names
+
+    def _log(self) -> None:
         """Write to the loggers directly: `LightningModule.log` would drop the steps between `log_every_n_steps`."""
-        is_new = self._update_score(trainer.global_step)
-        if self.score is None:
+        if self._tracker is None:  # a validation outside the training
             return
-        values = self._named(self.score)
-        results = trainer.fit_loop.epoch_loop._results
-        if "train_loss" in values and any(result.meta.name == "train_loss" for result in results.values()):
-            values["gene_train_loss"] = values.pop("train_loss")
-        trainer.callback_metrics.update({name: torch.tensor(value) for name, value in values.items()})
+        is_new = self._update_score()
+        values = self._values()
+        self._trainer.callback_metrics.update({name: torch.tensor(value) for name, value in values.items()})
         if is_new:
-            for logger in trainer.loggers:
-                logger.log_metrics(values, step=trainer.global_step)
+            for logger in self._trainer.loggers:
+                logger.log_metrics(values, step=self._global_step())
 
     @contextmanager
     def _aside(self) -> Iterator[None]:
-        """Drop what `training_step` logs about the probe."""
-        module, loggers = self._trainer.lightning_module, self._trainer.loggers
-        vars(module).update(log=_ignore, log_dict=_ignore)
-        self._trainer.loggers = [DummyLogger()]
+        """Tell the module's hooks that it is training, and drop what they log about the probe."""
+        trainer = self._trainer
+        attributes = vars(trainer.lightning_module)
+        loggers = trainer.loggers
+        stage = trainer.state.stage
+        attributes.update(log=_ignore, log_dict=_ignore)
+        trainer.loggers = [DummyLogger()]
+        trainer.training = True
         try:
             yield
         finally:
-            del vars(module)["log"], vars(module)["log_dict"]
-            self._trainer.loggers = loggers
+            del attributes["log"], attributes["log_dict"]
+            trainer.loggers = loggers
+            trainer.state.stage = stage
+
+
+def _batches_per_epoch(trainer: Trainer) -> int | None:
+    batches = trainer.num_training_batches
+    return int(batches) if math.isfinite(batches) else None
+
+
+def _manual_weight(given: float, mean: float) -> float:
+    """Return the whole number, or the reciprocal of one, by which `training_step` has multiplied the `mean` loss."""
+    if mean == 0 or not math.isfinite(given + mean):
+        return 1.0
+    ratio = given / mean
+    if ratio > 0:
+        weight = round(ratio) if ratio > 1 else 1 / round(1 / ratio)
+        if math.isclose(weight, ratio, rel_tol=0.01):
+            return weight
+    raise UserError(
+        f"manual_backward was given {given:.4g} where GeneCallback's `loss` is {mean:.4g}, so the length of the step "
+        "is unknown: let `loss` return the loss that is trained on, before any division by the number of batches"
+    )
 
 
 def _training_loss(module: LightningModule, batch: Any) -> Tensor:

@@ -1,61 +1,24 @@
-"""A probe from a framework's data loader, and the framework's own loss on it, in the form that `GeneTracker` takes."""
+"""A framework's own loss on a probe, in the form that `GeneTracker` takes."""
 
 import copy
-import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, RandomSampler, WeightedRandomSampler
 
 from gene_nas.errors import UserError
 from gene_nas.gradients.isolation import WithoutDropout, measuring, restoring_generators, scratch_buffers
 from gene_nas.gradients.losses import IGNORED_CLASS
-from gene_nas.gradients.samples import Samples, count, take
+from gene_nas.gradients.samples import Samples, apply, count, take, tensors
+from gene_nas.integrations.rows import seeded
 
 BatchLoss = Callable[[Any, Any], Tensor]  # the mean loss of a model on a batch
 
 _MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
 _CHECKED_SAMPLES = 4
-
-
-def training_rows(loader: DataLoader) -> Sequence[int]:
-    """Return the indices of the samples that a loader trains on, over all processes, and leave it as it was."""
-    dataset: Any = loader.dataset
-    sampler: Any = getattr(loader.batch_sampler, "sampler", loader.sampler)
-    # Lightning shares out a user's sampler among the processes by wrapping it.
-    sampler = getattr(getattr(sampler, "dataset", None), "_sampler", sampler)
-    if isinstance(sampler, DistributedSampler | RandomSampler | WeightedRandomSampler):
-        return range(len(dataset))
-    if not hasattr(sampler, "__len__") or len(sampler) >= len(dataset):
-        return range(len(dataset))
-    with seeded():  # the rows that it leaves out may be a validation set
-        return sorted({int(row) for row in copy.deepcopy(sampler, {id(dataset): dataset})})
-
-
-def is_stream(dataset: Any) -> bool:
-    """Tell whether a data set can only be read from its start."""
-    return isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__")
-
-
-def draw(dataset: Any, rows: Sequence[int], size: int) -> list[Any]:
-    """Read up to `size` of the `rows` of a data set, chosen at random, but alike in every process and every run."""
-    with seeded():
-        return [dataset[row] for row in random.sample(rows, min(size, len(rows)))]
-
-
-@contextmanager
-def seeded() -> Iterator[None]:
-    """Fix what augmentation and masking draw, without disturbing the random numbers of the training."""
-    with restoring_generators(torch.device("cpu")):
-        random.seed(0)
-        np.random.seed(0)
-        torch.default_generator.manual_seed(0)
-        yield
 
 
 class ProbeLoss(nn.Module):
@@ -115,6 +78,11 @@ class ProbeLoss(nn.Module):
         with self._evaluating():
             return self._mean_loss(self._collate(self._few), loss).item()
 
+    def as_in_training(self, batch: Any) -> float:
+        """Return the loss of a training batch, with the dropout that the training will draw, and leave no trace."""
+        with restoring_generators(next(self.parameters()).device), scratch_buffers(self), torch.no_grad():
+            return self._mean_loss(apply(torch.clone, batch)).item()
+
     def _mean_loss(self, batch: Any, loss: BatchLoss | None = None) -> Tensor:
         with _scratch_state(self.model):
             return (loss or self._loss)(self.model, batch).mean()
@@ -126,7 +94,7 @@ class ProbeLoss(nn.Module):
         if once == again and abs(twice - once) > 0.05 * abs(once) + 1e-6:  # a random loss cannot be judged
             raise UserError(
                 f"Gene needs a loss that is a mean over the samples of a batch, but this one is {once:.4g} for a few "
-                f"samples and {twice:.4g} for two copies of them. If it is a sum, divide it by the batch size"
+                f"samples and {twice:.4g} for two copies of them. If it is a sum, train on it divided by the batch size"
             )
 
     def _copies(self, number: int) -> Any:
@@ -140,6 +108,12 @@ class ProbeLoss(nn.Module):
     def _evaluating(self) -> Iterator[None]:
         with measuring(self, next(self.parameters()).device), scratch_buffers(self), torch.no_grad(), WithoutDropout():
             yield
+
+
+def fingerprint(collate: Callable[[list], Any], samples: list[Any]) -> str:
+    """Return the sums of a few samples' tensors, by which one probe is told from another."""
+    batch = _collated(collate, samples[:_CHECKED_SAMPLES])
+    return str([tensor.sum().item() for tensor in tensors(batch)])
 
 
 def _collated(collate: Callable[[list], Any], samples: list[Any]) -> Any:

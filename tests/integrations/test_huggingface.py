@@ -13,6 +13,7 @@ pytest.importorskip("tensorboard")
 import transformers
 from accelerate.state import AcceleratorState
 
+from gene_nas import GeneTracker
 from gene_nas.errors import UserError
 from gene_nas.integrations.huggingface import GeneCallback
 from tests.integrations.callbacks import NAMES, SIZE, assert_close, by_hand, in_order, in_tensorboard, in_two_processes
@@ -91,6 +92,39 @@ def test_clipping_does_not_inflate_u_sgd():
     tight, loose = (logged(train(GeneCallback(), max_grad_norm=limit))[6] for limit in (0.01, 0.1))
     assert tight == pytest.approx(loose, rel=0.01)
     assert tight["u_sgd"] == pytest.approx(expected()[6]["u_sgd"], rel=0.2)
+
+
+@pytest.mark.parametrize("accumulation", [1, 3])
+def test_clipping_and_a_short_last_group_give_the_gene_of_a_plain_loop_with_the_same_weights(accumulation):
+    class Clips(transformers.TrainerCallback):
+        def on_pre_optimizer_step(self, *_, model, **__):
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+
+    options = {"optim": "sgd", "per_device_train_batch_size": 4, "gradient_accumulation_steps": accumulation}
+    by_flag = train(GeneCallback(growth=1), max_grad_norm=0.1, num_train_epochs=2, **options)
+    by_hook = train(GeneCallback(growth=1), Clips(), num_train_epochs=2, **options)
+
+    model = bert()
+    optimizer = torch.optim.SGD(model.parameters())
+    tracker = GeneTracker(model, INPUTS, LABELS, SIZE, optimizer=optimizer)
+    for rows in in_order(2, 4 * accumulation):
+        optimizer.zero_grad()
+        model(TOKENS[rows], MASK[rows], labels=LABELS[rows]).loss.backward()
+        norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in model.parameters()])
+        optimizer.param_groups[0]["lr"] = 0.01 * 0.1 / norm.item()
+        tracker.step()
+        optimizer.step()
+    for trainer in (by_flag, by_hook):
+        torch.testing.assert_close(trainer.model.state_dict(), model.state_dict())
+        assert logged(trainer)[trainer.state.global_step] == pytest.approx(asdict(tracker.score()), rel=1e-3)
+
+
+def test_a_checkpoint_is_refused_if_the_callback_missed_some_of_its_steps():
+    options = {"save_strategy": "epoch", "per_device_train_batch_size": SIZE}
+    train(GeneCallback(), num_train_epochs=1, **options)
+    train(resume="out/checkpoint-1", num_train_epochs=2, **options)
+    with pytest.raises(UserError, match="made without GeneCallback"):
+        train(GeneCallback(), resume="out/checkpoint-2", **options)
 
 
 def test_a_loss_that_divides_by_the_number_of_labels_accumulates_to_the_mean():

@@ -14,11 +14,12 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torchmetrics import Accuracy
 
 from gene_nas.errors import UserError
 from gene_nas.integrations.lightning import GeneCallback
-from gene_nas.integrations.probe import draw
+from gene_nas.integrations.rows import draw
 from tests.integrations.callbacks import SIZE, assert_close, by_hand, in_order, in_tensorboard, in_two_processes
 
 pytestmark = pytest.mark.filterwarnings(
@@ -47,7 +48,9 @@ def fit(module, callbacks, loader=None, resume=None, **options):
     quiet = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
     defaults = {"accelerator": "cpu", "max_epochs": 3, "logger": False}
     trainer = Trainer(callbacks=callbacks, **quiet | defaults | options)
-    trainer.fit(module, DataLoader(DATA, 8) if loader is None else loader, ckpt_path=resume)
+    if loader is None and not is_overridden("train_dataloader", module):
+        loader = DataLoader(DATA, 8)
+    trainer.fit(module, loader, ckpt_path=resume)
     return trainer
 
 

@@ -65,18 +65,25 @@ class OptimizerMetric:
         """The largest learning rate. The metric holds each group's ratio to it."""
         return max(float(group["lr"]) for group in self._optimizer.param_groups)
 
-    def moments(self, gradients: SampleGradients, gain: float = 1) -> tuple[Tensor, Tensor]:
-        """The moments a and b. The optimiser is given `gain` times the mean gradient, as under a summed loss."""
+    def moments(
+        self, gradients: SampleGradients, gains: Mapping[str, float], profiles: Mapping[Tensor, Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """The moments a and b.
+
+        `gains` says how many times its mean gradient each named parameter is given. Where that differs between a
+        parameter's entries, as after clipping by value, `profiles` has a further factor for each entry.
+        """
         parameters, groups, size = gradients.objective.parameters, self._groups(), len(gradients)
         factors = self._factors()
-        weights = {name: gain * factors[id(groups[p])] if p in groups else 0.0 for name, p in parameters.items()}
-        if type(self._optimizer) is SGD:
+        weights = {name: gains[name] * factors[id(groups[p])] if p in groups else 0.0 for name, p in parameters.items()}
+        if type(self._optimizer) is SGD and not profiles:
             a, squares = moment_tensors(gradients, weights)
             return a, squares.mean(dtype=a.dtype)
         sums, scales = [], []
         for name, moments in gradients.reduce(ENTRY_MOMENTS).items():
             if weights[name]:
-                sums += self._sums(parameters[name], groups[parameters[name]], moments, size, gain)
+                parameter = parameters[name]
+                sums += self._sums(parameter, groups[parameter], moments, size, gains[name], profiles.get(parameter))
                 scales += [weights[name] / size**2, weights[name] / size]
         terms = torch.stack(sums).to(widest_float(sums[0].device)) if sums else torch.zeros(0, dtype=torch.float64)
         a, b = (terms * send(torch.tensor(scales, dtype=terms.dtype), terms.device)).view(-1, 2).sum(0)
@@ -95,14 +102,24 @@ class OptimizerMetric:
         return {id(g): share * step_factor(self._optimizer, g) for g, share in zip(groups, shares, strict=True)}
 
     @torch.no_grad()
-    def _sums(self, parameter: Tensor, group: Group, moments: GradMoments, size: int, gain: float) -> list[Tensor]:
+    def _sums(
+        self, parameter: Tensor, group: Group, moments: GradMoments, size: int, gain: float, profile: Tensor | None
+    ) -> list[Tensor]:
         """One parameter's sum(g)' P sum(g) and sum_i g_i' P g_i. It overwrites the `moments`."""
         total, squares, state = moments.total, moments.squares, self._optimizer.state.get(parameter, {})
         if moments.is_table:  # most rows of a vocabulary are in no sample of the probe
             rows = squares.sum(1).nonzero()[:, 0]
             state = {key: value[rows] if key in _ENTRY_STATE else value for key, value in state.items()}
             parameter, total, squares = parameter[rows], total[rows], squares[rows]
-        v, bias = self._next_square(parameter, group, state, GradMoments(total, squares), size, gain)
+            profile = None if profile is None else profile[rows]
+        given = GradMoments(total, squares)
+        if profile is not None:
+            given = GradMoments(total * profile, squares * profile**2)
+            total.mul_(profile.sqrt())
+            squares.mul_(profile)
+        if type(self._optimizer) is SGD:
+            return [total.square_().sum(), squares.sum()]
+        v, bias = self._next_square(parameter, group, state, given, size, gain)
         divisor = v.sqrt_().add_(group["eps"] * bias**0.5)  # correcting the sums for the bias saves a pass over v
         return [each.div_(divisor).sum() * bias**0.5 for each in (total.square_(), squares)]
 

@@ -92,3 +92,8 @@ class ProbedPath:
         if probes and probes[-1].step < steps - 1:
             probes = [*probes, Probe(steps, *measure().tolist())]
         return path_length(probes, self.rates)
+
+    def closed_length(self, measure: Callable[[], Tensor]) -> float:
+        """The length up to the present weights, the last step included, for a path that another one continues."""
+        end = Probe(len(self.rates), *measure().tolist())
+        return path_length([*self.probes(), end], [*self.rates, 0.0])

@@ -84,6 +84,7 @@ class GeneTracker:
         self._inputs, self._targets = samples_for(model, probe_inputs, probe_targets)
         self._objective = BatchObjective(model, self._inputs, self._targets, loss_fn)
         self._metric = None if optimizer is None else OptimizerMetric(optimizer, model)
+        self._profiles: Mapping[Tensor, Tensor] = {}  # see `OptimizerMetric.moments`
         self._probe_size = count(self._inputs)
         self._gradient_samples = min(gradient_samples or self._probe_size, self._probe_size)
         self._frozen = frozen_layers(model)
@@ -132,12 +133,13 @@ class GeneTracker:
         """The moments (a, b) at the present weights."""
         k, n = self._gradient_samples, self._probe_size
         with self._measuring():
-            gradients, gain = self._objective.gradients_to_reduce(k), self._gain()
+            gradients = self._objective.gradients_to_reduce(k)
+            gains = {name: self._gain(parameter) for name, parameter in gradients.objective.parameters.items()}
             if self._metric is None:
-                a, squares = moment_tensors(gradients, dict.fromkeys(gradients.objective.parameters, gain))
+                a, squares = moment_tensors(gradients, gains)
                 b = squares.mean(dtype=a.dtype)
             else:
-                a, b = self._metric.moments(gradients, gain)
+                a, b = self._metric.moments(gradients, gains, self._profiles)
             if not self._path.rates:
                 self._require_usable_probe(a)
         if k < n:  # a is the mean entry of the kernel: keep its off-diagonal mean, and weigh the diagonal as n would
@@ -150,8 +152,8 @@ class GeneTracker:
         if not (is_finite or math.isfinite(a.item() + self._objective.mean_loss())):
             require_finite(self._inputs, self._targets)
 
-    def _gain(self) -> int:
-        """How many times the mean gradient the optimiser is given."""
+    def _gain(self, parameter: Tensor) -> float:
+        """How many times the parameter's mean gradient the optimiser is given."""
         if not self._objective.form.is_sum:
             return 1
         if self._batch_size is None and self._metric is not None:
