@@ -44,7 +44,7 @@ BENCHMARKS = {
     "schedules": fidelity.schedules,
     "precision": fidelity.precision,
     "compile": step.compiled,
-    "latency": latency.steadiness,
+    "latency": latency.latency,
 }
 
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from gene_nas.api.bound import run_bound_experiment
     from gene_nas.api.doctor import diagnose
-    from gene_nas.api.export import ExportedModel, export_model
+    from gene_nas.api.export import export_model
     from gene_nas.api.load import load_model
-    from gene_nas.api.predict import Predictions, predict
+    from gene_nas.api.predict import predict
     from gene_nas.api.score import gene_score
     from gene_nas.api.search import plan_search, run_search, score_candidate
     from gene_nas.api.train import plan_training, train_model
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from gene_nas.metrics.gene import GeneTracker
     from gene_nas.metrics.gene.influence import InfluenceTracker
     from gene_nas.metrics.metric import Candidate, Metric, Training
+    from gene_nas.models.onnx_file import ExportedModel
+    from gene_nas.models.predictions import Predictions
     from gene_nas.planning.search_plan import SearchPlan
     from gene_nas.planning.training_plan import TrainingPlan
     from gene_nas.report.write import write_report
@@ -80,9 +82,9 @@ __all__ = [
 _MODULES = {
     "api.bound": ("run_bound_experiment",),
     "api.doctor": ("diagnose",),
-    "api.export": ("ExportedModel", "export_model"),
+    "api.export": ("export_model",),
     "api.load": ("load_model",),
-    "api.predict": ("Predictions", "predict"),
+    "api.predict": ("predict",),
     "api.score": ("gene_score",),
     "diagnosis.findings": ("Diagnosis",),
     "api.search": ("plan_search", "run_search", "score_candidate"),
@@ -98,6 +100,8 @@ _MODULES = {
     "metrics.gene": ("GeneTracker",),
     "metrics.gene.influence": ("InfluenceTracker",),
     "metrics.metric": ("Candidate", "Metric", "Training"),
+    "models.onnx_file": ("ExportedModel",),
+    "models.predictions": ("Predictions",),
     "report.write": ("write_report",),
     "scores": ("Score",),
     "search.result": ("SearchResult",),

@@ -25,7 +25,7 @@ TRAINED = (*GENE_PARTS, *GENE_VARIANTS, *BATCH_LOSSES, "lga", *VALIDATED)
 # Models that tie in one of these are equally good.
 LOSSES = ("gene", *GENE_VARIANTS, "train_loss", *BATCH_LOSSES, "validation_loss")
 # Of the measurements whose procedure has changed. Values of two revisions are never ranked together.
-REVISIONS = {"ntk_condition": 2, "linear_regions": 2}
+REVISIONS = {"ntk_condition": 2, "linear_regions": 2, "latency_ms": 2}
 LABELS = {
     "gene": "Gene",
     "train_loss": "L_S",

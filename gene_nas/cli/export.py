@@ -21,8 +21,8 @@ def export(
     space: OwnSpace = None,
     json: options.Json = False,
 ) -> None:
-    """Write a trained model as one ONNX file for any batch size, checked in ONNX Runtime."""
-    from gene_nas.api.export import export_model
+    """Write a trained model as one ONNX file with its preparation, checked in ONNX Runtime."""
+    from gene_nas import export_model
     from gene_nas.cli import display
 
     with redirect_stdout(sys.stderr):  # the user's code may print
@@ -34,11 +34,15 @@ def export(
     display.say(f"Wrote {exported.path} ({_size_text(size)}). In ONNX Runtime it gives the model's outputs.")
     for described in metadata["input"].split("; "):
         display.say("Input {!r}: {}".format(*described.split(": ", 1)))
+    for step in metadata.get("preparation", ()):
+        display.say(f"- {step}")
     display.say(f"Output: {metadata['output']}")
     for key, title in _LISTS.items():
         if metadata.get(key):
             display.say(textwrap.shorten(f"{title}, in order: {', '.join(metadata[key])}", 200, placeholder=" ..."))
     display.say(f"The file's metadata has all of this, under {', '.join(metadata)}")
+    if metadata.get("categories"):
+        display.say("The file holds the names of your data's categories, which anyone who has it can read.")
     print(f"\nNext, in Python: onnxruntime.InferenceSession({str(exported.path)!r})")
 
 

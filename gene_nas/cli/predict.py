@@ -33,7 +33,7 @@ def predict(
     json: options.Json = False,
 ) -> None:
     """Predict with a trained model, and write a CSV with a row for each image or each row of a table."""
-    from gene_nas.api import predict as api
+    import gene_nas
     from gene_nas.cli import display
     from gene_nas.cli.progress import progress_bar
 
@@ -44,26 +44,16 @@ def predict(
             if time.monotonic() - started > _SECONDS_BEFORE_PROGRESS and share < 1:
                 bar.update(share, lambda left: f"Predicting: {int(100 * share)}%{left}")
 
-        result = api.predict(folder, inputs, space=space, out=out, device=device, on_progress=show)
+        result = gene_nas.predict(folder, inputs, space=space, out=out, device=device, on_progress=show)
     for notice in result.notices:
         print(display.wrapped(notice), file=sys.stderr)
     if json:
-        shares = result.probabilities
-        display.print_json(
-            {
-                "predictions": result.predictions,
-                "class_names": result.class_names,
-                "probabilities": None if shares is None else api.as_decimals(shares),
-                "samples": result.samples.to_dict("list"),
-                "notices": result.notices,
-                "out": out and str(out),
-            }
-        )
+        display.print_json(result.to_dict() | {"out": out and str(out)})
         return
     if out:
         print(display.wrapped(f"Wrote {display.counted(len(result), 'prediction')} to {out}"), file=sys.stderr)
     else:
-        sys.stdout.buffer.write(api.predictions_csv(result))
+        sys.stdout.buffer.write(result.to_csv())
         sys.stdout.flush()
     export = ["gene-nas", "export", str(folder), "--out", "model.onnx", *(["--space", space] if space else [])]
     print(f"To predict without this package, export the model.\nNext: {shlex.join(export)}", file=sys.stderr)

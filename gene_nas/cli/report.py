@@ -26,7 +26,7 @@ def report(
     ] = None,
 ) -> None:
     """Write one HTML page, which works offline, on what searches found and on trained models."""
-    from gene_nas.report.write import write_report
+    from gene_nas import write_report
 
     write_report(runs, out, csv=csv, truth=truth, dataset=dataset)
     for path in filter(None, (out, csv)):

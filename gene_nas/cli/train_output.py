@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from gene_nas import TrainingPlan
-from gene_nas.api.export import describe_output
 from gene_nas.cli.display import counted, print_classes, print_evidence, say
 from gene_nas.cli.progress import progress_bar
 from gene_nas.cli.search_output import print_data
@@ -109,7 +108,7 @@ def _print_model(result: dict[str, Any], plan: TrainingPlan) -> None:
         print(f"  torch.export.load({str(folder.exported)!r}).module()")
     say(f"Input: {result['input']}{', as model.encode(data_frame) gives it' if interface.table else ''}")
     order = f", in the order {', '.join(names[:10])}{', ...' if len(names) > 10 else ''}" if names else ""
-    say(f"Output: {describe_output(interface)}{order}")
+    say(f"Output: {interface.describe_output()}{order}")
     path, space = shlex.quote(str(folder.path)), f" --space {shlex.quote(own_space)}" if own_space else ""
     new = "NEW.csv" if interface.table else "IMAGES" if interface.images else "NEW.npy"
     meaning = "an image file or a folder of them" if interface.images else f"your file of new {plan.task.noun}s"

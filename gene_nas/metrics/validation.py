@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from gene_nas.errors import UserError
 from gene_nas.gradients.losses import LossFn, batch_loss, logits
 from gene_nas.gradients.samples import count, require_finite, take
+from gene_nas.metrics.batch_mixing import with_outputs
 from gene_nas.metrics.fast_paths import without_fast_paths
 from gene_nas.metrics.metric import Training
 from gene_nas.metrics.quality import QUALITY_METRICS, assess, constant_predictions
@@ -85,12 +86,11 @@ def beats(loss: float, constant_loss: float) -> bool:
 
 
 def evaluate(model: nn.Module, chunks: Iterable[Pair], loss_fn: LossFn | None, interface: Interface) -> Evaluation:
-    """Run the model over the chunks, in evaluation mode. Plain outputs are joined, so the loss sees them all."""
+    """Run the model over the chunks, as `predict` would. Plain outputs are joined, so the loss sees them all."""
     plain: list[tuple[Tensor, Tensor]] = []
     sums = np.zeros(3)
     with without_fast_paths(), torch.no_grad():
-        for inputs, targets in chunks:
-            outputs = try_model(model, inputs)
+        for inputs, targets, outputs in with_outputs(model, chunks):
             if not (loss := batch_loss(outputs, targets, loss_fn)).isfinite():
                 require_finite(inputs, targets)
             if isinstance(rows := _rows(outputs, targets), Tensor):

@@ -27,6 +27,8 @@ from gene_nas.tasks.tables.cells import as_text, find_columns, listing, name_key
 from gene_nas.tasks.tables.preparation import Preparation
 from gene_nas.tasks.tables.reading import TABLE_SUFFIXES, read_table
 
+NESTED_INPUTS = "the model's inputs are nested, or are not all tensors"
+
 _SCALE_RATIO = 10  # by which the pixels of an array may be brighter or darker than the training images
 
 
@@ -211,14 +213,25 @@ def as_batch(parts: Sequence[Tensor], formats: Sequence[InputFormat]) -> Samples
     return parts[0] if len(parts) == 1 else tuple(parts)
 
 
-def require_formats(formats: list[InputFormat] | None) -> list[InputFormat]:
+def made_up_batch(formats: Sequence[InputFormat], size: int) -> Samples:
+    """Return a fixed batch of noise, in which each input stays within the bounds of its training samples."""
+    random = np.random.RandomState(0)
+    parts = []
+    for wanted in formats:
+        values = torch.from_numpy(random.uniform(*wanted.bounds, (size, *wanted.shape)))
+        is_real = getattr(torch, wanted.dtype).is_floating_point
+        parts.append(values if is_real else values.round())
+    return as_batch(parts, formats)
+
+
+def _require_formats(formats: list[InputFormat] | None) -> list[InputFormat]:
     if not formats:
-        raise UserError("the model's inputs are nested, or are not all tensors: call it through gene_nas.load_model")
+        raise UserError(f"{NESTED_INPUTS}: call it through gene_nas.load_model")
     return formats
 
 
 def _tensors(given: Any, stored: list[InputFormat] | None, source: str) -> NewSamples:
-    formats = require_formats(stored)
+    formats = _require_formats(stored)
     names = input_names(formats)
     if len(formats) == 1:
         named = {names[0]: given}

@@ -1,5 +1,8 @@
 """A trained network with its preprocessing, as users take it away."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +13,22 @@ from torch import Tensor, nn
 from gene_nas.devices import in_float64
 from gene_nas.errors import UserError
 from gene_nas.gradients.losses import logits
+from gene_nas.gradients.samples import call
+from gene_nas.metrics.batch_mixing import mixes_batch, one_at_a_time
 from gene_nas.metrics.fast_paths import without_fast_paths
+from gene_nas.models.new_samples import made_up_batch
+from gene_nas.spec import Recipe
+from gene_nas.storage.model_file import InputFormat
 from gene_nas.tasks.images.batches import resized
 from gene_nas.tasks.images.image_set import WHITE
 from gene_nas.tasks.images.pixels import OUTLIER_LIMITS
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.tables.features import TableFeatures
-from gene_nas.tasks.task import reference_tensor
+from gene_nas.tasks.task import Task, reference_tensor, try_model
 
 _SAMPLE_OUTPUTS = 10
+_TRIED_SAMPLES = 16
 _MOST_MEAN_IN_FLOAT32 = 1e3  # in deviations of a regression's target
 
 
@@ -42,7 +51,13 @@ class Predictor(nn.Module):
 
     def _run(self, *inputs: Any, **named_inputs: Any) -> Tensor:
         with without_fast_paths():
-            return logits(self.network(*inputs, **named_inputs))
+            if self.interface.mixes_batch:
+                return one_at_a_time(self._logits, (inputs, named_inputs))
+            return self._logits((inputs, named_inputs))
+
+    def _logits(self, arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> Tensor:
+        inputs, named_inputs = arguments
+        return logits(self.network(*inputs, **named_inputs))
 
 
 class ImagePredictor(Predictor):
@@ -108,21 +123,42 @@ class TablePredictor(Predictor):
         return outputs * deviation + torch.tensor([mean], dtype=torch.float64, device=outputs.device)
 
 
+def shipped_interface(network: nn.Module, task: Task, recipe: Recipe) -> Interface:
+    """Return the task's interface, with whether this network must be given one sample at a time."""
+    inputs, _ = next(task.chunks(task.train, recipe, reference_tensor(network), _TRIED_SAMPLES))
+    is_mixed = mixes_batch(network, inputs)
+    if is_mixed:
+        one_at_a_time(partial(try_model, network), inputs)  # which refuses a network that needs a larger batch
+    return replace(task.interface(recipe), mixes_batch=is_mixed)
+
+
 def make_predictor(network: nn.Module, interface: Interface) -> Predictor:
     """Wrap a network in the preprocessing that its interface describes, in evaluation mode."""
-    kind = ImagePredictor if interface.images else TablePredictor if interface.table else Predictor
-    return kind(network, interface).eval()
+    if interface.images:
+        return ImagePredictor(network, interface).eval()
+    if interface.table:
+        return TablePredictor(network, interface).eval()
+    return Predictor(network, interface).eval()
 
 
 @torch.no_grad()
-def sample_outputs(predictor: Predictor) -> list[float] | None:
+def sample_outputs(predictor: Predictor, formats: Sequence[InputFormat] | None) -> list[float] | None:
     """Return the first outputs for fixed noise, on the CPU. A model that is built again from code is known by them."""
-    if predictor.interface.input_dtype is None:
-        return None
-    dtype = getattr(torch, predictor.interface.input_dtype)
-    if dtype.is_floating_point:
-        dtype = next(predictor.network.parameters()).dtype
-    noise = torch.from_numpy(np.random.RandomState(0).rand(1, *predictor.input_shape))
     with seeded(0):
-        outputs = predictor((noise if dtype.is_floating_point else noise.round()).to(dtype))
+        if predictor.interface.input_dtype:
+            outputs = predictor(_noise(predictor, getattr(torch, predictor.interface.input_dtype)))
+        elif formats:
+            try:
+                outputs = call(predictor, made_up_batch(formats, 2))
+            except Exception:  # several inputs may have to fit each other, which noise does not
+                return None
+        else:
+            return None
     return outputs.float().nan_to_num().flatten()[:_SAMPLE_OUTPUTS].tolist()
+
+
+def _noise(predictor: Predictor, dtype: torch.dtype) -> Tensor:
+    noise = torch.from_numpy(np.random.RandomState(0).rand(1, *predictor.input_shape))
+    if dtype.is_floating_point:
+        return noise.to(next(predictor.network.parameters()).dtype)
+    return noise.round().to(dtype)

@@ -1,22 +1,21 @@
 """From the folders of searches and trainings to the report's files."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gene_nas.errors import UserError
 from gene_nas.evaluation.own_truth import TruthLike
 from gene_nas.evaluation.regret import RunLike, distinct_folders, search_pool, training_pool
-from gene_nas.evaluation.truth import truths_for
+from gene_nas.evaluation.truth import stored_benchmark, truths_for
 from gene_nas.report.page import render
 from gene_nas.report.tables import ranking_csv
 from gene_nas.report.training import TrainingView
 from gene_nas.report.view import RunView
 from gene_nas.storage.files import LOCK
-from gene_nas.storage.output_file import write_output
+from gene_nas.storage.output_file import require_no_input, require_no_other_table, write_output
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.storage.training_folder import TrainingFolder
-from search_spaces import BENCHMARKS
 
 _SUFFIXES = (".html", ".htm", ".csv")  # which no file of a run or a training has
 
@@ -36,7 +35,7 @@ def write_report(
     Args:
         runs: One or several folders, or results of `run_search` or `train_model`. One named twice counts once.
         out: The page. A name that ends in `.csv` gets the searches' ranking instead.
-        csv: A file for the ranking, beside the page.
+        csv: A file for the ranking, beside the page. It replaces only an earlier ranking.
         truth: As for `evaluate_runs`, to add true accuracies and regret. Nothing is fetched without it.
         dataset: Whose accuracies to take from a benchmark. The default is the runs' own data set.
 
@@ -44,7 +43,7 @@ def write_report(
         The path of `out`.
 
     Raises:
-        ValueError: If a folder or the truth cannot be read, or a file of a run would be overwritten.
+        ValueError: If a folder or the truth cannot be read, or a file of a run or of data would be overwritten.
         OSError: If a file cannot be written.
 
     >>> write_report(["run", "trained"], "report.html", csv="ranking.csv")  # doctest: +SKIP
@@ -53,12 +52,15 @@ def write_report(
     if dataset and truth is None:
         raise UserError("`dataset` chooses among the accuracies of `truth`: give that too")
     out = Path(out).expanduser()
-    page, table = _targets(out, Path(csv).expanduser() if csv else None, truth)
+    page, table = _targets(out, Path(csv).expanduser() if csv else None)
     folders = distinct_folders(runs)
     starting = [path for path in folders if _is_starting(path)]
     views = [_read(path, given) for path, given in folders.items() if path not in starting]
     searches = [view for view in views if isinstance(view, RunView)]
     trainings = [view for view in views if isinstance(view, TrainingView)]
+    for target in filter(None, (page, table)):
+        require_no_input(target, _inputs(searches, truth))
+        _require_free(target)
     if table and trainings and not searches:
         raise UserError(
             f"{trainings[0].path} is a training, which has no ranking for a CSV file: give a search's folder"
@@ -83,19 +85,17 @@ def _read(path: Path, given: object) -> RunView | TrainingView:
     else:
         view = RunView.read(path)
         space_name = view.settings.space
-    view.space = BENCHMARKS[space_name]() if space_name in BENCHMARKS else getattr(given, "space", None)
+    view.space = stored_benchmark(space_name) or getattr(given, "space", None)
     return view
 
 
-def _targets(out: Path, csv: Path | None, truth: object) -> tuple[Path | None, Path | None]:
-    """Return the files of the page and of the ranking, having checked that they may be written."""
+def _targets(out: Path, csv: Path | None) -> tuple[Path | None, Path | None]:
+    """Return the files of the page and of the ranking."""
     page: Path | None = out
     if out.suffix.lower() == ".csv":
         if csv:
             raise UserError("`out` and `csv` both name a CSV file: give `out` an .html file, or leave out `csv`")
         page, csv = None, out
-    for target in filter(None, (page, csv)):
-        _require_free(target, Path(truth).expanduser() if isinstance(truth, str | os.PathLike) else None)
     if page and csv and page.resolve() == csv.resolve():
         raise UserError(f"{page} cannot hold both the page and the CSV file")
     return page, csv
@@ -106,13 +106,19 @@ def _is_starting(path: Path) -> bool:
     return (path / LOCK).exists() and not any(map(RunFolder(path).is_foreign, path.iterdir()))
 
 
-def _require_free(target: Path, truth: Path | None) -> None:
-    """Refuse to overwrite the truth, or a file of any run or training, whether that is reported on or not."""
+def _inputs(searches: Iterable[RunView], truth: object) -> list[Path]:
+    """Return the paths that the ground truth and the searches' data may have."""
+    paths = [Path(view.settings.dataset) for view in searches]
+    if isinstance(truth, str | os.PathLike):
+        paths.append(Path(truth).expanduser())
+    return paths
+
+
+def _require_free(target: Path) -> None:
+    """Refuse to overwrite a table of data, or a file of any run or training, whether that is reported on or not."""
     real = target.resolve()
     if real.is_dir():
         raise UserError(f"{target} is a folder: give a file, such as {target / 'report.html'}")
-    if truth and real.exists() and truth.exists() and real.samefile(truth):
-        raise UserError(f"{target} is the ground truth, and would be overwritten: give another file")
     for path in (real, target.parent.resolve() / target.name):  # a link may lead into a run, or out of one
         for folder in path.parents:
             if _is_starting(folder):
@@ -122,3 +128,9 @@ def _require_free(target: Path, truth: Path | None) -> None:
                 raise UserError(f"{target} could overwrite a file of the run {folder}: there, give .html or .csv")
     if real.is_file() and real.suffix.lower() not in _SUFFIXES:
         raise UserError(f"{target} exists, and is neither a page nor a CSV file: give a name in .html or .csv")
+    if real.suffix.lower() == ".csv":
+        require_no_other_table(target, _is_ranking, "a ranking")
+
+
+def _is_ranking(header: Sequence[str]) -> bool:
+    return header[0] == "rank" and "arch" in header

@@ -4,14 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from gene_nas.errors import UserError
-from gene_nas.gradients.samples import take
 from gene_nas.metrics import baselines
 from gene_nas.metrics.gene.influence import InfluenceMetric
-from gene_nas.metrics.latency import measure_latency
 from gene_nas.metrics.metric import Candidate, Metric
-from gene_nas.models.predictor import make_predictor
+from gene_nas.models.latency import latency
 from gene_nas.scores import BATCH_LOSSES, GENE_PARTS, VALIDATED
-from gene_nas.tasks.task import reference_tensor
 
 
 @dataclass
@@ -29,18 +26,11 @@ class BuiltInMetric(Metric):
         return self.function(candidate)
 
 
-def _latency(candidate: Candidate) -> dict[str, float]:
-    """Time the model that would be shipped, with its preprocessing."""
-    task, recipe = candidate.task, candidate.final_recipe
-    model = make_predictor(candidate.build(recipe)[0], task.interface(recipe)).to(candidate.device)
-    return {"latency_ms": measure_latency(model, take(task.shipped_example(reference_tensor(model)), slice(1)))}
-
-
 METRICS: tuple[BuiltInMetric | InfluenceMetric, ...] = (
     BuiltInMetric("az-nas", baselines.az_nas, ("expressivity", "progressivity", "trainability"), resizes=True),
     BuiltInMetric("gradient-norm", baselines.gradient_norm, ("gradient_norm",)),
     InfluenceMetric(),
-    BuiltInMetric("latency", _latency, ("latency_ms",)),
+    BuiltInMetric("latency", latency, ("latency_ms",)),
     BuiltInMetric("lga", baselines.lga, ("lga",), needs_training=True),
     BuiltInMetric("meco", baselines.meco, ("meco",)),
     BuiltInMetric("naswot", baselines.naswot, ("naswot",)),

@@ -1,7 +1,6 @@
 """The full training of a winner, from its checkpoint to its files."""
 
 import hashlib
-import time
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,30 +10,30 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from gene_nas.devices import describe, is_out_of_memory, reproducible
 from gene_nas.errors import DivergedError, UserError
+from gene_nas.metrics import batch_mixing
 from gene_nas.metrics.metric import Candidate
-from gene_nas.models.export import ExportError, export_program
-from gene_nas.models.predictor import Predictor, make_predictor, sample_outputs
+from gene_nas.models.conversion import Examples, ExportError
+from gene_nas.models.predictor import Predictor, make_predictor, sample_outputs, shipped_interface
+from gene_nas.models.program import export_program
 from gene_nas.search.result import baselines_that_win
+from gene_nas.search.training_resume import checkpointed_steps, load_checkpoint, meaning_digests, record_to_continue
 from gene_nas.spec import Recipe, Resources, TrainingSpec
-from gene_nas.storage import checkpoints
 from gene_nas.storage.files import write_whole
 from gene_nas.storage.model_file import ModelRecord, input_formats, pack, unpack
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.task import Task, reference_tensor
 from gene_nas.training.fidelity import require_trained_function
-from gene_nas.training.fingerprint import difference, take_fingerprint
+from gene_nas.training.fingerprint import take_fingerprint
 from gene_nas.training.judging import ValidationCurve, epoch_losses, judge_model
 from gene_nas.training.trainer import Trainer
 from search_spaces import Space
 
 Watcher = Callable[[Trainer, ValidationCurve, Iterator[None]], None]
-
-_SECONDS_BETWEEN_CHECKPOINTS = 15
-_TRAINING_PER_SAVING = 20  # in time, at least: a large model on a slow disk is saved less often
 
 
 @dataclass(frozen=True)
@@ -92,34 +91,27 @@ def run_training(plan: TrainingJob, watch: Watcher) -> TrainingResult:
         record = TrainingRecord(
             settings=plan.settings(),
             data_sha256=[each.fingerprint() for each in (task.train, task.test) if each],
+            meaning_sha256=meaning_digests(task.interface(recipe)),
             inputs=plan.spec.inputs,
             eight_bit=plan.spec.eight_bit,
             fingerprint=None if plan.spec.built_in_space and task.loss_fn is None else take_fingerprint(candidate),
         )
         network, optimizer = candidate.initial(recipe)
-        batches, curve = (
-            task.batches(recipe, plan.spec.seed, reference_tensor(network)),
-            ValidationCurve(task, plan.spec.metric),
-        )
+        batches = task.batches(recipe, plan.spec.seed, reference_tensor(network))
+        curve = ValidationCurve(task, plan.spec.metric)
         trainer = Trainer(network, optimizer, candidate.loss_fn, batches, recipe, plan.spec.seed, [curve])
-        shape, interface = recipe.network_shape(task.outputs), task.interface(recipe)
-        saved = ModelRecord(
-            space=plan.spec.built_in_space, arch=plan.spec.arch, shape=shape, interface=interface, seed=plan.spec.seed
-        )
-        if not (interface.images or interface.table):
-            saved = replace(saved, inputs=input_formats(task.shipped_example(reference_tensor(network))))
-        pack(network, saved)  # what cannot be saved fails now, and not after hours
+        pack(network, _model_record(plan, network))  # what cannot be saved fails now, and not after hours
         with folder.locked():
-            record = _begin(folder, record)
-            if record.result:
-                network.load_state_dict(unpack(folder.model)[0])
-            else:
-                _resume(trainer, folder)
-                watch(trainer, curve, _steps(trainer, folder))
-                record = replace(record, result=_finish(plan, trainer, curve, saved, threads))
-            model = make_predictor(network.cpu(), interface)
+            record = record_to_continue(folder, record)
+            if not record.result:
+                load_checkpoint(trainer, folder)
+                watch(trainer, curve, checkpointed_steps(trainer, folder))
+                record = replace(record, result=_finish(plan, trainer, curve, threads))
+            weights, saved = unpack(folder.model)
+            network.cpu().load_state_dict(weights)
+            model = make_predictor(network, saved.interface)
             assert record.result
-            if "export_error" not in record.result or not (record.result["export_error"] or _is_whole(folder.exported)):
+            if "export_error" not in record.result or not _is_whole(folder.exported):
                 record.result["export_error"] = _export(model, plan)
                 folder.write_record(record)
             folder.checkpoint.unlink(missing_ok=True)
@@ -140,32 +132,6 @@ def _explained(plan: TrainingJob) -> Iterator[None]:
         raise UserError(f"the model {plan.spec.arch!r} failed: {type(error).__name__}: {error}") from error
 
 
-def _begin(folder: TrainingFolder, record: TrainingRecord) -> TrainingRecord:
-    """Return the record to go on with. A finished training whose model file is lost or damaged is done again."""
-    if stored := folder.work_so_far():
-        folder.require_same(record.settings, stored.settings)
-        if record.data_sha256 != stored.data_sha256:
-            raise UserError(
-                "the training was started on other data: repeat `dataset` and `data_dir`, or give a new `out`"
-            )
-        if record.fingerprint and stored.fingerprint and (change := difference(record.fingerprint, stored.fingerprint)):
-            raise UserError(
-                f"{record.settings['arch']!r} {change} than when the training started: restore it, or give a new `out`"
-            )
-        if stored.result and _holds_model(folder, stored.result.get("model_sha256")):
-            return stored
-    folder.write_record(record)
-    return record
-
-
-def _holds_model(folder: TrainingFolder, sha256: str | None) -> bool:
-    try:
-        unpack(folder.model)
-    except (UserError, FileNotFoundError):
-        return False
-    return sha256 in (None, hashlib.sha256(folder.model.read_bytes()).hexdigest())
-
-
 def _is_whole(archive: Path) -> bool:
     try:
         with zipfile.ZipFile(archive) as file:
@@ -174,49 +140,38 @@ def _is_whole(archive: Path) -> bool:
         return False
 
 
-def _resume(trainer: Trainer, folder: TrainingFolder) -> None:
-    if folder.checkpoint.exists():
-        try:
-            trainer.load_state_dict(checkpoints.from_bytes(folder.checkpoint.read_bytes()))
-        except Exception as error:  # a damaged archive can raise nearly anything
-            raise UserError(
-                f"{folder.checkpoint} cannot be read ({type(error).__name__}): delete it to train from the start"
-            ) from error
+def _model_record(plan: TrainingJob, network: nn.Module) -> ModelRecord:
+    """Describe the network as it now stands, for its file."""
+    task = plan.task
+    spec = plan.spec
+    interface = shipped_interface(network, task, spec.recipe)
+    shape = spec.recipe.network_shape(task.outputs)
+    saved = ModelRecord(space=spec.built_in_space, arch=spec.arch, shape=shape, interface=interface, seed=spec.seed)
+    if interface.images or interface.table:
+        return saved
+    return replace(saved, inputs=input_formats(task.shipped_example(reference_tensor(network))))
 
 
-def _steps(trainer: Trainer, folder: TrainingFolder) -> Iterator[None]:
-    """Train, with checkpoints between steps alone, so that an interruption at any moment leaves one that is exact."""
-    saved, cost = time.monotonic(), 0.0
-    for _ in trainer.steps_until(trainer.total_steps):
-        now, ends_epoch = time.monotonic(), trainer.step % trainer.steps_per_epoch == 0
-        wait = max(_TRAINING_PER_SAVING * cost, 0 if ends_epoch else _SECONDS_BETWEEN_CHECKPOINTS)
-        if now - saved >= wait or trainer.step == trainer.total_steps:
-            write_whole(folder.checkpoint, checkpoints.to_bytes(trainer.state_dict()))
-            saved = time.monotonic()
-            cost = saved - now
-        yield
-
-
-def _finish(
-    plan: TrainingJob, trainer: Trainer, curve: ValidationCurve, saved: ModelRecord, threads: int
-) -> dict[str, Any]:
+def _finish(plan: TrainingJob, trainer: Trainer, curve: ValidationCurve, threads: int) -> dict[str, Any]:
     """Check the trained network, test it once, and save its weights. Nothing is chosen by the test samples."""
-    task, network, like = plan.task, trainer.model, reference_tensor(trainer.model)
+    task = plan.task
+    network = trainer.model
+    like = reference_tensor(network)
     require_trained_function(network, task.example(plan.spec.recipe, like)[0])
-    result = judge_model(
-        trainer,
-        task,
-        plan.spec.metric,
-        plan.spec.seed,
-        plain_baseline=not (task.built_in and task.built_in.is_benchmark),
-    )
+    saved = _model_record(plan, network)
+    is_benchmark = task.built_in and task.built_in.is_benchmark
+    result = judge_model(trainer, task, plan.spec.metric, plan.spec.seed, plain_baseline=not is_benchmark)
     if result["quality"]:
         result["notices"] += baselines_that_win(result["quality"], result["baselines"], task.test_name)
     if plan.seen_by_search and task.test:
         result["notices"].append("The search that chose this model saw these samples, so the figure may be too good.")
-    content = pack(
-        network, replace(saved, sample_outputs=sample_outputs(make_predictor(network.cpu(), saved.interface)))
-    )
+    if saved.interface.mixes_batch:
+        result["notices"].append(
+            f"It is tested and run one sample at a time, since {batch_mixing.EXPLANATION}. "
+            "Its exported files take a batch of one."
+        )
+    outputs = sample_outputs(make_predictor(network.cpu(), saved.interface), saved.inputs)
+    content = pack(network, replace(saved, sample_outputs=outputs))
     write_whole(plan.folder.model, content)
     return result | {
         "seen_by_search": plan.seen_by_search,
@@ -243,8 +198,8 @@ def _describe_optimizer(trainer: Trainer) -> dict[str, Any]:
 def _export(model: Predictor, plan: TrainingJob) -> str | None:
     """Write `model.pt2`, or return why that cannot be. A network that cannot be exported still has its weights."""
     try:
-        example = plan.task.shipped_example(reference_tensor(model))
-        write_whole(plan.folder.exported, export_program(model, example, model.interface.about()))
+        examples = Examples(plan.task.shipped_example(reference_tensor(model)), not model.interface.mixes_batch)
+        write_whole(plan.folder.exported, export_program(model, examples, model.interface.about()))
     except ExportError as error:
         plan.folder.exported.unlink(missing_ok=True)
         return str(error)

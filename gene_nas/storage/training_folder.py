@@ -22,6 +22,7 @@ class TrainingRecord:
 
     settings: dict[str, Any]
     data_sha256: list[str]
+    meaning_sha256: dict[str, str] = field(default_factory=dict)  # of the class names, the units and their like
     inputs: InputNeeds = field(default_factory=InputNeeds)
     eight_bit: bool = False
     fingerprint: Fingerprint | None = None  # of the user's own model

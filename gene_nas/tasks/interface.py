@@ -1,5 +1,6 @@
 """What a trained model takes and gives. It is saved with the weights, so that the model works without its task."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -19,12 +20,28 @@ class ImageFormat:
     pixel_range: tuple[float, float] = (0, WHITE)  # the training data's own values for black and white
 
     def describe(self) -> str:
+        """Say what the channels and the values of an input mean."""
+        colours = "grey" if self.input_shape[0] == 1 else "RGB"
+        text = f"{colours}, from 0 (black) to 1 (white)"
+        if self.pixel_range in ((0, 1), (0, WHITE)):
+            return text
+        return text + ", which stand for {:g} and {:g} in your data".format(*self.pixel_range)
+
+    def preparation(self) -> dict[str, Any]:
+        """Return the steps by which `predict` makes an image file the model's input, and the values that they name."""
         channels, height, width = self.input_shape
-        colours = "grey" if channels == 1 else "RGB"
-        scale = "from 0 (black) to 1 (white)"
-        if self.pixel_range not in ((0, 1), (0, WHITE)):
-            scale += ", which stand for {:g} and {:g} in your data".format(*self.pixel_range)
-        return f"float32 of shape (batch, {channels}, {height}, {width}), {colours}, {scale}"
+        steps = [
+            f"Decode a JPEG at the smallest of its scales 1, 1/2, 1/4 and 1/8 that leaves each side at least "
+            f"{max(height, width)} pixels, as Pillow's draft does.",
+            "Turn the image upright by its EXIF orientation.",
+            "Lay it over white where it is transparent, and take it as RGB.",
+            f"Stretch it to {width} pixels in width and {height} in height with an antialiased bilinear filter, "
+            "which is Pillow's BILINEAR.",
+            "Divide bytes by 255. Map deeper pixels so that the two values of pixel_range become 0 and 1.",
+        ]
+        if channels == 1:
+            steps.append("Take the plain mean of the three channels.")
+        return {"preparation": steps, "pixel_range": list(self.pixel_range)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,21 +56,45 @@ class Interface:
     target: str | None = None  # the name of a table's target column
     target_scale: tuple[float, float] = (0.0, 1.0)  # the mean and the deviation that a regression's target lost
     input_dtype: str | None = "float32"  # of plain tensors; None if the model takes several
+    mixes_batch: bool = False  # whether the network must be given one sample at a time
+
+    @property
+    def batch_name(self) -> str:
+        """The first dimension of an exported model's inputs, as it is shown."""
+        return "1" if self.mixes_batch else "batch"
+
+    def describe_tensor(self, dtype: str, shape: Sequence[int]) -> str:
+        """Say what type and shape an input has, given the shape of one sample."""
+        return f"{dtype} of shape ({', '.join(map(str, (self.batch_name, *shape)))})"
 
     def describe_input(self) -> str:
+        """Say what the model takes, as a module or as `model.pt2`."""
         if self.images:
-            return self.images.describe()
+            return f"{self.describe_tensor('float32', self.images.input_shape)}, {self.images.describe()}"
         if self.table:
-            return f"float32 of shape (batch, {len(self.table.columns)}), one number for each column that is used"
+            tensor = self.describe_tensor("float32", [len(self.table.columns)])
+            return f"{tensor}, one number for each column that is used"
         if self.input_dtype is None:
             return "the tensors that it was trained on, batch first"
-        return f"{self.input_dtype} of shape ({', '.join(map(str, ('batch', *self.shape.input_shape)))})"
+        return self.describe_tensor(self.input_dtype, self.shape.input_shape)
+
+    def describe_output(self) -> str:
+        """Say what the model gives for each sample, in all its forms."""
+        if self.target and not self.class_names:
+            return f"{self.target}, in its own units"
+        if not self.class_names:
+            return "the predicted numbers"
+        if self.shape.outputs > 1:
+            return "a logit for each class"
+        if self.gives == "probability":
+            return "the probability of the second class"
+        return "the logit of the second class"
 
     def about(self) -> dict[str, Any]:
-        """Return what an exported model carries with it, as plain values."""
+        """Return what `model.pt2` carries with it, as plain values."""
         about = {"input": self.describe_input(), "class_names": self.class_names}
-        return (
-            about | {"target": self.target, "columns": [asdict(each) for each in self.table.used]}
-            if self.table
-            else about
-        )
+        if self.images:
+            return about | self.images.preparation()
+        if self.table:
+            return about | {"target": self.target, "columns": [asdict(column) for column in self.table.used]}
+        return about

@@ -1,16 +1,19 @@
 import json
+import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
-from gene_nas import export_model, load_model, predict
-from gene_nas.metrics import onnx_graph
+from gene_nas import Task, export_model, load_model, predict, train_model
+from gene_nas.models import onnx_graph
 from gene_nas.tasks.tables import onnx_inputs
-from tests.api.shipped import LINEAR, customers, texts, train_on_texts, trained
+from tests.api.shipped import LINEAR, Masked, customers, texts, trained
 from tests.api.test_predict import RELEASED, scratch  # noqa: F401
 from tests.released.problem import MODELS
 
@@ -59,6 +62,58 @@ def test_a_table_s_model_is_fed_from_pandas_and_its_metadata_alone():
     assert json.loads(metadata["categories"])["zip"] in (["01067", "80331"], ["80331", "01067"])
 
 
+def manual_s_program(page, marker):
+    """Run the Python block of a page that holds `marker`, and return its names."""
+    text = (Path(__file__).parents[2] / page).read_text(encoding="utf-8")
+    (code,) = [block for block in re.findall(r"^```python\n(.*?)^```", text, re.S | re.M) if marker in block]
+    exec(code, names := {})
+    return names
+
+
+@pytest.mark.slow
+def test_the_manual_s_program_agrees_with_predict_on_a_table_as_people_type_it():
+    random = np.random.RandomState(0)
+    cells = {
+        "rate": ["45%", "7,5%", "12 %", "n/a"],
+        "price": ["1.234,50 €", "12,00 €", "(3,00 €)", "2.000 €"],
+        "count": ["1.234", "17", "-", "5-"],
+        "length": ["1,5", "2,25", "-3"],
+        "day": ["13/01/2024", "02/03/2024", "2024-02-03", ""],
+        "facing": ["None", "Red brick", "Café", "NA"],
+        "member": ["TRUE", "FALSE"],
+        "genotype": ["Aa", "aa", "AA"],
+        "zip": ["01067", "80331"],
+    }
+    frame = pd.DataFrame({name: random.choice(texts, 200) for name, texts in cells.items()})
+    frame.assign(y=random.choice(["u", "v"], 200)).to_csv("data.csv", sep=";", index=False)
+    model = trained(LINEAR, "mlp", "data.csv", target="y", epochs=2, out="t")
+    assert model.model.columns == list(cells)
+    frame.loc[:7, "facing"] = ["  rEd BRICK ", "Red  brick", "CAFÉ", "Cafe\u0301", "none\t", "", "wood", "Red\xa0brick"]
+    frame.loc[:4, "member"] = ["1", "0", "true", "1.0", " False"]
+    frame.loc[:1, "genotype"] = ["aA", "aa "]
+    frame.loc[:2, "zip"] = ["1067", "1067.0", "080331"]
+    frame.to_csv("new.csv", sep=";", index=False)
+    export_model(model, "tumours.onnx")
+    logits = manual_s_program("docs/tutorials/table.md", "onnxruntime")["logits"]
+    np.testing.assert_allclose(torch.from_numpy(logits).softmax(1), predict(model, "new.csv").probabilities, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_the_manual_s_program_agrees_with_predict_on_photos():
+    export_model(RELEASED, "photos.onnx", space=MODELS)  # a model of grey images
+    pixels = np.random.RandomState(0).randint(0, 256, (6, 9, 4), np.uint8).repeat(9, 0).repeat(9, 1)
+    sideways = Image.Exif()
+    sideways[274] = 6
+    Image.fromarray(pixels).save("transparent.png")
+    Image.fromarray(pixels[..., :3]).save("sideways.jpg", exif=sideways)
+    Path("new-photos").mkdir()
+    for file in ("transparent.png", "sideways.jpg"):
+        shutil.copy(file, "new-photos/circle.png")
+        logits = manual_s_program("docs/guides/predict.md", "onnxruntime")["logits"]
+        expected = np.log(predict(RELEASED, file, space=MODELS).probabilities[0])
+        assert logits[0, 1] - logits[0, 0] == pytest.approx(expected[1] - expected[0], abs=1e-4)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("column", "name", "offset"), [("age", "numbers", 1e13), ("plan", "categories", 0)])
 def test_a_regression_on_one_kind_of_column_has_one_input(column, name, offset):
@@ -83,7 +138,8 @@ def test_a_wrong_encoding_is_caught_before_the_file_is_replaced(monkeypatch):
 
 @pytest.mark.slow
 def test_several_inputs_keep_their_names():
-    model, (inputs, classes) = train_on_texts("t"), texts(5)
+    model, (inputs, classes) = train_model("m", {"m": Masked}, Task(texts(200)), epochs=12, lr=0.5, out="t"), texts(5)
+    assert torch.export.load("t/model.pt2").module()(**inputs).argmax(1).tolist() == classes.tolist()
     session, metadata = opened(export_model(model).path)
     (logits,) = session.run(None, {name: each.numpy() for name, each in inputs.items()})
     assert logits.argmax(1).tolist() == classes.tolist()

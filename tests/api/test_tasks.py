@@ -115,7 +115,7 @@ def test_the_search_never_sees_what_train_tests_on(search, kind, holdout, monkey
     result = search({"spy": lambda classes: Spy(16, classes)}, data, augment=False)
     by_search, judge = set(seen), training.judge_model
     monkeypatch.setattr(training, "judge_model", lambda *given, **named: seen.clear() or judge(*given, **named))
-    monkeypatch.setattr(training, "sample_outputs", lambda _: None)
+    monkeypatch.setattr(training, "sample_outputs", lambda *_: None)
     trained = train_model(result, epochs=1, holdout=holdout, out="trained").result
     assert (trained["test_samples"], len(seen), seen & by_search) == (16, 16, set())
     assert (trained["train_samples"], trained["seen_by_search"]) == (40 if holdout else 64, False)
@@ -341,7 +341,7 @@ def test_a_winner_that_is_slow_on_a_quiet_machine_gives_way(search, rows, monkey
         calls[count := size(model, None, None)] += 1
         return 9.0 if calls[count] > 1 and sum(each > 1 for each in calls.values()) == 1 else 1.0
 
-    monkeypatch.setattr("gene_nas.search.catalogue.measure_latency", latency)
+    monkeypatch.setattr("gene_nas.models.latency.measure_latency", latency)
     models = {str(width): lambda n, w=width: nn.Sequential(nn.Linear(4, w), nn.Linear(w, n)) for width in (2, 3, 4)}
     result = search(models, rows, score="params", max_latency_ms=2)
     assert [(t.arch, t.status) for t in result.trials] == [("3", "ok"), ("2", "ok"), ("4", "over_limit")]
@@ -350,7 +350,7 @@ def test_a_winner_that_is_slow_on_a_quiet_machine_gives_way(search, rows, monkey
 
 
 def test_a_latency_that_no_model_has_is_given_up_on_soon(search, rows, monkeypatch, caplog):
-    monkeypatch.setattr("gene_nas.search.catalogue.measure_latency", lambda *_: 3.0)
+    monkeypatch.setattr("gene_nas.models.latency.measure_latency", lambda *_: 3.0)
     with pytest.raises(ValueError, match="100 are over a limit, with at least 3 latency_ms"):
         search(build, rows, samples=10, max_latency_ms=2)
     assert "20 timed candidates in a row are over a limit. The fastest takes 3 ms." in caplog.text

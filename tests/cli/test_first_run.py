@@ -13,7 +13,7 @@ from PIL import Image
 
 from gene_nas import Score, run_search
 from gene_nas.cli import display, progress
-from gene_nas.metrics.onnx_graph import has_onnx
+from gene_nas.models.onnx_graph import has_onnx
 from gene_nas.scores import SCORES
 from gene_nas.search.runner import StageProgress
 from gene_nas.search.stages import Stage

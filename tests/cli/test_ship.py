@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gene_nas.metrics.onnx_graph import has_onnx
+from gene_nas.models.onnx_graph import has_onnx
 from tests.api.shipped import SPACE, customers
 from tests.cli.test_commands import run  # noqa: F401
 

@@ -10,7 +10,8 @@ import torch
 
 from gene_nas import load_model, run_search
 from gene_nas.cli import progress
-from gene_nas.models.export import ExportError
+from gene_nas.models.conversion import ExportError
+from gene_nas.search import training_resume
 from gene_nas.search import winner as api
 from gene_nas.storage.files import hold
 from gene_nas.tasks.images.cifar import CIFARS
@@ -167,8 +168,8 @@ def test_a_cell_is_judged_on_cifars_test_set(cli, tmp_path):
 def test_an_interrupted_training_resumes_to_the_same_weights(cli, monkeypatch, device, step, seconds, repeated):
     line = f"{TRAIN} --device {device}"
     cli(f"{line} --out whole")
-    monkeypatch.setattr(api, "_SECONDS_BETWEEN_CHECKPOINTS", seconds)
-    monkeypatch.setattr(api, "_TRAINING_PER_SAVING", 0)
+    monkeypatch.setattr(training_resume, "_SECONDS_BETWEEN_CHECKPOINTS", seconds)
+    monkeypatch.setattr(training_resume, "_TRAINING_PER_SAVING", 0)
     steps = failing(monkeypatch, Trainer, "take_step", step, KeyboardInterrupt)
     status, _, err = cli(f"{line} --out broken")
     assert (status, "The same command resumes" in err) == (130, True)
@@ -179,7 +180,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(cli, monkeypatch, d
 
 @pytest.mark.parametrize("write", range(1, 8))  # the record, three checkpoints, two models and the result
 def test_a_full_disk_is_explained_and_loses_nothing(cli, monkeypatch, write):
-    monkeypatch.setattr(api, "_TRAINING_PER_SAVING", 0)
+    monkeypatch.setattr(training_resume, "_TRAINING_PER_SAVING", 0)
     cli(f"{TRAIN} --out whole")
     failing(monkeypatch, Path, "replace", write, OSError(errno.ENOSPC, "No space left on device"))
     status, _, err = cli(f"{TRAIN} --out full")

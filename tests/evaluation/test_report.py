@@ -211,7 +211,7 @@ def test_no_text_in_the_csv_is_a_formula():
         ("--out run/checkpoints/1-2.pt", "a file of the run"),
         ("--out run", "is a folder"),
         ("--out model.safetensors", "neither a page nor a CSV"),
-        ("--truth truth.csv --out truth.csv", "is the ground truth"),
+        ("--truth truth.csv --out truth.csv", "is an input"),
         ("--out a.html --csv a.html", "both"),
         ("--out a.csv --csv b.csv", "both"),
         ("--dataset cifar100", "--truth"),
@@ -272,7 +272,10 @@ def test_a_full_disk_leaves_the_earlier_file(name, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     write_run(Path("run"), LINES)
-    Path(name).write_text("earlier")
+    Path(name).write_text("rank,arch")
     monkeypatch.setattr("os.fsync", full)
     assert "No space left on device" in command(f"report run --out {name}")
-    assert (Path(name).read_text(), {path.name for path in Path().iterdir()}) == ("earlier", {name, "run", "truth.csv"})
+    assert (Path(name).read_text(), {path.name for path in Path().iterdir()}) == (
+        "rank,arch",
+        {name, "run", "truth.csv"},
+    )

@@ -1,6 +1,7 @@
 import io
 import json
 import zipfile
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,10 +11,12 @@ from torch import nn
 
 from gene_nas.errors import UserError
 from gene_nas.gradients.samples import call, take, tensors
-from gene_nas.metrics import onnx_graph
 from gene_nas.metrics.fast_paths import without_fast_paths
-from gene_nas.models.export import ExportError, export_onnx, export_program
+from gene_nas.models import onnx_graph
+from gene_nas.models.conversion import Examples, ExportError
+from gene_nas.models.onnx_file import onnx_file
 from gene_nas.models.predictor import make_predictor
+from gene_nas.models.program import export_program
 from gene_nas.tasks.interface import ImageFormat, Interface
 from search_spaces import NasBench201, NetworkShape, TaskShape
 from tests.metrics.models import BiasedAttention, Lambda, TextModel, text
@@ -53,7 +56,7 @@ def recurrent():
 
 
 MODELS = {
-    "cell": lambda: cell(12, 8),
+    "cell": lambda: cell(12, 12),
     "table": table,
     "transformer": lambda: (TextModel(), text(7)),
     "attention bias": lambda: (Guarded(), torch.randn(7, 40)),
@@ -72,7 +75,7 @@ def assert_same_at_any_batch_size(run, model, inputs):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_program_gives_the_model_s_outputs_and_holds_nothing_private(name):
     (model, inputs), extra = MODELS[name](), {"about.json": ""}
-    content = export_program(model, take(inputs, slice(3)), ABOUT)
+    content = export_program(model, Examples(take(inputs, slice(3))), ABOUT)
     assert model.training and torch.backends.mha.get_fastpath_enabled()
     program = torch.export.load(io.BytesIO(content), extra_files=extra)
     loaded = program.module()
@@ -90,9 +93,9 @@ def test_a_program_gives_the_model_s_outputs_and_holds_nothing_private(name):
 @pytest.mark.slow
 @pytest.mark.skipif(not onnx_graph.has_onnx(), reason="the extra `onnx` is not installed")
 @pytest.mark.parametrize("name", MODELS)
-def test_an_onnx_file_gives_the_model_s_outputs_and_holds_no_path(name, capfd):
+def test_an_onnx_graph_gives_the_model_s_outputs(name, capfd):
     model, inputs = MODELS[name]()
-    content = export_onnx(model, take(inputs, slice(3)), ABOUT)
+    content = onnx_graph.convert(model, Examples(take(inputs, slice(3))))
     assert capfd.readouterr() == ("", "")
     session = onnx_graph.open_session(content)
     names = [each.name for each in session.get_inputs()]
@@ -104,28 +107,42 @@ def test_an_onnx_file_gives_the_model_s_outputs_and_holds_no_path(name, capfd):
         return map(torch.from_numpy, session.run(None, arrays))
 
     assert_same_at_any_batch_size(run, model, inputs)
-    assert session.get_modelmeta().custom_metadata_map == {"class_names": '["a", "b"]', "input": "rows"}
-    assert not any(folder in content for folder in FOLDERS)
 
 
-@pytest.mark.parametrize("export", [export_program, *([export_onnx] if onnx_graph.has_onnx() else [])])
+@pytest.mark.slow
+@pytest.mark.skipif(not onnx_graph.has_onnx(), reason="the extra `onnx` is not installed")
+def test_a_file_from_the_second_exporter_holds_no_path():
+    content = onnx_file(cell(12, 8)[0].eval(), None).content  # a recording cannot average 12 pixels down to 8
+    assert b"pytorch" in content and not any(folder in content for folder in FOLDERS)
+
+
+@pytest.mark.skipif(not onnx_graph.has_onnx(), reason="the extra `onnx` is not installed")
+def test_an_input_that_the_model_does_not_read_stays_in_the_graph():
+    examples = Examples({"unused": torch.ones(3, 1), "x": torch.ones(3, 2)})
+    session = onnx_graph.open_session(onnx_graph.convert(Lambda(lambda m, unused, x: 2 * x), examples))
+    assert [(each.name, each.shape) for each in session.get_inputs()] == [("unused", ["batch", 1]), ("x", ["batch", 2])]
+
+
+@pytest.mark.parametrize(
+    "export", [partial(export_program, about={}), *([onnx_graph.convert] if onnx_graph.has_onnx() else [])]
+)
 def test_a_model_that_branches_on_its_values_is_not_exported(export):
     with pytest.raises(ExportError, match=r"data-dependent"):
-        export(Lambda(lambda m, x: x if x.sum() > 0 else -x), torch.ones(3, 2), {})
+        export(Lambda(lambda m, x: x if x.sum() > 0 else -x), Examples(torch.ones(3, 2)))
 
 
 def test_a_file_that_gives_other_outputs_is_not_exported():
     with pytest.raises(ExportError, match="does not give the model's outputs"):
-        export_program(Lambda(lambda m, x: x + torch.compiler.is_exporting()), torch.ones(3, 2), {})
+        export_program(Lambda(lambda m, x: x + torch.compiler.is_exporting()), Examples(torch.ones(3, 2)), {})
 
 
 def test_a_model_with_two_samples_is_exported():
     model, inputs = nn.Linear(2, 2), torch.randn(5, 2)
-    program = torch.export.load(io.BytesIO(export_program(model, inputs[:2], {}))).module()
+    program = torch.export.load(io.BytesIO(export_program(model, Examples(inputs[:2]), {}))).module()
     torch.testing.assert_close(program(inputs), model(inputs))
 
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(onnx_graph, "has_onnx", lambda: False)
     with pytest.raises(UserError, match=r"gene-nas\[onnx\]"):
-        export_onnx(nn.Linear(2, 2), torch.ones(3, 2), {})
+        onnx_file(cell(12, 12)[0], None)

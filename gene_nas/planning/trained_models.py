@@ -1,0 +1,34 @@
+"""Finding the trained model that an argument names, and the space that builds it."""
+
+from pathlib import Path
+
+from gene_nas.errors import UserError
+from gene_nas.models.loading import LoadedModel, find_model_file, rebuild
+from gene_nas.models.predictor import make_predictor
+from gene_nas.planning.spaces import PathLike, SpaceLike, find_space
+from gene_nas.search.winner import TrainingResult
+from gene_nas.storage.model_file import unpack
+from search_spaces import BUILT_IN
+from search_spaces.copying import copied
+
+
+def open_model(path: PathLike, space: SpaceLike | None) -> LoadedModel:
+    """Load the model of a training's folder or file. A file can name only a built-in space, and so runs no code."""
+    file = find_model_file(Path(path).expanduser())
+    weights, saved = unpack(file)
+    if space is None:
+        if saved.space not in tuple(BUILT_IN):
+            raise UserError(f"{file} holds {saved.arch!r} of your own space: give that as `space`")
+        space = str(saved.space)
+    return rebuild(find_space(space).bind(saved.interface.shape), weights, saved, file)
+
+
+def open_unchanged(trained: TrainingResult | PathLike, space: SpaceLike | None) -> LoadedModel:
+    """Return a training's model as a copy of its own. A model whose code has changed since is refused."""
+    if isinstance(trained, TrainingResult):
+        _, saved = unpack(find_model_file(trained.path))
+        return LoadedModel(make_predictor(copied(trained.model.network).cpu(), saved.interface), saved)
+    loaded = open_model(trained, space)
+    if loaded.change:
+        raise UserError(f"{loaded.change} Give the `space` that it was trained with")
+    return loaded

@@ -1,0 +1,116 @@
+"""Going on with a full training in its folder: only on the same settings, data and code, and from a checkpoint."""
+
+import hashlib
+import json
+import time
+import unicodedata
+from collections.abc import Iterator
+
+from gene_nas.errors import UserError
+from gene_nas.storage import checkpoints
+from gene_nas.storage.files import write_whole
+from gene_nas.storage.model_file import ModelRecord, unpack
+from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
+from gene_nas.tasks.interface import Interface
+from gene_nas.training.fingerprint import difference
+from gene_nas.training.trainer import Trainer
+
+_SECONDS_BETWEEN_CHECKPOINTS = 15
+_TRAINING_PER_SAVING = 20  # in time, at least: a large model on a slow disk is saved less often
+
+
+def meaning_digests(interface: Interface) -> dict[str, str]:
+    """Return a digest of each thing that gives the samples their meaning, under its name in messages.
+
+    The samples' own digests are taken of encoded numbers, which stay the same when classes are renamed or units change.
+    """
+    columns = interface.table.used if interface.table else ()
+    pixel_range = interface.images.pixel_range if interface.images else ()
+    parts = {
+        "the names of the classes": [unicodedata.normalize("NFC", name) for name in interface.class_names or ()],
+        "the scale of the target": [float(value) for value in interface.target_scale],
+        "the shape of the inputs": [int(side) for side in interface.shape.input_shape],
+        "the scale of the pixels": [float(value) for value in pixel_range],
+        "the names or the kinds of the columns": [(each.name, each.kind) for each in columns],
+        "the names of the categories": [each.categories for each in columns],
+        "the units of the columns": [(each.unit, each.offset, each.divisor, each.centre) for each in columns],
+    }
+    return {name: hashlib.sha256(json.dumps(part).encode()).hexdigest() for name, part in parts.items()}
+
+
+def record_to_continue(folder: TrainingFolder, record: TrainingRecord) -> TrainingRecord:
+    """Return the folder's record if its training is finished, and else `record`, which then replaces it.
+
+    A finished training whose model file is lost or damaged is done again.
+
+    Raises:
+        UserError: The folder holds work on other settings, data or code.
+    """
+    stored = folder.work_so_far()
+    if stored:
+        saved = _saved_model(folder, stored)
+        folder.require_same(record.settings, stored.settings)
+        _require_same_data(record, stored, saved)
+        _require_same_code(record, stored)
+        if stored.result and saved:
+            return stored
+    folder.write_record(record)
+    return record
+
+
+def _saved_model(folder: TrainingFolder, stored: TrainingRecord) -> ModelRecord | None:
+    """Return the record of the folder's model file, unless that is lost, damaged or another than the training wrote."""
+    try:
+        _, saved = unpack(folder.model)
+    except (UserError, FileNotFoundError):
+        return None
+    expected = (stored.result or {}).get("model_sha256")
+    if expected in (None, hashlib.sha256(folder.model.read_bytes()).hexdigest()):
+        return saved
+    return None
+
+
+def _require_same_data(record: TrainingRecord, stored: TrainingRecord, saved: ModelRecord | None) -> None:
+    if record.data_sha256 != stored.data_sha256:
+        raise UserError("the training was started on other data: repeat `dataset` and `data_dir`, or give a new `out`")
+    before = meaning_digests(saved.interface) if saved else stored.meaning_sha256
+    for name, digest in record.meaning_sha256.items():
+        if before.get(name, digest) != digest:
+            raise UserError(
+                f"the training was started on other data, which differed in {name}: restore that, or give a new `out`"
+            )
+
+
+def _require_same_code(record: TrainingRecord, stored: TrainingRecord) -> None:
+    if not (record.fingerprint and stored.fingerprint):
+        return
+    if change := difference(record.fingerprint, stored.fingerprint):
+        raise UserError(
+            f"{record.settings['arch']!r} {change} than when the training started: restore it, or give a new `out`"
+        )
+
+
+def load_checkpoint(trainer: Trainer, folder: TrainingFolder) -> None:
+    """Bring the trainer to the folder's checkpoint, if it has one."""
+    if folder.checkpoint.exists():
+        try:
+            trainer.load_state_dict(checkpoints.from_bytes(folder.checkpoint.read_bytes()))
+        except Exception as error:  # a damaged archive can raise nearly anything
+            raise UserError(
+                f"{folder.checkpoint} cannot be read ({type(error).__name__}): delete it to train from the start"
+            ) from error
+
+
+def checkpointed_steps(trainer: Trainer, folder: TrainingFolder) -> Iterator[None]:
+    """Train, with checkpoints between steps alone, so that an interruption at any moment leaves one that is exact."""
+    saved = time.monotonic()
+    cost = 0.0
+    for _ in trainer.steps_until(trainer.total_steps):
+        now = time.monotonic()
+        ends_epoch = trainer.step % trainer.steps_per_epoch == 0
+        wait = max(_TRAINING_PER_SAVING * cost, 0 if ends_epoch else _SECONDS_BETWEEN_CHECKPOINTS)
+        if now - saved >= wait or trainer.step == trainer.total_steps:
+            write_whole(folder.checkpoint, checkpoints.to_bytes(trainer.state_dict()))
+            saved = time.monotonic()
+            cost = saved - now
+        yield
