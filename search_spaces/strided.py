@@ -2,7 +2,7 @@
 
 On channels-last images with fewer channels than a vector holds, oneDNN's gradient of their weights writes out of
 bounds (oneDNN 6035). That gives wrong gradients, a hang or a crash. A search meets such layers even in a wide network,
-because it narrows its stand-ins.
+because it narrows its proxy networks.
 """
 
 import torch.nn.functional as F
