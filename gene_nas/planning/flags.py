@@ -89,7 +89,9 @@ class Flags:
     def require_applicable(self, facts: Facts) -> None:
         """Refuse a flag that would do nothing. One may switch off what is absent, or repeat a stored value."""
         for name, value in self._given.items():
-            if value is False or self._defaults.get(name) == (value, STORED):
+            obstacle = self.options[name].obstacle(facts)
+            if not obstacle or value is False:
                 continue
-            if obstacle := self.options[name].obstacle(facts):
+            # Compared last, since data frames and arrays have no single answer to `==`.
+            if self._defaults.get(name) != (value, STORED):
                 raise UserError(f"`{name}` cannot apply, since {obstacle}")
