@@ -22,13 +22,12 @@ from benchmarks.timing import timed
 from gene_nas import Task
 from gene_nas.cli.progress import watch_stage
 from gene_nas.cli.search_output import print_search
-from gene_nas.executors.placement import Placement
 from gene_nas.executors.protocol import MakeRunner
 from gene_nas.search.engine import search
 from gene_nas.search.problem import Problem
 from gene_nas.search.runner import StageProgress
 from gene_nas.search.worker import Worker, unmeasured
-from gene_nas.spec import SearchSpec, Strategy
+from gene_nas.spec import Resources, SearchSpec, Strategy
 from gene_nas.spec.presets import preset_recipe
 from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.tasks.images.task import ImageTask
@@ -59,7 +58,7 @@ def _warm_worker(task: Task, device: str) -> Worker:
 
 
 def _search(
-    task: Task, samples: int, placement: Placement, runner: MakeRunner | None = None
+    task: Task, samples: int, resources: Resources, runner: MakeRunner | None = None
 ) -> tuple[np.ndarray, list[Trial]]:
     """Return when the workers were ready and when each trial ended, in seconds from the call, and the trials."""
     times = [time.perf_counter()]
@@ -74,36 +73,34 @@ def _search(
         space=SPACE.name, dataset="", preset="", samples=samples, seed=1, train_seed=0, recipe=_RECIPE
     )
     with tempfile.TemporaryDirectory() as out:
-        trials = search(Problem(NUMBERED, task), settings, placement, Path(out), clocked, runner).trials
+        trials = search(Problem(NUMBERED, task), settings, resources, Path(out), clocked, runner).trials
     return np.array(times[1:]) - times[0], list(trials.values())
 
 
 def scaling(bench: Bench) -> Iterator[Table]:
-    """Compare two workers with one, which runs before and after them. On CUDA the two share a card."""
+    """Compare child processes and two Ray workers with one worker, which runs before and after them."""
     task, samples, rows = bench.task(), 2 if bench.quick else 32, []
-    counts, runner = {"1, in-process": 1, "2, on Ray": 2, "1, again": 1}, partial(_warm_worker, task, bench.device)
-    runs = [
-        _search(task, samples, Placement(workers=n, workers_per_gpu=n, device=bench.device), runner)
-        for n in counts.values()
-    ]
-    alone = statistics.fmean(times[-1] - times[0] for times, _ in runs[::2])
-    for (name, workers), (times, trials) in zip(counts.items(), runs, strict=True):
+    counts = {"1, in-process": 1, "the default, in children": None, "2, on Ray or on one card": 2, "1, again": 1}
+    runner = partial(_warm_worker, task, bench.device)
+    runs = [_search(task, samples, Resources(workers=n, device=bench.device), runner) for n in counts.values()]
+    alone = statistics.fmean(times[-1] - times[0] for times, _ in (runs[0], runs[-1]))
+    for name, (times, trials) in zip(counts, runs, strict=True):
         seconds = times[-1] - times[0]
-        busy = sum(trial.seconds for trial in trials) / (workers * seconds)
-        rows.append([name, f"{times[0]:.1f} s", f"{seconds:.1f} s", f"{busy:.0%}", f"{alone / seconds:.2f}x"])
+        busy = sum(trial.seconds for trial in trials) / seconds
+        rows.append([name, f"{times[0]:.1f} s", f"{seconds:.1f} s", f"{busy:.2f}", f"{alone / seconds:.2f}x"])
     yield Table(f"{samples} short candidates", ["workers", "start-up", "search", "workers busy", "speed"], rows)
 
 
 def overhead(bench: Bench) -> Iterator[Table]:
     rows = []
-    for workers in (1, 2):
+    for name, workers in {"1, in-process": 1, "the default, in children": None, "2, on Ray": 2}.items():
         samples = 40 if bench.quick else _DRAWS_FOR_EVERY_CELL
         times, trials = _search(
-            ImageTask(load_dataset("digits")), samples, Placement(workers=workers, device="cpu"), Instant
+            ImageTask(load_dataset("digits")), samples, Resources(workers=workers, device="cpu"), Instant
         )
         quarters = " / ".join(f"{1000 * quarter.mean():.2f}" for quarter in np.array_split(np.diff(times), 4))
         sizes = [max(trial.gene or 0 for trial in some) for some in (trials[:100], trials[-100:])]
-        rows.append([workers, f"{len(trials):,}", quarters, "{:.0f} / {:.0f} MB".format(*sizes)])
+        rows.append([name, f"{len(trials):,}", quarters, "{:.0f} / {:.0f} MB".format(*sizes)])
     header = ["workers", "candidates", "ms each, by quarter of the run", "a worker's memory, first / last"]
     yield Table("Instant candidates, with the journal and progress", header, rows)
 
@@ -132,7 +129,7 @@ def growth(bench: Bench) -> Iterator[Table]:
     """Time ever larger searches in which half the candidates fail, with the command's progress and final table."""
     task, sizes, rows = ImageTask(load_dataset("digits")), (50, 200) if bench.quick else (5_000, 20_000, 150_000), []
     space = ChoiceSpace(_endless_space, task.shape(_RECIPE))
-    placement, watch = Placement(workers=1, device="cpu"), partial(watch_stage, noun="model")
+    resources, watch = Resources(workers=1, device="cpu"), partial(watch_stage, noun="model")
     for name, strategy in (("none", Strategy()), ("2 halvings", Strategy(halvings=2))):
         row = [name]
         for size in sizes:
@@ -142,7 +139,7 @@ def growth(bench: Bench) -> Iterator[Table]:
             )  # fmt: skip
             with tempfile.TemporaryDirectory() as out, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
                 start = time.process_time()
-                run = search(Problem(space, task), settings, placement, Path(out), watch, partial(HalfFailing, space))
+                run = search(Problem(space, task), settings, resources, Path(out), watch, partial(HalfFailing, space))
                 print_search(run, task.noun)
                 seconds = time.process_time() - start
             row.append(f"{seconds:.1f} s, {1000 * seconds / size:.2f} ms each")

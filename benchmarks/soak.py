@@ -28,6 +28,7 @@ _SEARCHES = {
     "--workers 1",
     "choices, size-limited, raced by validation": "--space mlp --samples 12 --max-params 20000 --metric accuracy "
     "--halvings 1 --workers 1",
+    "random, screened, halved, in children": "--samples 12 --screen synflow --finalists 6 --halvings 1",
     "evolution, screened, halved, on Ray": "--sampler evolution --generations 3 --samples 24 --screen stable-flow "
     "--finalists 12 --halvings 1 --workers 2",
 }

@@ -20,7 +20,6 @@ from gene_nas.evaluation.benchmark.cache import TrialCache
 from gene_nas.evaluation.benchmark.pools import resample
 from gene_nas.evaluation.benchmark.sample import POOL_SIZE, shuffled_half
 from gene_nas.evaluation.truth import load_truth
-from gene_nas.executors.placement import Placement
 from gene_nas.metrics.metric import Candidate, Metric, Training
 from gene_nas.planning.data import Loading, find_data
 from gene_nas.planning.own_metrics import OwnMetrics
@@ -28,6 +27,7 @@ from gene_nas.planning.proxy import fitted_to_space
 from gene_nas.planning.spaces import find_space
 from gene_nas.scores import SCORES, Score
 from gene_nas.search.ranking import merits, rank
+from gene_nas.spec import Resources
 from gene_nas.spec.presets import DEFAULT_PRESET, preset_recipe, preset_strategy
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.trial import Trial
@@ -80,7 +80,7 @@ def measure(name: str, options: argparse.Namespace, stack: ExitStack) -> dict[st
     stack.enter_context(folder.locked())
     load = partial(find_data("cifar10", options.data_dir).load, Loading(test=False))
     own = OwnMetrics({LossCurve.name: LossCurve()}, {LossCurve.name: curve})
-    cache = TrialCache(folder, space, load, Placement(workers=options.workers), stack, own)
+    cache = TrialCache(folder, space, load, Resources(workers=options.workers), stack, own)
     recipe = fitted_to_space(preset_recipe(DEFAULT_PRESET, "cifar10"), source.traits, 10)
     cells = shuffled_half(space, "even")[:screened]
     ranking = rank(cache.trials(cells, Score({**_SCREEN.weights, "meco": 1}), recipe, 0).values(), _SCREEN)

@@ -15,7 +15,7 @@ from gene_nas.bound_experiment.run import run_experiment
 from gene_nas.bound_experiment.setup import PROBLEMS, Experiment
 from gene_nas.devices import describe, reproducible, require_float64, resolve_device
 from gene_nas.errors import UserError, require_range
-from gene_nas.executors.placement import Placement
+from gene_nas.spec import Resources
 from gene_nas.storage.bound_folder import BoundFolder
 
 OnProgress = Callable[[str, float], object]
@@ -46,7 +46,7 @@ def run_sweep(
     """Compute the levels that `out` lacks, save after each, and return the folder's report."""
     if threads is None:
         threads = torch.get_num_threads()
-    Placement(device=device_name, threads=threads)  # which checks them
+    Resources(threads=threads)  # which checks the number
     device = resolve_device(device_name)
     require_float64(device, "the bound")
     data = PROBLEMS[experiment.dataset].load(Path(data_dir).expanduser() if data_dir else None)

@@ -21,6 +21,7 @@ from gene_nas.cli.report import report
 from gene_nas.cli.score import score
 from gene_nas.cli.search import search
 from gene_nas.cli.spec_flags import SectionedCommand
+from gene_nas.cli.streams import write_any_text
 from gene_nas.cli.train import train
 from gene_nas.errors import UserError
 from search_spaces import ArchitectureError
@@ -59,6 +60,7 @@ def _with_flags(message: str) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    write_any_text()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C
     gc.set_threshold(20_000)  # at Python's 700, collections take a sixth of the time of importing torch
     try:

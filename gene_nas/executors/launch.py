@@ -18,10 +18,11 @@ from gene_nas.executors import ray_cluster
 from gene_nas.executors.child import ChildExecutor, WorkerSlot
 from gene_nas.executors.own_code import RunnerSetup, Surroundings, own_sources
 from gene_nas.executors.pickling import array_bytes
-from gene_nas.executors.placement import Allocation, Placement, allocate
+from gene_nas.executors.placement import Allocation, allocate
 from gene_nas.executors.protocol import Executor, InProcess, MakeRunner, Node
 from gene_nas.executors.retries import Retrying
 from gene_nas.gradients.rules.registered import LAYER_RULES, register_rule
+from gene_nas.spec import Resources
 
 _logger = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class ExecutorKind(Enum):
     CLUSTER = auto()
 
 
-def choose_executor(resources: Placement, gpus: Sequence[torch.device]) -> ExecutorKind:
+def choose_executor(resources: Resources, gpus: Sequence[torch.device]) -> ExecutorKind:
     """Return where the jobs run, on a machine with these usable GPUs. It holds for the whole search."""
     if resources.ray_address:
         return ExecutorKind.CLUSTER
@@ -48,7 +49,7 @@ def choose_executor(resources: Placement, gpus: Sequence[torch.device]) -> Execu
     return ExecutorKind.CHILDREN
 
 
-def _suits_ray(resources: Placement, gpus: Sequence[torch.device]) -> bool:
+def _suits_ray(resources: Resources, gpus: Sequence[torch.device]) -> bool:
     """Say whether the workers are a given number on the cores, or are on several GPUs."""
     if not gpus:
         return resources.workers is not None
@@ -58,7 +59,7 @@ def _suits_ray(resources: Placement, gpus: Sequence[torch.device]) -> bool:
 
 @contextmanager
 def launch(
-    resources: Placement, make_runner: MakeRunner, jobs: int, own_code: Sequence[object] = ()
+    resources: Resources, make_runner: MakeRunner, jobs: int, own_code: Sequence[object] = ()
 ) -> Iterator[Executor]:
     """Start the workers, of which there are never more than `jobs`.
 
@@ -91,7 +92,7 @@ def _setup_calls() -> list[Callable[[], None]]:
 
 
 @contextmanager
-def _children(resources: Placement, setup: RunnerSetup, jobs: int, gpus: Sequence[torch.device]) -> Iterator[Executor]:
+def _children(resources: Resources, setup: RunnerSetup, jobs: int, gpus: Sequence[torch.device]) -> Iterator[Executor]:
     workers = 1
     if resources.workers != 1:
         workers = _allocate(resources, [_this_machine(gpus)], jobs, setup).workers
@@ -110,7 +111,7 @@ def _slots(threads: int, gpus: Sequence[torch.device]) -> list[WorkerSlot]:
 
 
 @contextmanager
-def _local_ray(resources: Placement, setup: RunnerSetup, jobs: int, gpus: Sequence[torch.device]) -> Iterator[Executor]:
+def _local_ray(resources: Resources, setup: RunnerSetup, jobs: int, gpus: Sequence[torch.device]) -> Iterator[Executor]:
     machine = _this_machine(gpus)
     allocation = _allocate(resources, [machine], jobs, setup)
     surroundings = Surroundings.here()
@@ -121,14 +122,14 @@ def _local_ray(resources: Placement, setup: RunnerSetup, jobs: int, gpus: Sequen
 
 
 @contextmanager
-def _cluster(resources: Placement, setup: RunnerSetup, jobs: int, _: Sequence[torch.device]) -> Iterator[Executor]:
+def _cluster(resources: Resources, setup: RunnerSetup, jobs: int, _: Sequence[torch.device]) -> Iterator[Executor]:
     assert resources.ray_address
     kind, index = parse_device(resources.device)
     if index is not None or kind not in ("auto", "cpu", "cuda"):
         raise UserError(f"device {resources.device} is for this machine alone: on a cluster, give auto, cpu or cuda")
     if find_spec("ray") is None:
         raise UserError("a cluster needs Ray, which is not installed: install it, or leave out `ray_address`")
-    sources = own_sources() if resources.own_modules or setup.own_code or setup.calls else []
+    sources = own_sources() if setup.own_code or setup.calls else []
     with ray_cluster.joined(resources.ray_address, sources) as nodes:
         from gene_nas.executors.ray_executor import RayExecutor
 
@@ -143,7 +144,7 @@ def _this_machine(gpus: Sequence[torch.device]) -> Node:
     return Node(joblib.cpu_count(), len(gpus), memory)  # the cores that affinity and cgroups allow
 
 
-def _allocate(resources: Placement, nodes: Sequence[Node], jobs: int, setup: RunnerSetup) -> Allocation:
+def _allocate(resources: Resources, nodes: Sequence[Node], jobs: int, setup: RunnerSetup) -> Allocation:
     """Return the workers to start. On a GPU each has room for its own copy of the data."""
     if not any(node.gpus for node in nodes):
         return allocate(resources, nodes, jobs)

@@ -2,16 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from gene_nas.devices import CHUNK_MEMORY_SHARE, parse_device
-from gene_nas.errors import UserError, require_positive, require_range
+from gene_nas.errors import UserError
 from gene_nas.executors.protocol import Node
+from gene_nas.spec.resources import MOST_WORKERS_PER_GPU, Resources
 
-MOST_WORKERS_PER_GPU = 64
-_MOST_THREADS = 1024
-_LONGEST_TIMEOUT = 1_000_000
 _WORKER_GPU_MEMORY = 3 * 2**30  # an allowance for a process's context and a training
 _ASSUMED_GPU_MEMORY = 16 * 2**30
 _RAY_RESOURCE_UNITS = 10_000  # Ray counts in ten-thousandths
@@ -25,31 +22,7 @@ class Allocation(NamedTuple):
     gpus: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Placement:
-    """The workers that a search asks for."""
-
-    workers: int | None = None
-    device: str = "auto"
-    threads: int = 1
-    workers_per_gpu: int | None = None
-    ray_address: str | None = None
-    timeout: float | None = None  # minutes, for one candidate in one stage
-    own_modules: bool = False  # whether workers need the user's modules, as they do for the user's space
-
-    def __post_init__(self) -> None:
-        if self.workers is not None:
-            require_range("workers", self.workers, 1)
-        if self.timeout is not None:
-            require_positive("timeout", self.timeout)
-            require_range("timeout", self.timeout, 0, _LONGEST_TIMEOUT)
-        require_range("threads", self.threads, 1, _MOST_THREADS)
-        if self.workers_per_gpu is not None:
-            require_range("workers_per_gpu", self.workers_per_gpu, 1, MOST_WORKERS_PER_GPU)
-        parse_device(self.device)
-
-
-def allocate(resources: Placement, nodes: Sequence[Node], jobs: int, data_bytes: int = 0) -> Allocation:
+def allocate(resources: Resources, nodes: Sequence[Node], jobs: int, data_bytes: int = 0) -> Allocation:
     """Return the workers to start, each of which may keep `data_bytes` on its GPU. There are no more than jobs.
 
     Raises `UserError` for what does not fit, for which Ray would wait for ever.
@@ -65,7 +38,7 @@ def allocate(resources: Placement, nodes: Sequence[Node], jobs: int, data_bytes:
     return Allocation(min(workers, jobs), resources.threads, 0)
 
 
-def _on_gpus(resources: Placement, nodes: Sequence[Node], jobs: int, data_bytes: int) -> Allocation:
+def _on_gpus(resources: Resources, nodes: Sequence[Node], jobs: int, data_bytes: int) -> Allocation:
     if resources.workers_per_gpu:
         per_gpu = resources.workers_per_gpu
     elif resources.workers:
@@ -79,7 +52,7 @@ def _on_gpus(resources: Placement, nodes: Sequence[Node], jobs: int, data_bytes:
     return Allocation(workers, 0, units / _RAY_RESOURCE_UNITS)
 
 
-def _wanted(resources: Placement, room: int, reason: str) -> int:
+def _wanted(resources: Resources, room: int, reason: str) -> int:
     wanted = resources.workers or max(room, 1)
     if wanted > room:
         raise UserError(f"cannot start {wanted} workers: there is room for {room} ({reason})")

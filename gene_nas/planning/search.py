@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from gene_nas.devices import parse_device
 from gene_nas.errors import UserError
 from gene_nas.planning import splitting, strategies
 from gene_nas.planning.data import DataSource, Loading, find_data
@@ -213,6 +214,7 @@ def _require_measurable(problem: Problem, name: str, measurements: list[str]) ->
 
 def _resources(flags: Flags, stored: RunRecord | None) -> Resources:
     resources = Resources(**flags.fields(Resources))
+    parse_device(resources.device)  # which refuses an unknown name
     if stored and stored.device == "cpu" and resources.device == "auto":  # a run on a GPU gets one in any case
         flags.choose("device", stored.device, STORED)
         return replace(resources, device=stored.device)

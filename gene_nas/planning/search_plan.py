@@ -1,6 +1,5 @@
 """A search that is ready to start or to resume."""
 
-import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gene_nas.executors.placement import Placement
 from gene_nas.executors.protocol import InProcess
 from gene_nas.planning.dry_run import flag_values, spec_toml, toml_value
 from gene_nas.planning.flags import Flags
@@ -63,12 +61,7 @@ class SearchPlan:
 
     def run_watched(self, watch: Watcher) -> RunState:
         """Do the search while `watch` sees each stage, and return where it stands, even if nothing is selected."""
-        resources = self.resources
-        own_modules = bool(self.problem.may_change or self.problem.metrics)
-        fields = {name: value for name, value in vars(resources).items() if name != "time_budget"}
-        placement = Placement(**fields, own_modules=own_modules)
-        seconds = 60 * (resources.time_budget or math.inf)
-        return search(self.problem, self.spec, placement, self.out, watch, None, seconds, self.fits_length)
+        return search(self.problem, self.spec, self.resources, self.out, watch, fits_length=self.fits_length)
 
     def measure_first(self) -> Trial:
         """Measure the first listed candidate in this process, as the search would if it passed every stage."""

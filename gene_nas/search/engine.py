@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gene_nas.executors.placement import Placement
 from gene_nas.executors.protocol import MakeRunner
 from gene_nas.search.budget import fit_to_budget
 from gene_nas.search.candidate_filter import CandidateFilter
@@ -22,7 +21,7 @@ from gene_nas.search.runner import StageRunner, Watcher
 from gene_nas.search.samplers import Sampler, portion
 from gene_nas.search.stages import plan_stages, run_stages
 from gene_nas.search.worker import Worker
-from gene_nas.spec import SearchSpec
+from gene_nas.spec import Resources, SearchSpec
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.trial import Job, Trial
 
@@ -35,26 +34,27 @@ _logger = logging.getLogger(__name__)
 def search(
     problem: Problem,
     settings: SearchSpec,
-    placement: Placement,
+    resources: Resources,
     out: Path,
     watch: Watcher = lambda trials, _: trials,
     make_runner: MakeRunner | None = None,
-    seconds: float = math.inf,
     fits_length: bool = False,
 ) -> RunState:
-    """Do what `out` does not yet hold, and start no new work after `seconds`.
+    """Do what `out` does not yet hold, and start no new work after the time budget.
 
     With `fits_length`, a new run shortens its recipe so that all its stages fit into that time.
     """
-    deadline, folder, size = time.monotonic() + seconds, RunFolder(out), len(problem.task.train)
+    deadline = time.monotonic() + 60 * (resources.time_budget or math.inf)
+    folder = RunFolder(out)
+    size = len(problem.task.train)
     settings.recipe.require_probe_fits(size)
     plan_stages(settings.strategy, settings.recipe.total_steps(size))  # a mistake shows before the folder is made
     sampler = copy.deepcopy(problem.sampler) or named_sampler(problem.space, settings)
-    make_runner = make_runner or partial(Worker, problem.space, problem.task, placement.device, placement.threads)
+    make_runner = make_runner or partial(Worker, problem.space, problem.task, resources.device, resources.threads)
     with folder.locked(), ExitStack() as stack:
         record = resumed_record(folder, settings, problem)
         state = RunState(out, record, folder.journal.lines(), settings.pool_size(problem.space.count))
-        pool = WorkerPool(placement, make_runner, folder, state, stack, is_timed=seconds < math.inf)
+        pool = WorkerPool(resources, make_runner, folder, state, stack, problem.own_code)
         if folder.is_started:
             require_same_code(problem, state, pool)
             folder.journal.drop_torn_line()

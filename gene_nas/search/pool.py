@@ -12,9 +12,9 @@ from typing import Any
 from gene_nas import __version__
 from gene_nas.errors import UserError
 from gene_nas.executors.launch import launch
-from gene_nas.executors.placement import Placement
 from gene_nas.executors.protocol import Executor, MakeRunner, WorkerInfo
 from gene_nas.search.result import RunState
+from gene_nas.spec import Resources
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.trial import Job, Trial
 
@@ -27,13 +27,12 @@ class WorkerPool:
 
     def __init__(
         self,
-        resources: Placement,
+        resources: Resources,
         make_runner: MakeRunner,
         folder: RunFolder,
         state: RunState,
         stack: ExitStack,
         own_code: Sequence[object] = (),
-        is_timed: bool = False,
     ) -> None:
         self._resources = resources
         self._make_runner = make_runner

@@ -26,6 +26,13 @@ class Problem:
     sampler: Sampler | None = None
     may_change: bool = False
 
+    @property
+    def own_code(self) -> list[object]:
+        """The user's objects that a worker must be able to load."""
+        if self.may_change:
+            return [self.space, self.task, *self.metrics.values()]
+        return list(self.metrics.values())
+
     def needs_training(self, measurement: str) -> bool:
         own = self.metrics.get(measurement)
         return own.needs_training or own.watches if own else measurement in TRAINED

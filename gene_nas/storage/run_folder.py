@@ -2,8 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,7 +15,7 @@ from gene_nas.storage.journal import Journal
 from gene_nas.storage.migrations import run_1_to_2, run_2_to_3
 from gene_nas.trial import Fingerprint
 
-_AT_WORK = ".at-work"
+_AT_WORK = ".at-work"  # which earlier releases left in the folder of a search that was killed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,25 +49,6 @@ class RunFolder(Folder[RunRecord]):
 
     def is_foreign(self, entry: Path) -> bool:
         return entry.name != _AT_WORK and super().is_foreign(entry)
-
-    @property
-    def was_abandoned(self) -> bool:
-        """Whether the last search's process ended in the middle of its work, perhaps by a candidate's doing."""
-        return (self.path / _AT_WORK).exists()
-
-    @contextmanager
-    def at_work(self) -> Iterator[None]:
-        """Mark the folder while workers run. The mark stays only if the process is killed, or calls `sys.exit`."""
-        mark = self.path / _AT_WORK
-        with writing(mark):
-            mark.touch()
-        try:
-            yield
-        except (Exception, KeyboardInterrupt):
-            with suppress(OSError):
-                mark.unlink()
-            raise
-        mark.unlink(missing_ok=True)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_whole(self._summary_path, f"{encode(summary, self.version)}\n".encode())

@@ -11,9 +11,8 @@ from gene_nas.errors import UserError
 from gene_nas.executors import launch, ray_cluster
 from gene_nas.executors.child import ChildExecutor, WorkerSlot
 from gene_nas.executors.idle import IdleWorkers
-from gene_nas.executors.placement import Placement
 from gene_nas.executors.retries import Retrying
-from gene_nas.spec import Recipe
+from gene_nas.spec import Recipe, Resources
 from gene_nas.trial import Job, Trial
 from tests.devices.cards import describe_cards
 from tests.search.faults import Faulty, attempts, is_gone
@@ -28,8 +27,8 @@ def machine(monkeypatch):
     describe_cards(monkeypatch, (9, 0))
 
 
-def run(make_runner, **placement):
-    with launch.launch(Placement(**placement), make_runner, len(JOBS)) as executor:
+def run(make_runner, **resources):
+    with launch.launch(Resources(**resources), make_runner, len(JOBS)) as executor:
         return list(executor.run(JOBS))
 
 

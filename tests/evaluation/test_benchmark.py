@@ -18,13 +18,12 @@ from gene_nas.evaluation.benchmark.sample import shuffled_half
 from gene_nas.evaluation.benchmark.setup import Benchmark
 from gene_nas.evaluation.regret import reachable
 from gene_nas.evaluation.truth import Truth
-from gene_nas.executors.placement import Placement
 from gene_nas.planning.own_metrics import OwnMetrics
 from gene_nas.planning.spaces import find_space
 from gene_nas.scores import SCORES
 from gene_nas.search.engine import search
 from gene_nas.search.samplers import random_pool
-from gene_nas.spec import Strategy
+from gene_nas.spec import Resources, Strategy
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.tasks.images.task import ImageTask
@@ -42,7 +41,7 @@ def cache(digits, tmp_path):
     """Opens the same folder each time."""
     with ExitStack() as stack:
         yield lambda load=lambda: ImageTask(digits), runner=Staged, own=None, path=tmp_path: TrialCache(
-            ScoreFolder(path), NasBench201(), load, Placement(workers=1), stack, own, make_runner=runner
+            ScoreFolder(path), NasBench201(), load, Resources(workers=1), stack, own, make_runner=runner
         )
 
 
@@ -67,7 +66,7 @@ class Diverging(Staged):
 
 @pytest.mark.parametrize("runner", [Staged, Diverging])
 def test_a_replay_selects_and_costs_what_a_search_does(cache, digits, tmp_path, runner):
-    run = search(problem(digits), STAGED, Placement(workers=1), tmp_path / "run", make_runner=runner)
+    run = search(problem(digits), STAGED, Resources(workers=1), tmp_path / "run", make_runner=runner)
     expected = [run.ranking()[0].index], [run.summary()["worker_seconds"]]
     for each in (lambda: cache(runner=runner), lambda: cache(refuse)):
         selected, seconds = replay(each(), STAGED.strategy, STAGED.recipe, [random_pool(len(SPACE), 60, 0)], seed=0)
@@ -270,7 +269,7 @@ def test_the_tables_of_a_truth_that_the_screen_knows(cache, tmp_path, monkeypatc
     benchmark = opened(Benchmark(
         dataset="cifar10", data_dir=None, truth_path=None, judge_by="cifar10", out=tmp_path, strategy=STAGED.strategy,
         preset="smoke", recipe_changes={}, space=find_space("nb201"), baselines=["logsynflow"], own=OwnMetrics(),
-        half="odd", cells=200, random_cells=30, seed=0, placement=Placement(), stack=None, on_progress=None,
+        half="odd", cells=200, random_cells=30, seed=0, resources=Resources(), stack=None, on_progress=None,
     ))  # fmt: skip
     assert {index % 2 for index in benchmark.sample} == {1}
     assert {index % 2 for index in shuffled_half(SPACE, "even")} == {0}

@@ -11,9 +11,9 @@ from pathlib import Path
 import joblib
 import pytest
 
-from gene_nas.executors.placement import Placement
 from gene_nas.search.engine import search
 from gene_nas.search.samplers import random_pool
+from gene_nas.spec import Resources
 from gene_nas.storage.run_folder import RunFolder
 from tests.search.fakes import SPACE, Staged, problem, settings
 from tests.search.faults import Faulty, attempts, is_gone, wait_for
@@ -30,8 +30,8 @@ NOBODY = 65534
 def run(digits, tmp_path):
     def run(faults=None, out=tmp_path / "run", chosen=None, timeout=None, seconds=0.0, workers=1):
         runner = partial(Faulty, tmp_path / "log", faults, seconds)
-        placement = Placement(workers=workers, timeout=timeout, device="cpu")
-        return search(problem(digits), chosen or settings(), placement, out, make_runner=runner)
+        resources = Resources(workers=workers, timeout=timeout, device="cpu")
+        return search(problem(digits), chosen or settings(), resources, out, make_runner=runner)
 
     return run
 
@@ -112,7 +112,7 @@ def test_a_damaged_checkpoint_costs_only_time(digits, tmp_path):
             return Faulty(tmp_path / "log", {job.index: "EOFError"}).run(job) if job.checkpoint else super().run(job)
 
     chosen = settings(strategy={"halvings": 1})
-    outcome = search(problem(digits), chosen, Placement(workers=1), tmp_path / "run", make_runner=Fussy)
+    outcome = search(problem(digits), chosen, Resources(workers=1), tmp_path / "run", make_runner=Fussy)
     assert (outcome.summary()["failed"], outcome.summary()["scored"], len(attempts(tmp_path / "log"))) == (0, 3, 6)
 
 

@@ -14,8 +14,7 @@ from gene_nas.devices import usable_gpus
 from gene_nas.errors import UserError
 from gene_nas.executors import ray_cluster
 from gene_nas.executors.launch import ExecutorKind, choose_executor, launch
-from gene_nas.executors.placement import Placement
-from gene_nas.spec import Recipe
+from gene_nas.spec import Recipe, Resources
 from gene_nas.trial import Job
 from tests.devices.cards import describe_cards
 from tests.search.faults import Faulty, attempts
@@ -42,7 +41,7 @@ JOB = Job(0, "a", Recipe(), 0)
 )
 def test_the_rule(monkeypatch, options, cards, with_ray, without_ray):
     describe_cards(monkeypatch, *[(9, 0)] * cards)
-    resources = Placement(**options)
+    resources = Resources(**options)
     for has_ray, expected in ((True, with_ray), (False, without_ray)):
         monkeypatch.setattr(ray_cluster, "can_start_privately", partial(bool, has_ray))
         assert choose_executor(resources, usable_gpus(resources.device)) is ExecutorKind[expected]
@@ -52,7 +51,7 @@ def test_the_rule(monkeypatch, options, cards, with_ray, without_ray):
 def test_no_ray_is_started_that_is_missing_or_that_the_program_has_imported_with_its_own_settings(monkeypatch, ray):
     monkeypatch.setitem(sys.modules, "ray", ray)
     monkeypatch.setattr(ray_cluster, "_is_imported_privately", False)
-    assert choose_executor(Placement(workers=2), []) is ExecutorKind.CHILDREN
+    assert choose_executor(Resources(workers=2), []) is ExecutorKind.CHILDREN
 
 
 @pytest.mark.slow
@@ -71,7 +70,7 @@ with private_environment():
 
 @pytest.mark.parametrize("name", ["cuda:1", "mps"])
 def test_a_cluster_takes_no_device_of_this_machine(name):
-    resources = Placement(device=name, ray_address="127.0.0.1:9")
+    resources = Resources(device=name, ray_address="127.0.0.1:9")
     with pytest.raises(UserError, match="this machine alone"), launch(resources, Faulty, 1):
         pass
 
@@ -90,11 +89,11 @@ def stranded(request, monkeypatch):
 def test_what_cannot_reach_a_child_runs_here_unless_a_child_was_asked_for(stranded, tmp_path, caplog):
     own, cause = stranded
     make_runner = partial(Faulty, tmp_path / "log")
-    with launch(Placement(device="cpu"), make_runner, 1, [own]) as executor:
+    with launch(Resources(device="cpu"), make_runner, 1, [own]) as executor:
         assert [trial.status for trial in executor.run([JOB])] == ["ok"]
     assert attempts(tmp_path / "log") == [os.getpid()]
     assert "this one process" in caplog.text and cause in caplog.text
-    with pytest.raises(UserError, match=cause), launch(Placement(device="cpu", timeout=1), make_runner, 1, [own]):
+    with pytest.raises(UserError, match=cause), launch(Resources(device="cpu", timeout=1), make_runner, 1, [own]):
         pass
 
 

@@ -1,8 +1,9 @@
 import pytest
 
 from gene_nas.errors import UserError
-from gene_nas.executors.placement import Allocation, Placement, allocate
+from gene_nas.executors.placement import Allocation, allocate
 from gene_nas.executors.protocol import Node
+from gene_nas.spec import Resources
 
 GIB = 2**30
 CPUS, GPUS = [Node(3, 0), Node(3, 0)], [Node(8, 2), Node(8, 1)]
@@ -25,7 +26,7 @@ CPUS, GPUS = [Node(3, 0), Node(3, 0)], [Node(8, 2), Node(8, 1)]
     ],
 )
 def test_by_default_everything_is_used_up_to_the_jobs(options, nodes, expected):
-    assert allocate(Placement(**options), nodes, jobs=10) == expected
+    assert allocate(Resources(**options), nodes, jobs=10) == expected
 
 
 @pytest.mark.parametrize(
@@ -40,9 +41,9 @@ def test_by_default_everything_is_used_up_to_the_jobs(options, nodes, expected):
 )
 def test_what_does_not_fit_is_refused(options, nodes, cause):
     with pytest.raises(UserError, match=cause):
-        allocate(Placement(**options), nodes, jobs=10)
+        allocate(Resources(**options), nodes, jobs=10)
 
 
 def test_a_card_has_room_for_each_worker_s_copy_of_the_data():
     card = [Node(32, 1, 24 * GIB)]
-    assert [allocate(Placement(), card, 10, gibs * GIB).workers for gibs in (0, 3, 30)] == [5, 3, 1]
+    assert [allocate(Resources(), card, 10, gibs * GIB).workers for gibs in (0, 3, 30)] == [5, 3, 1]

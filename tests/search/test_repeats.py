@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from gene_nas.executors.placement import Placement
 from gene_nas.scores import SCORES
 from gene_nas.search.engine import search
 from gene_nas.search.ranking import rank
 from gene_nas.search.repeats import averaged, with_noise
+from gene_nas.spec import Resources
 from gene_nas.trial import GeneScore, Trial
 from tests.search.fakes import Staged, problem, settings
 
@@ -44,9 +44,10 @@ def test_ties_steady_gaps_and_missing_repeats():
 
 @pytest.fixture
 def run(digits, tmp_path):
-    def run(worker, **options):
+    def run(worker, time_budget=None):
         chosen = settings(8, strategy={"screen": "logsynflow", "finalists": 4, "halvings": 1, "repeats": 3})
-        return search(problem(digits), chosen, Placement(workers=1), tmp_path, make_runner=lambda: worker, **options)
+        resources = Resources(workers=1, time_budget=time_budget)
+        return search(problem(digits), chosen, resources, tmp_path, make_runner=lambda: worker)
 
     return run
 
@@ -59,7 +60,7 @@ def test_only_the_last_stage_is_repeated_and_from_the_start(run):
 
 
 def test_a_spent_budget_starts_no_repeat_and_a_resume_adds_them(run):
-    cut = run(Staged(), seconds=1e-9)
+    cut = run(Staged(), time_budget=1e-11)
     assert (cut.finished, [trial.repeats for trial in cut.ranking()]) == (False, [()])
     assert sum(len(trial.repeats) == 3 for trial in run(Staged()).ranking()) == 2
 

@@ -6,11 +6,11 @@ import pytest
 from torch import nn
 
 from gene_nas.errors import UserError
-from gene_nas.executors.placement import Placement
 from gene_nas.scores import SCORES
 from gene_nas.search.engine import search
 from gene_nas.search.named_samplers import named_sampler
 from gene_nas.search.samplers import EvolutionSampler, SearchState
+from gene_nas.spec import Resources
 from search_spaces import NumberedSpace, Size
 from tests.search.fakes import NearTarget, problem, settings
 
@@ -48,7 +48,7 @@ def run(digits, tmp_path):
     def run(seed, **strategy):
         out = tmp_path / f"{seed}-{strategy.get('sampler')}"
         return search(
-            problem(digits), settings(100, seed, strategy=strategy), Placement(workers=1), out, make_runner=NearTarget
+            problem(digits), settings(100, seed, strategy=strategy), Resources(workers=1), out, make_runner=NearTarget
         )
 
     return run
@@ -73,7 +73,7 @@ def test_evolution_proposes_new_cells_and_breeds_within_the_limits(run):
 def test_every_sampler_searches_another_space(digits, tmp_path, sampler):
     strategy = {"sampler": sampler, "screen": "logsynflow", "finalists": 4, "generations": 2, "halvings": 1}
     outcome = search(
-        problem(digits, Widths()), settings(50, strategy=strategy, steps=4), Placement(workers=1), tmp_path
+        problem(digits, Widths()), settings(50, strategy=strategy, steps=4), Resources(workers=1), tmp_path
     )
     assert sorted(outcome.trials) == list(range(9))
     assert (outcome.finished, len(outcome.ranking()), outcome.summary()["failed"]) == (True, 2, 0)

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from gene_nas.errors import UserError
-from gene_nas.executors.placement import Placement
 from gene_nas.scores import SCORES
 from gene_nas.search.engine import search
 from gene_nas.search.ranking import rank
+from gene_nas.spec import Resources
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.trial import Trial
 from tests.search.fakes import SPACE, ByIndex, problem, settings
@@ -25,7 +25,7 @@ def run(digits, out):
 
     def run(chosen, data=digits, native_bfloat16=False, **options):
         runner = ByIndex(native_bfloat16)
-        search(problem(data), chosen, Placement(workers=1), out, make_runner=lambda: runner, **options)
+        search(problem(data), chosen, Resources(workers=1), out, make_runner=lambda: runner, **options)
         return runner.jobs
 
     return run
@@ -139,5 +139,5 @@ def test_a_run_is_not_continued_on_another_kind_of_device(run, digits, out):
 
     run(settings())
     with pytest.raises(UserError, match="measured on cpu, and scores from cuda"):
-        search(problem(digits), settings(9), Placement(workers=1), out, make_runner=OnGpu)
+        search(problem(digits), settings(9), Resources(workers=1), out, make_runner=OnGpu)
     assert len(lines(out)) == 6

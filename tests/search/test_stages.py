@@ -8,9 +8,9 @@ from itertools import islice
 import pytest
 
 from gene_nas.errors import UserError
-from gene_nas.executors.placement import Placement
 from gene_nas.search.engine import search
 from gene_nas.search.samplers import random_pool
+from gene_nas.spec import Resources
 from gene_nas.storage.run_folder import RunFolder
 from search_spaces import NetworkShape
 from tests.search.fakes import SPACE, Staged, problem, settings
@@ -22,11 +22,10 @@ CONNECTED = [index for index in POOL if SPACE.is_connected(SPACE.arch(index))]
 
 @pytest.fixture
 def run(digits, tmp_path):
-    def run(strategy, out="run", runner=Staged, samples=60, **options):
+    def run(strategy, out="run", runner=Staged, samples=60, seconds=None, **options):
         worker, chosen = runner(), settings(samples, strategy=strategy, steps=40)
-        outcome = search(
-            problem(digits), chosen, Placement(workers=1), tmp_path / out, make_runner=lambda: worker, **options
-        )
+        resources = Resources(workers=1, time_budget=seconds and seconds / 60)
+        outcome = search(problem(digits), chosen, resources, tmp_path / out, make_runner=lambda: worker, **options)
         return outcome, worker.jobs
 
     return run

@@ -8,10 +8,10 @@ import psutil
 
 from gene_nas.api.search import run_search
 from gene_nas.errors import UserError
-from gene_nas.executors.placement import Placement
 from gene_nas.executors.ray_cluster import private_environment
 from gene_nas.search.engine import search
 from gene_nas.search.samplers import random_pool
+from gene_nas.spec import Resources
 from gene_nas.tasks.images.datasets import load_dataset
 from tests.api.own import QUICK, write_models
 from tests.search.fakes import SPACE, problem, settings
@@ -27,7 +27,7 @@ def main(out):
             cluster.add_node(num_cpus=1, num_gpus=2, include_dashboard=False, object_store_memory=100 * 2**20)
             for _ in range(2)
         ]
-        joined = partial(Placement, ray_address=cluster.address)
+        joined = partial(Resources, ray_address=cluster.address)
         run_search(write_models(out), **QUICK, device="cpu", workers=1, ray_address=cluster.address, out=out / "own")
         faults = dict(zip(random_pool(len(SPACE), 3, 0), ["kill once", "kill", "hang once"], strict=True))
         faulty = partial(Faulty, out / "faults.log", faults, 0.1)

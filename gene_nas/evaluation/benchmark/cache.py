@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 
 from gene_nas.errors import UserError
 from gene_nas.executors.launch import launch
-from gene_nas.executors.placement import Placement
 from gene_nas.executors.protocol import Executor, MakeRunner
 from gene_nas.metrics.metric import FunctionMetric, Metric
 from gene_nas.planning.own_metrics import OwnMetrics
@@ -18,7 +17,7 @@ from gene_nas.scores import BATCH_LOSSES, Score
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.pool import settle_precision
 from gene_nas.search.worker import Worker, unmeasured
-from gene_nas.spec import Recipe
+from gene_nas.spec import Recipe, Resources
 from gene_nas.storage.score_folder import ImagesRecord, JobKind, JournalRecord, ScoreFolder, ScoresRecord
 from gene_nas.tasks.task import Task
 from gene_nas.trial import Job, Trial
@@ -46,13 +45,13 @@ class TrialCache:
         folder: ScoreFolder,
         space: SearchSpace,
         load_task: Callable[[], Task],
-        placement: Placement,
+        resources: Resources,
         stack: ExitStack,
         own: OwnMetrics | None = None,
         on_progress: Callable[[str, float], object] | None = None,
         make_runner: MakeRunner | None = None,
     ) -> None:
-        self._folder, self._load_task, self._placement, self._stack = folder, cache(load_task), placement, stack
+        self._folder, self._load_task, self._resources, self._stack = folder, cache(load_task), resources, stack
         self._own, self._on_progress, self._make_runner = own or OwnMetrics(), on_progress, make_runner
         self._space = NumberedSpace(space)
         self._scratch = Path(stack.enter_context(TemporaryDirectory()))
@@ -164,11 +163,12 @@ class TrialCache:
             raise UserError(
                 f"{self._folder.path} was measured on other images: give the same `data_dir`, or a new `out`"
             )
-        placement = self._placement
+        resources = self._resources
         runner = self._make_runner or partial(
-            _CoreTimed, self._space, self._load_task(), placement.device, placement.threads
+            _CoreTimed, self._space, self._load_task(), resources.device, resources.threads
         )
-        return self._stack.enter_context(launch(placement, runner, len(self._space)))
+        own_code = [self._space, *self._own.metrics.values()]
+        return self._stack.enter_context(launch(resources, runner, len(self._space), own_code))
 
     def _describe_images(self) -> ImagesRecord:
         task = self._load_task()

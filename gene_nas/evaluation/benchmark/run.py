@@ -6,6 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from gene_nas.devices import parse_device
 from gene_nas.errors import UserError, require_choice, require_range, require_seed
 from gene_nas.evaluation.benchmark.ablation import ablation, paper_training
 from gene_nas.evaluation.benchmark.figure import plot_regret
@@ -15,11 +16,10 @@ from gene_nas.evaluation.benchmark.sample import HALVES, POOL_SIZE
 from gene_nas.evaluation.benchmark.setup import Benchmark
 from gene_nas.evaluation.comparison_table import Table
 from gene_nas.evaluation.truth import TRUTH_DATASETS
-from gene_nas.executors.placement import Placement
 from gene_nas.planning.own_metrics import OwnMetrics, ScoreLike
 from gene_nas.planning.spaces import PathLike, SpaceLike, find_space
 from gene_nas.scores import SCORES
-from gene_nas.spec import Recipe, Strategy
+from gene_nas.spec import Recipe, Resources, Strategy
 from gene_nas.spec.data import dataset_name
 from gene_nas.spec.presets import DEFAULT_PRESET, preset_recipe, preset_strategy
 from gene_nas.tasks.images.cifar import CIFARS
@@ -120,10 +120,10 @@ def run_benchmark(
     baselines = _baselines(against, own)
     strategy = preset_strategy(preset, **chosen, finalists=finalists, halvings=halvings, own=own.scores)
     _require_no_validation(strategy, baselines)
-    placement = Placement(
-        workers=workers, device=device, threads=threads, workers_per_gpu=workers_per_gpu, ray_address=ray_address,
-        own_modules=bool(own.metrics) or source.is_own_code,
-    )  # fmt: skip
+    resources = Resources(
+        workers=workers, device=device, threads=threads, workers_per_gpu=workers_per_gpu, ray_address=ray_address
+    )
+    parse_device(device)  # which refuses an unknown name before anything is loaded
     with ExitStack() as stack:
         benchmark = Benchmark(
             space=source,
@@ -141,7 +141,7 @@ def run_benchmark(
             cells=cells,
             random_cells=random_cells,
             seed=seed,
-            placement=placement,
+            resources=resources,
             stack=stack,
             on_progress=on_progress,
         )

@@ -15,14 +15,13 @@ from gene_nas.errors import UserError
 from gene_nas.evaluation.benchmark.cache import TrialCache
 from gene_nas.evaluation.benchmark.sample import POOL_SIZE, draw_paper_pools, shuffled_half
 from gene_nas.evaluation.truth import Truth, load_truth
-from gene_nas.executors.placement import Placement
 from gene_nas.planning.code_state import state_digest
 from gene_nas.planning.data import Loading, find_data
 from gene_nas.planning.own_metrics import OwnMetrics
 from gene_nas.planning.proxy import fitted_to_space
 from gene_nas.planning.spaces import SpaceSource
 from gene_nas.search.ranking import rank
-from gene_nas.spec import Recipe, Strategy
+from gene_nas.spec import Recipe, Resources, Strategy
 from gene_nas.spec.presets import PRESETS, preset_recipe
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.tasks.images.cifar import CIFARS
@@ -50,7 +49,7 @@ class Benchmark:
     cells: int
     random_cells: int
     seed: int
-    placement: Placement
+    resources: Resources
     stack: ExitStack
     on_progress: Callable[[str, float], object] | None
 
@@ -103,7 +102,7 @@ class Benchmark:
         folder, space = ScoreFolder(self.out / "scores" / f"{self.prefix}{self.dataset}"), self.space
         load = partial(find_data(self.dataset, self.data_dir).load, Loading(test=False))
         self.stack.enter_context(folder.locked())
-        return TrialCache(folder, space.definition, load, self.placement, self.stack, self.own, self.on_progress)
+        return TrialCache(folder, space.definition, load, self.resources, self.stack, self.own, self.on_progress)
 
     def paper_pools(self) -> dict[int, list[int]]:
         """Return the pools of the paper's table, by seed."""
