@@ -14,7 +14,7 @@ from gene_nas.tasks.copies import first_equal, sample_keys
 from gene_nas.tasks.images.batches import DeviceImages, ImageBatches
 from gene_nas.tasks.images.built_in import BuiltInImages
 from gene_nas.tasks.images.image_set import WHITE, ImageSet
-from gene_nas.tasks.images.mirroring import mirroring_keeps_class
+from gene_nas.tasks.images.mirroring import mirroring_is_safe
 from gene_nas.tasks.interface import ImageFormat, Interface
 from gene_nas.tasks.sources import Pair
 from gene_nas.tasks.splits import Relations
@@ -62,8 +62,8 @@ class ImageTask(Task):
 
     @cached_property
     def may_mirror(self) -> bool:  # type: ignore[override]
-        """Whether mirroring is a fair augmentation of these images."""
-        return self.built_in is not None or mirroring_keeps_class(self.train)
+        """Whether mirroring is known, or shown by the training images, to be a safe augmentation."""
+        return self.built_in is not None or mirroring_is_safe(self.train)
 
     def _copies(self, sets: list[ImageSet]) -> np.ndarray:
         """Images with equal pixels are copies, whatever their labels. One set may hold grey ones in three channels."""
@@ -120,7 +120,7 @@ class ImageTask(Task):
         colours = "grey" if self.train.grey else "colour"
         lines = [f"Held at {width} x {height} pixels in {colours}"]
         if not self.may_mirror:
-            lines.append("Mirrored, these images look unlike their class, so by default none is mirrored in training")
+            lines.append("Not mirrored in training by default, since these images do not show that this is harmless")
         if self.train.skipped:
             first, *others = self.train.skipped
             more = f" and {len(others):,} more" if others else ""

@@ -12,8 +12,11 @@ Tags = Mapping[int, Any]
 _BIG_TIFF = 43  # in the header
 _UNSIGNED = 1  # of SampleFormat
 _SEPARATE_PLANES = 2  # of PlanarConfiguration
-_UNSPECIFIED, _PREMULTIPLIED = 0, 1  # of ExtraSamples
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2  # of PhotometricInterpretation, as are the next
+_UNSPECIFIED = 0  # of ExtraSamples, as is the next
+_PREMULTIPLIED = 1
+_WHITE_IS_ZERO = 0  # of PhotometricInterpretation, as are the next
+_BLACK_IS_ZERO = 1
+_RGB = 2
 _COLOUR_SPACES = {3: "a palette", 5: "CMYK", 6: "YCbCr", 8: "Lab", 9: "Lab", 10: "Lab"}
 
 
