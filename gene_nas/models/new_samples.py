@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
 from torch import Tensor
 
 from gene_nas.errors import UserError
 from gene_nas.gradients.samples import Samples
 from gene_nas.models.new_arrays import ARRAY_SUFFIXES, choose_array, read_arrays, split_name
 from gene_nas.storage.model_file import InputFormat, ModelRecord
+from gene_nas.tasks.images.arrays import IMAGE_SHAPES, channel_axis, channels_last
 from gene_nas.tasks.images.files import SUFFIXES
 from gene_nas.tasks.images.folder import image_files, read_images
 from gene_nas.tasks.images.image_set import WHITE
 from gene_nas.tasks.images.pixel_range import Range, typical_range
-from gene_nas.tasks.images.pixels import convert_bytes, convert_values
+from gene_nas.tasks.images.pixels import as_bytes, as_floats, full_opacity
 from gene_nas.tasks.interface import ImageFormat
 from gene_nas.tasks.tables.cells import as_text, find_columns, listing, name_key
 from gene_nas.tasks.tables.preparation import Preparation
@@ -159,28 +159,24 @@ def _pixels(images: np.ndarray) -> Tensor:
 def _image_array(given: Any, images: ImageFormat, source: str) -> NewSamples:
     """Open an array of images, whose values are bytes or on the scale of the training arrays."""
 
-    def channel_axis(shape: tuple[int, ...]) -> int | None:
-        return next((axis for counts in ((1, 3), (4,)) for axis in (3, 1) if shape[axis] in counts), None)
-
     def fits(shape: tuple[int, ...]) -> bool:
         is_one_colour_image = len(shape) == 3 and shape[2] in (3, 4) and shape[1:] != images.input_shape[1:]
         return (len(shape) == 3 and not is_one_colour_image) or (len(shape) == 4 and channel_axis(shape) is not None)
 
-    wanted = "(count, height, width), or that with 1, 3 or 4 channels last or after the count"
-    array = _require_numbers(choose_array(given, fits, wanted, source), source)
-    array = array[..., None] if array.ndim == 3 else np.moveaxis(array, channel_axis(array.shape) or 3, 3)
+    array = channels_last(_require_numbers(choose_array(given, fits, IMAGE_SHAPES, source), source), source)
     pixel_range = (0, WHITE) if array.dtype == np.uint8 else images.pixel_range
     if not np.isfinite([array.min(), array.max()]).all():
         raise UserError(f"{source} has a pixel that is NaN or infinite: give it a number")
     _require_scale(array[..., :3], pixel_range, max(images.mean), source)
-    size, opaque = images.input_shape[1:], float(array[..., 3:].max(initial=0)) or 1.0
+    size = images.input_shape[1:]
+    opaque = full_opacity(array)
 
-    def convert(image: np.ndarray) -> np.ndarray:
+    def read(part: slice) -> Tensor:
         if array.dtype == np.uint8:
-            return convert_bytes(Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image), size)
-        return convert_values(image, size, pixel_range, opaque)
+            return _pixels(as_bytes(array[part], size, pixel_range).copy())
+        return _pixels(as_floats(array[part], size, pixel_range, opaque))
 
-    return NewSamples(source, _numbered(len(array)), lambda part: _pixels(np.stack(list(map(convert, array[part])))))
+    return NewSamples(source, _numbered(len(array)), read)
 
 
 def _require_scale(array: np.ndarray, pixel_range: Range, mean: float, source: str) -> None:

@@ -16,10 +16,11 @@ from gene_nas.errors import UserError
 from gene_nas.planning.spaces import PathLike
 from gene_nas.planning.user_code import blamed, load_object, names_code
 from gene_nas.spec.data import DATASETS, dataset_name
-from gene_nas.storage.format_1_images import format_1_task
+from gene_nas.storage.image_readers import IMAGE_READERS
+from gene_nas.storage.migrations import ImageReader
 from gene_nas.tasks.images.arrays import require_labelled
 from gene_nas.tasks.images.built_in import BUILT_IN_IMAGES
-from gene_nas.tasks.images.datasets import built_in_task, own_task
+from gene_nas.tasks.images.datasets import built_in_task
 from gene_nas.tasks.images.npz import read_npz
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.sources import made_dense
@@ -42,12 +43,13 @@ class Loading:
     Attributes:
         target_kind: What the targets are to be taken as. With None, the data decides.
         inputs: What the space needs, with the size at which photos are held.
+        image_reader: The reader of the user's images, which a stored run or training names.
     """
 
     target: str | None = None
     target_kind: Literal["classes", "numbers"] | None = None
     inputs: InputNeeds = field(default_factory=InputNeeds)
-    eight_bit: bool = False
+    image_reader: ImageReader = "standard"
     validation: bool = True
     test: bool = True
 
@@ -275,7 +277,7 @@ def _from_object(value: Any, name: str | None = None) -> DataSource:
 
 
 def _image_task(source: Path | tuple[Any, Any], how: Loading) -> ImageTask:
-    load = format_1_task if how.eight_bit else own_task
+    load = IMAGE_READERS[how.image_reader]
     return load(source, how.inputs.longest_side, how.validation, how.test)
 
 

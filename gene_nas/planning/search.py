@@ -72,7 +72,7 @@ def _given_sources(flags: Flags) -> tuple[SpaceSource | None, DataSource | None]
 
 
 def _plan(flags: Flags, sources: _Sources, out: Path, stored: RunRecord | None) -> SearchPlan:
-    spec, task = _resumed(flags, sources, stored.settings) if stored else _new(flags, sources)
+    spec, task = _resumed(flags, sources, stored) if stored else _new(flags, sources)
     held_out = len(task.test or ())
     task.test = None  # no search may see it
     space = sources.space.bind(task.shape(spec.recipe))
@@ -160,8 +160,9 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
     return replace(spec, strategy=strategy), task
 
 
-def _resumed(flags: Flags, sources: _Sources, before: SearchSpec) -> tuple[SearchSpec, Task]:
+def _resumed(flags: Flags, sources: _Sources, stored: RunRecord) -> tuple[SearchSpec, Task]:
     """Return the stored spec with the flags, and its task. The engine refuses a change that would alter results."""
+    before = stored.settings
     for part in (before, before.recipe, before.strategy):
         flags.note(part, STORED)
     strategy = before.strategy
@@ -176,7 +177,8 @@ def _resumed(flags: Flags, sources: _Sources, before: SearchSpec) -> tuple[Searc
         "strategy": replace(strategy, **flags.fields(Strategy), own=sources.own.scores),
     }
     spec = replace(before, **changes)
-    whole = sources.data.load(splitting.searched_loading(spec, sources.space.traits))
+    how = splitting.searched_loading(spec, sources.space.traits)
+    whole = sources.data.load(replace(how, image_reader=stored.image_reader))
     task = splitting.searched_task(whole, before)
     space = sources.space.bind(task.shape(spec.recipe))
     was_drawn_from_list = space.scalable and before.cells

@@ -67,7 +67,6 @@ def searched_loading(spec: SearchSpec, space: Space) -> Loading:
         target=spec.target,
         target_kind=spec.target_kind,
         inputs=held_at(spec.inputs, space, spec.recipe.resolution),
-        eight_bit=spec.eight_bit,
         validation=spec.holdout is not None,
         test=False,
     )

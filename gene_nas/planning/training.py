@@ -71,7 +71,7 @@ def plan(run_or_cell: Any, flags: Flags) -> TrainingPlan:
     stored = new.folder.work_so_far()
     if stored is None:
         return new
-    is_read_alike = (stored.eight_bit, stored.inputs) == (new.spec.eight_bit, new.spec.inputs)
+    is_read_alike = stored.image_reader == Loading.image_reader and stored.inputs == new.spec.inputs
     if is_read_alike and stored.settings == new.settings():
         return new
     flags.left_open.clear()
@@ -148,7 +148,6 @@ def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> Tra
         target_kind="classes" if task.has_classes else "numbers",
         inputs=inputs,
         holdout=holdout,
-        eight_bit=how.eight_bit,
         space=subject.space.name,
         arch=arch,
         metric=flags.choose("metric", fitting_metric(task, metric), _OF_THE_SEARCH if metric else "fits the target"),
@@ -208,7 +207,7 @@ def _loading(subject: _Subject, flags: Flags, stored: TrainingRecord | None, inp
         target=flags.get("target", target if subject.data.has_columns else None),
         target_kind=target_kind,
         inputs=splitting.held_at(inputs, traits, flags.get("resolution", resolution)),
-        eight_bit=bool(stored and stored.eight_bit),
+        image_reader=stored.image_reader if stored else Loading.image_reader,
     )
 
 

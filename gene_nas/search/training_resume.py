@@ -5,6 +5,7 @@ import json
 import time
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gene_nas.errors import UserError
 from gene_nas.storage import checkpoints
@@ -54,6 +55,7 @@ def record_to_continue(folder: TrainingFolder, record: TrainingRecord) -> Traini
         _require_same_code(record, stored)
         if stored.result and saved:
             return stored
+        record = replace(record, image_reader=stored.image_reader)
     folder.write_record(record)
     return record
 

@@ -93,7 +93,6 @@ def run_training(plan: TrainingJob, watch: Watcher) -> TrainingResult:
             data_sha256=[each.fingerprint() for each in (task.train, task.test) if each],
             meaning_sha256=meaning_digests(task.interface(recipe)),
             inputs=plan.spec.inputs,
-            eight_bit=plan.spec.eight_bit,
             fingerprint=None if plan.spec.built_in_space and task.loss_fn is None else take_fingerprint(candidate),
         )
         network, optimizer = candidate.initial(recipe)

@@ -25,7 +25,6 @@ class Data(Part):
         holdout: The share that is kept for the final test. None is a search that made no split at all, and took the
             training samples as they came.
         validation: The share of the rest that is split off to validate on.
-        eight_bit: Whether images are held at 8 bits whatever their precision.
     """
 
     heading: ClassVar = "Data"
@@ -60,7 +59,6 @@ class Data(Part):
             for_train=False,
         ),
     ] = 0.0
-    eight_bit: bool = False
 
     @property
     def has_own_data(self) -> bool:

@@ -86,7 +86,7 @@ class Optimisation(Part):
     augment: Annotated[bool, Flag("Crop and mirror the training images at random.", needs=(_IMAGES,))] = True
     flip: Annotated[
         bool,
-        Flag("Let augmentation mirror an image.", "where that keeps the class", needs=(_IMAGES, _MIRRORABLE)),
+        Flag("Let augmentation mirror an image.", "where that is shown to be harmless", needs=(_IMAGES, _MIRRORABLE)),
     ] = True
     lr: Annotated[
         float,

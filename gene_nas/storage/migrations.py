@@ -2,11 +2,12 @@
 
 import csv
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from gene_nas.metrics.intervals import wilson_interval
 
 Fields = dict[str, Any]
+ImageReader = Literal["standard", "format-1"]  # which of `image_readers.py` gives the pixels of a stored digest
 
 _FAILURES = {"diverged": "diverged", "its worker died": "worker_died", "it ran past": "timeout"}
 # What version 1 measured wrongly on a user's models, if they had other layers than a benchmark's.
@@ -36,6 +37,7 @@ def run_2_to_3(record: Fields) -> Fields:
     settings = record["settings"]
     settings["inputs"] = _INPUTS.get(settings["space"], {})
     settings["noun"] = "cell" if settings["space"] in _SPACES_OF_CELLS else "model"
+    record["image_reader"] = _image_reader(settings)
     return record
 
 
@@ -72,7 +74,13 @@ def _accuracy_1(result: Fields) -> Fields | None:
 
 def training_2_to_3(record: Fields) -> Fields:
     """Version 2 went by the space's name for how it read arrays and photos."""
+    record["image_reader"] = _image_reader(record)
     return record | {"inputs": _INPUTS.get(record["settings"]["space"], {})}
+
+
+def _image_reader(fields: Fields) -> ImageReader:
+    """Take out the mark that version 2 put on what began in version 1."""
+    return "format-1" if fields.pop("eight_bit", False) else "standard"
 
 
 def model_1_to_2(description: Fields) -> Fields:

@@ -12,7 +12,7 @@ from gene_nas.spec import SearchSpec
 from gene_nas.storage.files import write_whole, writing
 from gene_nas.storage.folder import Folder, Migration, encode
 from gene_nas.storage.journal import Journal
-from gene_nas.storage.migrations import run_1_to_2, run_2_to_3
+from gene_nas.storage.migrations import ImageReader, run_1_to_2, run_2_to_3
 from gene_nas.trial import Fingerprint
 
 _AT_WORK = ".at-work"  # which earlier releases left in the folder of a search that was killed
@@ -24,6 +24,7 @@ class RunRecord:
 
     settings: SearchSpec
     data_sha256: str
+    image_reader: ImageReader = "standard"
     space_size: int | None = None
     fingerprints: dict[str, Fingerprint] = field(default_factory=dict)  # besides those in the journal
     outdated: list[str] = field(default_factory=list)  # measurements in the journal that a resume must take again

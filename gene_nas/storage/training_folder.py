@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from gene_nas.storage.folder import Folder, Migration
-from gene_nas.storage.migrations import training_1_to_2, training_2_to_3
+from gene_nas.storage.migrations import ImageReader, training_1_to_2, training_2_to_3
 from gene_nas.trial import Fingerprint
 from search_spaces import InputNeeds
 
@@ -24,7 +24,7 @@ class TrainingRecord:
     data_sha256: list[str]
     meaning_sha256: dict[str, str] = field(default_factory=dict)  # of the class names, the units and their like
     inputs: InputNeeds = field(default_factory=InputNeeds)
-    eight_bit: bool = False
+    image_reader: ImageReader = "standard"
     fingerprint: Fingerprint | None = None  # of the user's own model
     result: dict[str, Any] | None = None
 

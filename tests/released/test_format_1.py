@@ -138,3 +138,11 @@ def test_a_training_that_only_counted_right_answers_is_reported_with_an_interval
 
 def test_the_winner_of_a_run_that_held_nothing_out_is_trained_and_its_accuracy_qualified():
     assert train_model("own", epochs=2, threads=1, out="new").result["seen_by_search"]
+
+
+@pytest.mark.slow
+def test_a_training_that_is_done_again_still_reads_its_images_as_the_release_did():
+    Path("training/model.safetensors").unlink()
+    for _ in range(2):
+        train_model("conv", "problem.py", "shades.npz", epochs=3, threads=1, out="training")
+        assert json.loads(Path("training/training.json").read_text())["image_reader"] == "format-1"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gene_nas.storage.format_1_images import format_1_task
+from gene_nas.storage.image_readers import format_1_task
 from tests.tasks.test_precision import DEEP, LABELS, UNIT, write
 
 BYTES = (DEEP >> 4).astype(np.uint8)

@@ -80,12 +80,6 @@ def convert_colours(colours: np.ndarray, opacity: np.ndarray | None, size: Size,
     return np.stack([np.asarray(plane.resize(size[::-1], Image.Resampling.BILINEAR)) for plane in planes], axis=-1)
 
 
-def convert_values(values: np.ndarray, size: Size, pixel_range: Range, opaque: float) -> np.ndarray:
-    """Convert one image of an array as `convert_colours` does. A fourth channel is opacity, from 0 to `opaque`."""
-    opacity = values[..., 3:] / opaque if values.shape[-1] == 4 else None
-    return convert_colours(values[..., :3], opacity, size, pixel_range)
-
-
 def as_bytes(images: np.ndarray, size: Size, pixel_range: Range) -> np.ndarray:
     """Return an array of shape (count, height, width, 1, 3 or 4) as grey or RGB bytes of that size."""
 
@@ -104,9 +98,17 @@ def as_bytes(images: np.ndarray, size: Size, pixel_range: Range) -> np.ndarray:
 
 
 def as_floats(images: np.ndarray, size: Size, pixel_range: Range, opaque: float) -> np.ndarray:
-    """Return an array of shape (count, height, width, 1, 3 or 4) as grey or RGB floats of that size, from 0 to 255."""
-    shape = (len(images), *size, min(images.shape[-1], 3))
-    return gather(lambda place: convert_values(images[place], size, pixel_range, opaque), shape, np.float32)
+    """Return an array of shape (count, height, width, 1, 3 or 4) as grey or RGB floats of that size, from 0 to 255.
+
+    A fourth channel is opacity, from 0 to `opaque`.
+    """
+    channels = images.shape[-1]
+
+    def convert(place: int) -> np.ndarray:
+        opacity = images[place, ..., 3:] / opaque if channels == 4 else None
+        return convert_colours(images[place, ..., :3], opacity, size, pixel_range)
+
+    return gather(convert, (len(images), *size, min(channels, 3)), np.float32)
 
 
 def full_opacity(images: np.ndarray) -> float:

@@ -1,6 +1,6 @@
-"""The user's images as format 1 read them, for the runs and the trainings that began in it.
+"""The readers of the user's images that a record can name. Work that began in format 1 goes on with that one's.
 
-Their digests and their checkpoints are of these very bytes. Format 1 cut every image to 8 bits before it resized it,
+Its digests and its checkpoints are of those very bytes. Format 1 cut every image to 8 bits before it resized it,
 kept outliers in the scale, took negative labels for classes, and knew a split by a few names alone.
 """
 
@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 
 from gene_nas.errors import UserError
 from gene_nas.tasks.images.arrays import checked_pair, full_range
-from gene_nas.tasks.images.datasets import Source
+from gene_nas.tasks.images.datasets import Source, own_task
 from gene_nas.tasks.images.deep_files import SIDEWAYS
 from gene_nas.tasks.images.files import naming_errors, upright
 from gene_nas.tasks.images.folder import list_split
@@ -35,6 +35,9 @@ def format_1_task(source: Source, longest: int | None, validation: bool, test: b
         return _folder_task(source, longest, test)
     kinds = ("train", "test", "validation") if test else ("train",)
     return _array_task(read_splits(source, *kinds), longest, str(source))
+
+
+IMAGE_READERS = {"standard": own_task, "format-1": format_1_task}
 
 
 def _array_task(splits: dict[str, ArraySplit], longest: int | None, source: str) -> ImageTask:
