@@ -38,6 +38,7 @@ def run_search(
             data. Those below also take objects.
 
     Keyword Args:
+        test: A table's own test rows, as a file or a data frame.
         score: What selects: a name, a `Metric`, a `Score`, or `function(model, inputs, targets)` of the trained model,
             where higher is better.
         screen: What picks the finalists before any training, in the same forms.

@@ -20,7 +20,8 @@ _FAR_ABOVE = 10  # times
 
 def print_data(task: Task, dataset: str, data_dir: str | None, unseen: int = 0) -> None:
     """Say on standard error what was read: the samples, the classes with their counts, and the columns."""
-    lines, names = [], task.class_names
+    lines = task.notices()
+    names = task.class_names
     if data_dir and not (task.built_in and task.built_in.is_benchmark):
         lines.append(
             f"Warning: {dataset} does not use --data-dir. It is for CIFAR: name that, or your data, in --dataset."
@@ -31,12 +32,29 @@ def print_data(task: Task, dataset: str, data_dir: str | None, unseen: int = 0) 
     if unseen:
         sets.append(f"{unseen:,} kept unseen for the final test")
     lines.append(", ".join(sets))
+    lines += _split_lines(task)
     if names and not task.built_in and (counts := task.class_counts()):
         shown = ", ".join(
             f"{name} ({count:,})" for name, count in list(zip(names, counts, strict=False))[:_MOST_CLASSES]
         )
         lines.append(f"Classes: {shown}{', ...' if len(names) > _MOST_CLASSES else ''}")
     print(*map(wrapped, [*lines, *task.describe()]), sep="\n", file=sys.stderr)
+
+
+def _split_lines(task: Task) -> Iterator[str]:
+    """Say in what the split is not simply at random, and how to change that."""
+    rule = task.rule
+    if rule.time:
+        yield f"Split by time: the latest rows by {rule.time!r} are set aside. --time none undoes that."
+    if rule.group:
+        yield f"Split by group: rows with one value of {rule.group!r} stay together. --group none undoes that."
+    if rule.new_groups:
+        yield (
+            f"Split at random, and train gives a second figure for new values of {rule.new_groups!r}. "
+            f"To select for those, give --group {shlex.quote(rule.new_groups)}."
+        )
+    if task.copied:
+        yield f"Copies, which stay on the side of their original: {counted(task.copied, task.noun)}"
 
 
 def rounded(values: Sequence[float | None], measurement: str | None) -> list[str]:

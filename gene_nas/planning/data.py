@@ -44,6 +44,7 @@ class Loading:
         target_kind: What the targets are to be taken as. With None, the data decides.
         inputs: What the space needs, with the size at which photos are held.
         image_reader: The reader of the user's images, which a stored run or training names.
+        test_rows: A table's test rows, as a file or a data frame.
     """
 
     target: str | None = None
@@ -52,6 +53,7 @@ class Loading:
     image_reader: ImageReader = "standard"
     validation: bool = True
     test: bool = True
+    test_rows: PathLike | pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ class DataSource(ABC):
         """Return the data as a task that has not yet been split."""
         if how.target is not None and not self.has_columns:
             raise UserError(f"`target` names a column, and {self.name} is not a table: leave it out")
+        if how.test_rows is not None and not self.has_columns:
+            raise UserError(f"`test` gives a table its test rows, and {self.name} is not a table: leave it out")
         task = self._read(how)
         if not how.validation:
             task.validation = None
@@ -151,7 +155,10 @@ class _Table(DataSource):
         if how.target is None:
             columns = ", ".join(map(str, frame.columns[:30]))
             raise UserError(f"a table needs `target`, the column to predict: {self.name} has {columns}")
-        return TableTask(frame, how.target, how.target_kind)
+        test = how.test_rows
+        if isinstance(test, str | os.PathLike):
+            test = read_table(Path(test).expanduser(), [how.target])
+        return TableTask(frame, how.target, how.target_kind, test=test)
 
 
 @dataclass(frozen=True)
@@ -248,6 +255,17 @@ def find_data(given: DataLike, data_dir: PathLike | None) -> DataSource:
     if path.suffix.lower() in (*TABLE_SUFFIXES, ".txt"):
         return _Table(name, path)
     return _Arrays(name, read_npz(path), path)
+
+
+def name_of_test(test_rows: Any) -> str | None:
+    """Return what a spec calls a table's test rows."""
+    if test_rows is None:
+        return None
+    if isinstance(test_rows, pd.DataFrame):
+        return "task"
+    if not isinstance(test_rows, str | os.PathLike):
+        raise UserError(f"`test` takes a file or a data frame, not a {type(test_rows).__name__}")
+    return str(Path(test_rows).expanduser().absolute())
 
 
 def _from_code(name: str) -> DataSource:

@@ -12,7 +12,7 @@ from typing import Any
 from gene_nas.devices import parse_device
 from gene_nas.errors import UserError
 from gene_nas.planning import splitting, strategies
-from gene_nas.planning.data import DataSource, Loading, find_data
+from gene_nas.planning.data import DataSource, Loading, find_data, name_of_test
 from gene_nas.planning.flags import STORED, Flags
 from gene_nas.planning.inspection import PlanFacts, input_needs
 from gene_nas.planning.own_metrics import OwnMetrics, named_own_code
@@ -66,6 +66,7 @@ def plan_one(flags: Flags) -> SearchPlan:
 def _given_sources(flags: Flags) -> tuple[SpaceSource | None, DataSource | None]:
     Recipe().override(**flags.fields(Recipe))  # a mistake shows before anything is loaded
     strategies.require_consistent_stages(flags)
+    splitting.require_one_test(flags)
     space = find_space(flags.get("space")) if "space" in flags else None
     data = find_data(flags.get("dataset"), flags.get("data_dir")) if "dataset" in flags else None
     return space, data
@@ -118,8 +119,11 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
         target_kind=splitting.target_kind(strategies.given_metric(flags)),
         inputs=splitting.held_at(inputs, traits, flags.get("resolution")),
         test=not data.is_benchmark,
+        test_rows=flags.get("test"),
     )
+    test = name_of_test(how.test_rows)
     whole = data.load(how)
+    whole = whole.with_split(splitting.choose_rule(flags, data, whole))
     is_own = is_own_problem(traits, whole)
     holdout = splitting.choose_holdout(flags, data, whole)
     validation = splitting.choose_validation(flags, sources.own, whole, is_own and PRESETS[preset].validates)
@@ -141,6 +145,8 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
         inputs=inputs,
         holdout=holdout,
         validation=validation,
+        test=test,
+        **splitting.fields_of(whole.rule),
         space=sources.space.name,
         noun="cell" if space.is_benchmark else "model",
         preset=preset,
@@ -172,6 +178,7 @@ def _resumed(flags: Flags, sources: _Sources, stored: RunRecord) -> tuple[Search
         "space": sources.space.name,
         "dataset": sources.data.name,
         "data_dir": sources.data.stored_data_dir,
+        "test": name_of_test(flags.get("test", before.test)),
         "cells": before.cells,
         "recipe": before.recipe.override(**flags.fields(Recipe)),
         "strategy": replace(strategy, **flags.fields(Strategy), own=sources.own.scores),
@@ -179,6 +186,8 @@ def _resumed(flags: Flags, sources: _Sources, stored: RunRecord) -> tuple[Search
     spec = replace(before, **changes)
     how = splitting.searched_loading(spec, sources.space.traits)
     whole = sources.data.load(replace(how, image_reader=stored.image_reader))
+    rule = whole.spelled(splitting.given_rule(flags, splitting.rule_of(vars(before)), STORED))
+    spec = replace(spec, **splitting.fields_of(rule))
     task = splitting.searched_task(whole, before)
     space = sources.space.bind(task.shape(spec.recipe))
     was_drawn_from_list = space.scalable and before.cells

@@ -54,7 +54,7 @@ class SearchPlan:
                     on_trial(replace(trial, checkpoint=None))
 
         state = self.run_watched(watch)
-        result = SearchResult(state, self.flags.get("space"), self.flags.get("dataset"))
+        result = SearchResult(state, self.flags.get("space"), self.flags.get("dataset"), self.flags.get("test"))
         for alarm in state.alarms():
             warnings.warn(alarm, stacklevel=3)
         return result

@@ -1,7 +1,8 @@
 """Loading a search's data and splitting it: for a new search by its flags, and for a stored one by its spec."""
 
-from dataclasses import replace
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any, Literal
 
 from gene_nas.errors import UserError
 from gene_nas.metrics.quality import QUALITY_METRICS
@@ -10,11 +11,19 @@ from gene_nas.planning.flags import Flags
 from gene_nas.planning.own_metrics import OwnMetrics
 from gene_nas.scores import INSTEAD_OF_VALIDATION, SCORES, VALIDATED
 from gene_nas.spec import SearchSpec
+from gene_nas.spec.data import NO_COLUMN
+from gene_nas.tasks.splits import Split
 from gene_nas.tasks.task import Task
 from search_spaces import InputNeeds, Space
 
 HOLDOUT = 0.2
 
+_COLUMNS = ("group", "time", "new_groups")
+_FOUND = {
+    "group": "the target is constant within its values",
+    "time": "boosted trees do worse on later rows than in a random split",
+    "new_groups": "boosted trees do worse on its new values than a random split shows",
+}
 _VALIDATION = 0.2
 _MOST_VALIDATION_SAMPLES = 10_000
 
@@ -34,6 +43,45 @@ def held_at(of_models: InputNeeds, space: Space, resolution: int | None) -> Inpu
     if space.scalable:  # a proxy network's resolution is too small for the full one
         resolution = max(resolution, needs.longest_side or 0)
     return replace(needs, longest_side=resolution)
+
+
+def rule_of(fields: Mapping[str, Any]) -> Split:
+    """Return the split's rule from the fields of a spec."""
+    columns = {name: fields[name] for name in _COLUMNS if fields[name] != NO_COLUMN}
+    return Split(join_copies=fields["join_copies"], **columns)
+
+
+def fields_of(rule: Split) -> dict[str, Any]:
+    """Return the split's rule as the fields of a spec."""
+    return {name: NO_COLUMN if value is None else value for name, value in asdict(rule).items()}
+
+
+def given_rule(flags: Flags, default: Split, origin: str) -> Split:
+    """Return a rule with the flags. A column that is given for the split itself ends the default's second figure."""
+    fields = fields_of(default)
+    if any(flags.get(name, NO_COLUMN) != NO_COLUMN for name in ("group", "time")):
+        fields["new_groups"] = NO_COLUMN
+    return rule_of({name: flags.choose(name, value, origin) for name, value in fields.items()})
+
+
+def choose_rule(flags: Flags, data: DataSource, whole: Task) -> Split:
+    """Return the rule of a new split. What the flags leave open is found out from the data."""
+    given = given_rule(flags, Split(join_copies=not data.is_benchmark), "nothing in the data calls for it")
+    flags.choose("join_copies", not data.is_benchmark, "only a benchmark keeps its published sets")
+    if given.new_groups:  # which asks for a random split
+        return given
+    found = whole.find_split(given, finds_group="group" not in flags, finds_time="time" not in flags)
+    if "new_groups" in flags:
+        found = replace(found, new_groups=None)
+    for name in _COLUMNS:
+        if column := getattr(found, name):
+            flags.choose(name, column, _FOUND[name])
+    return found
+
+
+def require_one_test(flags: Flags) -> None:
+    if "test" in flags and flags.get("holdout"):
+        raise UserError("`test` gives the test rows, and so replaces `holdout`: leave one of them out")
 
 
 def choose_holdout(flags: Flags, data: DataSource, whole: Task) -> float:
@@ -76,4 +124,4 @@ def searched_task(whole: Task, spec: SearchSpec) -> Task:
     """Return the task as a stored search saw it."""
     if spec.holdout is None:
         return whole
-    return whole.split(spec.holdout, spec.validation)
+    return whole.with_split(rule_of(vars(spec))).split(spec.holdout, spec.validation)

@@ -14,7 +14,7 @@ from gene_nas.devices import resolve_device
 from gene_nas.errors import UserError
 from gene_nas.metrics.metric import Candidate
 from gene_nas.planning import splitting
-from gene_nas.planning.data import DataSource, Loading, find_data
+from gene_nas.planning.data import DataSource, Loading, find_data, name_of_test
 from gene_nas.planning.flags import STORED, Flags
 from gene_nas.planning.inspection import PlanFacts, input_needs
 from gene_nas.planning.recipes import full_recipe, given_fields, leave_rate_open, of_the_problem
@@ -32,6 +32,7 @@ from gene_nas.spec.schedules import with_warmup
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
 from gene_nas.tasks.seeding import CPU
+from gene_nas.tasks.splits import Split
 from gene_nas.tasks.task import Task
 from gene_nas.training.fingerprint import difference, take_fingerprint
 from search_spaces import InputNeeds, Space
@@ -66,6 +67,7 @@ class _Subject:
 
 def plan(run_or_cell: Any, flags: Flags) -> TrainingPlan:
     """Plan the training of a run's winner, or of one candidate."""
+    splitting.require_one_test(flags)
     subject = _find_subject(run_or_cell, flags)
     new = _plan(subject, flags, None)
     stored = new.folder.work_so_far()
@@ -84,6 +86,8 @@ def _find_subject(run_or_cell: Any, flags: Flags) -> _Subject:
         for name in ("space", "dataset"):
             if name not in flags and getattr(run_or_cell, name) is not None:
                 flags.give(name, getattr(run_or_cell, name))
+        if "test" not in flags and not flags.get("holdout") and run_or_cell.test is not None:
+            flags.give("test", run_or_cell.test)
         run_or_cell = run_or_cell.path
     run = _read_run(run_or_cell, flags)
     if run:
@@ -130,11 +134,15 @@ def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> Tra
     seed = _given_or_stored(flags, stored, "seed") or 0
     inputs = _input_needs(subject, stored)
     how = _loading(subject, flags, stored, inputs)
-    whole = subject.data.load(replace(how, test=not holdout))
+    test_rows = None if holdout else _test_rows(subject, flags)
+    test = name_of_test(test_rows)
+    whole = subject.data.load(replace(how, test=not holdout, test_rows=test_rows))
     searched = _as_searched(whole, subject.run) if subject.run and before else None
+    whole = whole.with_split(_rule(subject, flags, stored, whole))
     if holdout is None:
         holdout = _default_holdout(flags, whole, before)
-    task = _split(whole, holdout, searched, before)
+    split_alike = searched if searched and searched.rule.parts_like(whole.rule) else None
+    task = _split(whole, holdout, split_alike, before)
     recipe = _recipe(subject, flags, stored, task)
     space = subject.space.bind(task.shape(recipe))
     arch = _arch(subject.candidate, space)
@@ -148,6 +156,8 @@ def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> Tra
         target_kind="classes" if task.has_classes else "numbers",
         inputs=inputs,
         holdout=holdout,
+        test=test,
+        **splitting.fields_of(whole.rule),
         space=subject.space.name,
         arch=arch,
         metric=flags.choose("metric", fitting_metric(task, metric), _OF_THE_SEARCH if metric else "fits the target"),
@@ -158,12 +168,13 @@ def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> Tra
     leave_rate_open(flags, recipe, space, task)
     out = flags.choose("out", _default_folder(spec, space, subject.run), "named after the model")
     device = flags.get("device", "auto")
-    search_kept_unseen = searched is not None and before is not None and bool(before.holdout)
+    search_kept_unseen = split_alike is not None and before is not None and bool(before.holdout)
     return TrainingPlan(
         spec=spec,
         resources=Resources(device=device, threads=flags.choose("threads", torch.get_num_threads(), "all cores")),
         space=space,
         task=task,
+        new_groups_task=whole.on_new_groups(holdout or splitting.HOLDOUT, task) if task.test else None,
         folder=TrainingFolder(Path(out).expanduser()),
         device=resolve_device(device),
         seen_by_search=bool(before and holdout and not search_kept_unseen),
@@ -211,6 +222,25 @@ def _loading(subject: _Subject, flags: Flags, stored: TrainingRecord | None, inp
     )
 
 
+def _test_rows(subject: _Subject, flags: Flags) -> Any:
+    """Return a table's own test rows: those that are given, or else the run's."""
+    before = subject.searched
+    if "test" in flags or before is None or before.test is None or not subject.data.has_columns:
+        return flags.get("test")
+    return require_findable(before.test, "test")
+
+
+def _rule(subject: _Subject, flags: Flags, stored: TrainingRecord | None, whole: Task) -> Split:
+    """Return the split's rule. It is found out only if neither a training nor a search has settled it."""
+    before = subject.searched
+    if stored:
+        return splitting.given_rule(flags, splitting.rule_of(stored.settings), STORED)
+    if before is None:
+        return splitting.choose_rule(flags, subject.data, whole)
+    rule = splitting.rule_of(vars(before)) if whole.has_columns else Split(join_copies=before.join_copies)
+    return splitting.given_rule(flags, rule, _OF_THE_SEARCH)
+
+
 def _as_searched(whole: Task, run: RunState) -> Task | None:
     """Return the task as the search saw it, or None if the data has changed since."""
     task = splitting.searched_task(whole, run.settings)
@@ -220,6 +250,8 @@ def _as_searched(whole: Task, run: RunState) -> Task | None:
 
 
 def _default_holdout(flags: Flags, whole: Task, before: SearchSpec | None) -> float:
+    if "test" in flags and whole.test:
+        return flags.choose("holdout", 0.0, "the test rows are given")
     if before and before.holdout is not None:
         return flags.choose("holdout", before.holdout, _OF_THE_SEARCH)
     if whole.test or whole.validation:
@@ -236,8 +268,10 @@ def _split(whole: Task, holdout: float, searched: Task | None, before: SearchSpe
         whole.validation = None
     task = whole.split(holdout, fitted=searched)
     if holdout and task.test is None and holdout != unseen:
+        copies = f", of which {task.copied:,} are copies" if task.copied else ""
         raise UserError(
-            f"a share of {holdout} holds out none of the {len(whole.train):,} {whole.noun}s: raise `holdout`, or give 0"
+            f"a share of {holdout} holds out none of the {len(whole.train):,} {whole.noun}s{copies}: raise `holdout`, "
+            "or give 0"
         )
     if searched and unseen and holdout > unseen:  # the search saw the others
         task.test = searched.test

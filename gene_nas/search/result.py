@@ -149,10 +149,10 @@ class RunState:
         return alarms
 
     def notices(self) -> list[str]:
-        """Return what a reader must know of the winner: the alarms first, and then lesser things."""
+        """Return what a reader must know of the winner: faults of the data and alarms first, then lesser things."""
         if not (ranking := self.ranking()):
             return []
-        best, notices = ranking[0], self.alarms()
+        best, notices = ranking[0], [*self.record.data_notices, *self.alarms()]
         if not self.score.tie_break and (ties := sum(trial.score == best.score for trial in ranking[1:])):
             notices.append(f"The best score is shared with {ties:,} more, and the lowest index decides.")
         if self.score.needs_training and best.gene is None:
@@ -243,14 +243,15 @@ class SearchResult(list[Trial]):
         path: The run folder.
     """
 
-    def __init__(self, state: RunState, space: Any = None, dataset: Any = None) -> None:
+    def __init__(self, state: RunState, space: Any = None, dataset: Any = None, test: Any = None) -> None:
         super().__init__(state.require_ranking())
         self.trials, self.failures, self.notices = state.everyone(), state.failures(), state.notices()
         self.summary, self.path = state.summary(), state.path
         self.space, self.dataset = space, dataset  # as they were given, for `train_model`
+        self.test = test
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"space": None, "dataset": None}
+        return vars(self) | {"space": None, "dataset": None, "test": None}
 
     @property
     def best(self) -> Trial:

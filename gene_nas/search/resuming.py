@@ -33,6 +33,7 @@ def resumed_record(folder: RunFolder, settings: SearchSpec, problem: Problem) ->
             revisions=REVISIONS,
             precision=settings.recipe.precision,
             class_names=task.class_names,
+            data_notices=task.notices(),
         )
     stored = folder.read_record()
     if stored.space_size not in (None, count) and settings.has_own_space and stored.settings.has_own_space:
@@ -62,6 +63,7 @@ def _require_same_settings(folder: RunFolder, settings: SearchSpec, stored: Sear
         "samples": settings.samples > stored.samples and strategy.sampler == "random",
         "repeats": strategy.repeats > stored.strategy.repeats and strategy.sampler in ("random", "exhaustive"),
         "dataset": settings.has_own_data and stored.has_own_data,
+        "test": bool(settings.test and stored.test),
         "space": settings.has_own_space and stored.has_own_space,
     } | dict.fromkeys(("cells", "data_dir", "own"), True)
     folder.require_same({k: v for k, v in settings.flattened().items() if not is_free.get(k)}, stored.flattened())

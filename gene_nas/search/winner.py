@@ -29,7 +29,7 @@ from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.task import Task, reference_tensor
 from gene_nas.training.fidelity import require_trained_function
 from gene_nas.training.fingerprint import take_fingerprint
-from gene_nas.training.judging import ValidationCurve, epoch_losses, judge_model
+from gene_nas.training.judging import ValidationCurve, epoch_losses, judge_model, judge_second_training
 from gene_nas.training.trainer import Trainer
 from search_spaces import Space
 
@@ -64,6 +64,7 @@ class TrainingJob:
     resources: Resources
     space: Space
     task: Task
+    new_groups_task: Task | None  # on which a second training gives the figure for new groups
     folder: TrainingFolder
     device: torch.device
     seen_by_search: bool  # whether the search that chose the model had the test samples
@@ -77,6 +78,10 @@ class TrainingJob:
             "dataset": None if spec.has_own_data else spec.dataset,
             "target": self.task.interface(spec.recipe).target,
             "holdout": spec.holdout,
+            "group": spec.group,
+            "time": spec.time,
+            "new_groups": spec.new_groups,
+            "join_copies": spec.join_copies,
             "seed": spec.seed,
             **{name: getattr(spec.recipe, name) for name in RECIPE_FIELDS},
         }
@@ -86,7 +91,7 @@ def run_training(plan: TrainingJob, watch: Watcher) -> TrainingResult:
     """Do what the plan's folder does not yet hold. `watch(trainer, curve, steps)` runs the steps."""
     task, recipe, folder = plan.task, plan.spec.recipe, plan.folder
     device, threads = plan.device, plan.resources.threads
-    candidate = Candidate(plan.space, plan.spec.arch, task, recipe, recipe, plan.spec.seed, device)
+    candidate = _candidate(plan, task)
     with reproducible(device, threads), seeded(plan.spec.seed, device), torch.enable_grad(), _explained(plan):
         record = TrainingRecord(
             settings=plan.settings(),
@@ -139,6 +144,11 @@ def _is_whole(archive: Path) -> bool:
         return False
 
 
+def _candidate(plan: TrainingJob, task: Task) -> Candidate:
+    spec = plan.spec
+    return Candidate(plan.space, spec.arch, task, spec.recipe, spec.recipe, spec.seed, plan.device)
+
+
 def _model_record(plan: TrainingJob, network: nn.Module) -> ModelRecord:
     """Describe the network as it now stands, for its file."""
     task = plan.task
@@ -162,6 +172,8 @@ def _finish(plan: TrainingJob, trainer: Trainer, curve: ValidationCurve, threads
     result = judge_model(trainer, task, plan.spec.metric, plan.spec.seed, plain_baseline=not is_benchmark)
     if result["quality"]:
         result["notices"] += baselines_that_win(result["quality"], result["baselines"], task.test_name)
+    if plan.new_groups_task:
+        result["new_groups"] = judge_second_training(_candidate(plan, plan.new_groups_task), plan.spec.metric)
     if plan.seen_by_search and task.test:
         result["notices"].append("The search that chose this model saw these samples, so the figure may be too good.")
     if saved.interface.mixes_batch:

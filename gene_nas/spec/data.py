@@ -3,16 +3,41 @@
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, Literal
 
-from gene_nas.errors import require_share
-from gene_nas.spec.flags import Flag, Part
+from gene_nas.errors import UserError, require_share
+from gene_nas.spec.flags import Flag, Need, Part
 from search_spaces import InputNeeds
 
 DATASETS = ("digits", "cifar10", "cifar100")
+NO_COLUMN = "none"
+
+_HAS_COLUMNS = Need(
+    lambda facts: facts.task.has_columns, "the data is no table and has no columns. In Python, a Task takes groups"
+)
+_SPLITS_AT_RANDOM = Need(
+    lambda facts: facts.spec.group == facts.spec.time == NO_COLUMN, "the split is by `group` or `time` already"
+)
 
 
 def dataset_name(text: str) -> str:
     """Return the one spelling of a built-in data set's name: `CIFAR-10` is `cifar10`."""
     return text.lower().replace("cifar-", "cifar")
+
+
+def _column_flag(help: str, *needs: Need) -> Flag:
+    """Return a flag that names a column, which is otherwise found out."""
+    return Flag(
+        help,
+        "found out",
+        f"COLUMN|{NO_COLUMN}",
+        check=_require_name,
+        spell=lambda text: NO_COLUMN if text.lower() == NO_COLUMN else text,
+        needs=(_HAS_COLUMNS, *needs),
+    )
+
+
+def _require_name(flag: str, value: object) -> None:
+    if not (isinstance(value, str) and value):
+        raise UserError(f"`{flag}` takes the name of a column, or {NO_COLUMN}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +84,17 @@ class Data(Part):
             for_train=False,
         ),
     ] = 0.0
+    test: Annotated[str | None, Flag("A table of test rows, in place of --holdout.", metavar="FILE")] = None
+    group: Annotated[str, _column_flag("Keep the rows with one value of this column on one side.")] = NO_COLUMN
+    time: Annotated[str, _column_flag("Test on the latest rows by this column, and validate on earlier ones.")] = (
+        NO_COLUMN
+    )
+    new_groups: Annotated[
+        str, _column_flag("Split at random, and give a second figure for new values of this column.", _SPLITS_AT_RANDOM)
+    ] = NO_COLUMN
+    join_copies: Annotated[
+        bool, Flag("Keep the copies of a sample on one side, and out of the data's own test set.", "on, but for CIFAR")
+    ] = False
 
     @property
     def has_own_data(self) -> bool:

@@ -14,6 +14,7 @@ _FAILURES = {"diverged": "diverged", "its worker died": "worker_died", "it ran p
 _REDEFINED = ["synflow", "logsynflow", "naswot", "linear_regions", "parameters", "macs"]
 # What version 2 knew of a space by its name.
 _SPACES_OF_CELLS = ("nb201", "nats-size", "naap-440", "nas-bench-macro", "nas-bench-101")
+_RANDOM_SPLIT = {"group": "none", "time": "none", "new_groups": "none", "join_copies": False}  # version 2's only one
 _INPUTS = {"mlp": {"form": "table"}, "convnet": {"form": "images", "longest_side": 64}}
 
 
@@ -36,6 +37,7 @@ def run_2_to_3(record: Fields) -> Fields:
     """Version 2 went by the space's name for how it read arrays and photos, and for what it called a candidate."""
     settings = record["settings"]
     settings["inputs"] = _INPUTS.get(settings["space"], {})
+    settings |= _RANDOM_SPLIT
     settings["noun"] = "cell" if settings["space"] in _SPACES_OF_CELLS else "model"
     record["image_reader"] = _image_reader(settings)
     return record
@@ -75,6 +77,7 @@ def _accuracy_1(result: Fields) -> Fields | None:
 def training_2_to_3(record: Fields) -> Fields:
     """Version 2 went by the space's name for how it read arrays and photos."""
     record["image_reader"] = _image_reader(record)
+    record["settings"] |= _RANDOM_SPLIT
     return record | {"inputs": _INPUTS.get(record["settings"]["space"], {})}
 
 

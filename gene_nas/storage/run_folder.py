@@ -33,6 +33,7 @@ class RunRecord:
     device: str | None = None  # the kind that the first launch computed on; a resume keeps it
     cut_generations: list[int] = field(default_factory=list)  # those that a time budget ended early
     class_names: list[str] | None = None
+    data_notices: list[str] = field(default_factory=list)  # such as that a column gives the target away
     baselines: dict[str, dict[str, Any]] | None = None  # each one's `Assessment` on the validation samples
     launches: list[dict[str, Any]] = field(default_factory=list)
 

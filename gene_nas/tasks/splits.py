@@ -17,16 +17,20 @@ class Split:
     """The rule by which validation and test samples are set aside. With no column, it is at random within each class.
 
     Attributes:
-        joins_copies: Whether copies of a sample stay on one side.
+        join_copies: Whether copies of a sample stay on one side.
         group: The column whose values each stay on one side.
         time: The column whose latest rows are set aside.
         new_groups: A column whose values lie on both sides. Rows with a new value get a figure of their own.
     """
 
-    joins_copies: bool = True
+    join_copies: bool = True
     group: str | None = None
     time: str | None = None
     new_groups: str | None = None
+
+    def parts_like(self, other: Self) -> bool:
+        """Return whether both rules set the same samples aside."""
+        return replace(self, new_groups=other.new_groups) == other
 
     def holds_for(self, noun: str) -> str:
         """Return what a figure on the samples that were set aside holds for.

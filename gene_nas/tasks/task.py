@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -69,11 +70,13 @@ class Task:
     noun = "sample"
     defaults = ROW_DEFAULTS
     has_images = False  # whether the inputs are resized and augmented
+    has_columns = False  # whether a split can name one
     may_mirror = False
     built_in: BuiltInImages | None = None
     validation_name, test_name = "validation", "test"  # as their source calls them
     categorical: list[bool] | None = None  # for each column of `rows`
-    rule = Split(joins_copies=False)  # by which `split` sets samples aside
+    rule = Split(join_copies=False)  # by which `split` sets samples aside
+    copied = 0  # how many of the samples that `split` parted are copies of others
     _set_aside: tuple[str, ...] = ()  # which of the validation and the test set `split` made
     _copy_notices: tuple[str, ...] = ()
 
@@ -158,11 +161,15 @@ class Task:
         """Return the rule with the columns that the data shows a split must respect. Only a table has any."""
         return given
 
+    def spelled(self, rule: Split) -> Split:
+        """Return the rule with its columns as the data spells them."""
+        return rule
+
     def with_split(self, rule: Split) -> Self:
         """Return the task under this rule. Its own validation and test sets lose their copies of earlier samples."""
         task = copy.copy(self)
-        task.rule = rule
-        if rule.joins_copies:
+        task.rule = self.spelled(rule)
+        if rule.join_copies:
             task._drop_copies("validation", self.validation_name, [task.train])
             task._drop_copies("test", self.test_name, [each for each in (task.train, task.validation) if each])
         return task
@@ -200,7 +207,7 @@ class Task:
 
     def _relations(self, samples: Any) -> Relations:
         copies = samples.indices  # a weighted sampler draws a sample several times
-        if self.rule.joins_copies:
+        if self.rule.join_copies:
             copies = joined(copies, self._copies([samples]))
         return Relations(copies, samples.groups)
 
@@ -230,12 +237,14 @@ class Task:
         self._require_class_numbers()
         task = copy.copy(self)
         task._outputs = self.outputs
+        relations = self._relations(self.train)
+        task.copied = len(self.train) - len(pd.unique(relations.copies))
         if holdout:
-            task.train, task.test = self._parted(task.train, holdout)
+            task.test, relations = task._set_apart(relations, holdout)
             task.test_name = HELD_OUT
             task._set_aside += ("test",)
         if validation:
-            task.train, task.validation = self._parted(task.train, validation)
+            task.validation, relations = task._set_apart(relations, validation)
             task._set_aside += ("validation",)
         task._refit(fitted)
         return task
@@ -250,9 +259,16 @@ class Task:
                 "or give a regression its loss, as in Task(data, loss_fn=nn.MSELoss())"
             )
 
-    def _parted(self, samples: Any, share: float) -> tuple[Any, Any]:
-        held = self._relations(samples).held_out(strata(samples.labels, len(samples), self.has_classes), share)
-        return samples.part(~held), samples.part(held) if held.any() else None
+    def _set_apart(self, relations: Relations, share: float) -> tuple[Any, Relations]:
+        """Take a share out of the training samples. Return it, or None if it is empty, and the rest's relations."""
+        samples = self.train
+        held = relations.held_out(strata(samples.labels, len(samples), self.has_classes), share)
+        self.train = samples.part(~held)
+        return samples.part(held) if held.any() else None, relations.part(~held)
+
+    def on_new_groups(self, holdout: float, fitted: Self) -> Self | None:
+        """Return the task for the rule's second figure, if it has one. Its networks are those of the task `fitted`."""
+        return None
 
     def _refit(self, fitted: Self | None) -> None:
         """Fit the preprocessing to the training samples."""

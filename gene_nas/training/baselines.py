@@ -10,7 +10,7 @@ from gene_nas.metrics.quality import boosted_tree_predictions, constant_predicti
 from gene_nas.metrics.validation import assessment, evaluate_training
 from gene_nas.spec import Recipe
 from gene_nas.spec.schedules import image_recipe
-from gene_nas.tasks.images.task import ImageTask, adapt_to_images
+from gene_nas.tasks.images.task import adapt_to_images
 from gene_nas.tasks.seeding import seed_generators
 from gene_nas.tasks.task import Task, reference_tensor
 from gene_nas.training.trainer import Trainer
@@ -33,7 +33,7 @@ def assess_baselines(
     classes = len(task.class_names) if task.class_names else None
     used, judged = (np.flatnonzero(each >= 0) if classes else slice(None) for each in (known, wanted))
     predictions = {CONSTANT: constant_predictions(metric, known[used], len(wanted), classes)}
-    if plain and isinstance(task, ImageTask):
+    if plain and task.has_images:
         predictions[CNN] = _cnn_predictions(task, samples, recipe, seed, device)
     elif plain and known.ndim == 1 and (rows := task.rows(task.train)) is not None:
         new_rows = task.rows(samples)
@@ -46,7 +46,7 @@ def assess_baselines(
     }
 
 
-def _cnn_predictions(task: ImageTask, samples: Any, theirs: Recipe, seed: int, device: torch.device) -> np.ndarray:
+def _cnn_predictions(task: Task, samples: Any, theirs: Recipe, seed: int, device: torch.device) -> np.ndarray:
     size = len(task.train)
     recipe = replace(image_recipe(size), flip=theirs.flip, augment=theirs.augment, class_weights=theirs.class_weights)
     steps = theirs.total_steps(size) * min(theirs.batch_size, size) // min(recipe.batch_size, size)

@@ -8,7 +8,6 @@ import numpy as np
 from gene_nas.errors import DivergedError
 from gene_nas.metrics.metric import Candidate, Metric, Training
 from gene_nas.metrics.validation import evaluate_training
-from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.task import Task, reference_tensor
 from gene_nas.training.baselines import assess_baselines
 from gene_nas.training.trainer import Trainer
@@ -62,9 +61,11 @@ def epoch_losses(trainer: Trainer) -> list[float]:
 def judge_model(trainer: Trainer, task: Task, metric: str, seed: int, plain_baseline: bool) -> dict[str, Any]:
     """Return the figures of the trained model on the test samples, beside those of the baselines."""
     counts = {"test_samples": len(task.test or ()), "train_samples": len(task.train)}
-    if isinstance(task, ImageTask):
+    if task.has_images:
         counts |= {"test_images": counts["test_samples"], "train_images": counts["train_samples"]}
-    result: dict[str, Any] = dict.fromkeys(["quality", "accuracy", "correct", "test_loss", "tested_on", "holds_for"])
+    result: dict[str, Any] = dict.fromkeys(
+        ["quality", "accuracy", "correct", "test_loss", "tested_on", "holds_for", "new_groups"]
+    )
     result |= {"notices": task.notices(), "baselines": {}, **counts}
     if not task.test:
         return result

@@ -74,7 +74,7 @@ def test_unrelated_rows_are_split_as_without_a_rule(random):
     frame = noise(random, 300).assign(age=random.integers(20, 60, 300), plan=random.choice(["a", "b"], 300))
     frame["y"] = (frame.age > 40) ^ (frame.m0 > 1)
     assert found(frame) == Split()
-    assert parts(frame, Split()).fingerprint() == parts(frame, Split(joins_copies=False)).fingerprint()
+    assert parts(frame, Split()).fingerprint() == parts(frame, Split(join_copies=False)).fingerprint()
 
 
 @pytest.mark.parametrize("ids", [None, "numbers", "words"])
@@ -93,7 +93,7 @@ def test_the_copies_of_an_oversampled_class_stay_together_whatever_their_ids(ran
 def test_rows_that_are_equal_by_chance_are_no_copies(random):
     inputs = random.integers(4, size=(600, 3))
     frame = pd.DataFrame(inputs).add_prefix("m").assign(y=inputs.sum(1) > 4)
-    assert parts(frame, Split()).fingerprint() == parts(frame, Split(joins_copies=False)).fingerprint()
+    assert parts(frame, Split()).fingerprint() == parts(frame, Split(join_copies=False)).fingerprint()
     task = Task((inputs, frame.y.to_numpy(int)))
     assert task.with_split(Split()).split(0.2).fingerprint() == task.split(0.2).fingerprint()
 

@@ -13,7 +13,7 @@ LABELS = np.repeat([7, 10, 3], [20, 9, 1])
 
 
 def split(path, holdout=None):
-    return plan_training(0, dataset=path, holdout=holdout).task
+    return plan_training(0, dataset=path, holdout=holdout, join_copies=False).task  # these sets repeat images
 
 
 def write_classes(folder, shades, side=6):

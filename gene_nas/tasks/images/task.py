@@ -74,7 +74,7 @@ class ImageTask(Task):
         return first_equal(np.concatenate(keys))
 
     def _relations(self, samples: ImageSet) -> Relations:
-        return Relations(self._copies([samples]) if self.rule.joins_copies else np.arange(len(samples)))
+        return Relations(self._copies([samples]) if self.rule.join_copies else np.arange(len(samples)))
 
     def _refit(self, fitted: Self | None) -> None:
         if self.built_in and self.built_in.is_benchmark:

@@ -143,8 +143,8 @@ class Preparation:
 
     @property
     def identifiers(self) -> tuple[str, ...]:
-        """The names of the columns that were left out because they only name their rows."""
-        return tuple(name for name, reason in self.left_out if reason == "identifiers")
+        """The names of the columns that were left out because they only name their rows or their groups."""
+        return tuple(name for name, reason in self.left_out if reason in ("identifiers", "groups"))
 
     @property
     def categorical(self) -> tuple[bool, ...]:

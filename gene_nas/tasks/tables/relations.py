@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gene_nas.errors import UserError
-from gene_nas.tasks.copies import find_copies
+from gene_nas.tasks.copies import find_copies, first_equal
 from gene_nas.tasks.tables.cells import GAPS, as_text, is_among, name_key
 from gene_nas.tasks.tables.dates import holds_dates, read_dates
 from gene_nas.tasks.tables.numbers import find_unit, holds_numbers, read_numbers, sample_of
@@ -38,44 +38,59 @@ def read_times(cells: pd.Series) -> np.ndarray:
     return np.where(np.isnan(times), -np.inf, times)
 
 
+def quantities(cells: pd.Series) -> np.ndarray | None:
+    """Return numbers or dates, and None for words. It is for the preparation of the whole table to name a bad cell."""
+    try:
+        return read_times(cells)
+    except UserError:
+        return None
+
+
 def row_copies(frames: Sequence[pd.DataFrame], target: str, labels: np.ndarray) -> np.ndarray:
     """Return for each row of the tables, one after the other, the position of its first copy.
 
     A copy may have another row number or identifier, which no model reads.
     """
     columns = _shared_columns(frames, target)
-    columns.sort(key=lambda cells: -as_text(sample_of(cells)).nunique())  # these tell most rows apart at once
+    columns.sort(key=lambda parts: -comparable(sample_of(parts[0])).nunique())  # these tell most rows apart at once
     keys = np.arange(len(labels))
     alike = np.arange(len(labels))  # the rows that still equal another
     compared: list[pd.Series] = []
-    for cells in columns:
-        if _names_rows(cells):
+    for parts in columns:
+        if _names_rows(parts[0]):
             continue
-        codes = pd.factorize(comparable(cells.iloc[alike]), use_na_sentinel=False)[0]
+        cells = _joined_cells(parts)
+        codes = pd.factorize(cells.iloc[alike], use_na_sentinel=False)[0]
         if compared:
             codes = pd.factorize(keys[alike] * len(labels) + codes)[0]
         compared.append(cells)
-        keys[alike] = alike[np.unique(codes, return_index=True)[1]][codes]
+        keys[alike] = alike[first_equal(codes)]
         alike = alike[np.bincount(codes)[codes] > 1]
         if len(alike) == 0:
             break
-    return find_copies(keys, labels, map(comparable, compared))
+    return find_copies(keys, labels, compared)
 
 
-def _shared_columns(frames: Sequence[pd.DataFrame], target: str) -> list[pd.Series]:
-    """Return the columns that all the tables have, but for the target, each with the cells of all."""
+def _shared_columns(frames: Sequence[pd.DataFrame], target: str) -> list[list[pd.Series]]:
+    """Return each column that all the tables have, but for the target, as each table has it."""
     first, *others = frames
-    labels = [{name_key(label): label for label in frame.columns} for frame in others]
-    columns = []
-    for label, cells in first.items():
-        key = name_key(label)
-        if str(label) == target or not all(key in each for each in labels):
-            continue
-        parts = [cells, *(frame[each[key]] for frame, each in zip(others, labels, strict=True))]
-        if len({str(part.dtype) for part in parts}) > 1:
-            parts = [as_text(part).str.removesuffix(".0") for part in parts]
-        columns.append(pd.concat(parts).rename(label) if others else cells)
-    return columns
+    tables = [{name_key(label): cells for label, cells in frame.items()} for frame in others]
+    return [
+        [cells, *(table[name_key(label)] for table in tables)]
+        for label, cells in first.items()
+        if str(label) != target and all(name_key(label) in table for table in tables)
+    ]
+
+
+def _joined_cells(parts: list[pd.Series]) -> pd.Series:
+    """Return a column of several tables as one. Each table may spell its numbers, dates and gaps in its own way."""
+    if len(parts) == 1:
+        return comparable(parts[0])
+    numbers = [each for each in map(quantities, parts) if each is not None]
+    if len(numbers) == len(parts):
+        return pd.Series(np.concatenate(numbers))
+    text = pd.concat([as_text(part).str.lower() for part in parts])
+    return text.mask(is_among(text, GAPS), "")
 
 
 def comparable(cells: pd.Series) -> pd.Series:

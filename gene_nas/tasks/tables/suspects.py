@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gene_nas.errors import UserError
 from gene_nas.tasks.tables.dates import holds_dates
 from gene_nas.tasks.tables.numbers import sample_of
-from gene_nas.tasks.tables.relations import comparable, group_numbers, read_times
+from gene_nas.tasks.tables.relations import comparable, group_numbers, quantities
 from gene_nas.tasks.tables.screening import is_named_as_code, is_named_as_time, is_named_for_birth
 
 _FEWEST_VALUES = 10
@@ -51,7 +50,7 @@ def may_be_time(cells: pd.Series) -> bool:
     are_dates = holds_dates(sample_of(cells))
     if is_named_for_birth(name) or not (are_dates or is_named_as_time(name)):
         return False
-    times = _quantities(cells)
+    times = quantities(cells)
     if times is None:
         return False
     known = times[np.isfinite(times)]
@@ -84,29 +83,21 @@ def recurrence(cells: pd.Series, targets: np.ndarray, sampled: float) -> Recurre
     total = targets.var(0).sum()
     means = np.stack([np.bincount(groups, column) / sizes for column in targets.T], axis=1)
     within = ((targets - means[groups]) ** 2).sum() / repeats
-    quantities = None if is_named_as_code(str(cells.name)) else _quantities(cells)
-    if quantities is not None:
-        order = quantities[np.unique(groups, return_index=True)[1]].argsort(kind="stable")
+    amounts = None if is_named_as_code(str(cells.name)) else quantities(cells)
+    if amounts is not None:
+        order = amounts[np.unique(groups, return_index=True)[1]].argsort(kind="stable")
         if _roughness(means[order], sizes[order], within) < _ROUGH * total:
             return None
     recurring = targets[sizes[groups] > 1]
     unusual = min(np.count_nonzero(column != np.median(column)) for column in recurring.T)
     fixes_target = within < _CONSTANT * min(total, recurring.var(0).sum()) and unusual >= _FEWEST_VALUES
-    return Recurrence(str(cells.name), len(sizes), quantities is None, within / total, bool(fixes_target))
+    return Recurrence(str(cells.name), len(sizes), amounts is None, within / total, bool(fixes_target))
 
 
 def _is_spread(codes: np.ndarray) -> bool:
     """Return whether there are enough values to set some aside, and none has a great part of the rows."""
     sizes = np.bincount(codes)
     return len(sizes) >= _FEWEST_VALUES and bool(sizes.max() <= _MOST_OF_ONE_VALUE * len(codes))
-
-
-def _quantities(cells: pd.Series) -> np.ndarray | None:
-    """Return numbers or dates, and None for words. It is for the preparation of the whole table to name a bad cell."""
-    try:
-        return read_times(cells)
-    except UserError:
-        return None
 
 
 def _roughness(means: np.ndarray, sizes: np.ndarray, within: float) -> float:

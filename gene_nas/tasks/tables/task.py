@@ -49,6 +49,7 @@ class TableTask(Task):
     """
 
     noun = "row"
+    has_columns = True
 
     def __init__(
         self, frame: pd.DataFrame, target: str, kind: Literal["classes", "numbers"] | None, **sets: pd.DataFrame | None
@@ -69,17 +70,16 @@ class TableTask(Task):
         return _Rows(data.iloc[target.rows], target.values, Relations(np.arange(len(target.rows))))
 
     def find_split(self, given: Split, finds_group: bool, finds_time: bool) -> Split:
-        given = self._spelled(given)
+        given = self.spelled(given)
         if not (finds_group or finds_time):
             return given
         rows = self.train
-        if given.joins_copies:
+        if given.join_copies:
             rows = rows.part(self._copies([rows]) == np.arange(len(rows)))
         inputs = rows.frame.drop(columns=find_columns(rows.frame, [self._target.name]))
         return SplitFinder(inputs, rows.labels, self.has_classes).complete(given, finds_group, finds_time)
 
-    def _spelled(self, rule: Split) -> Split:
-        """Return the rule with its columns as the table spells them."""
+    def spelled(self, rule: Split) -> Split:
         names: dict[str, Any] = {}
         for role in ("group", "time", "new_groups"):
             if name := getattr(rule, role):
@@ -89,7 +89,7 @@ class TableTask(Task):
         return replace(rule, **names)
 
     def with_split(self, rule: Split) -> Self:
-        task = super().with_split(self._spelled(rule))
+        task = super().with_split(rule)
         task.train = task._related(task.train)
         task.validation = task.validation and task._related(task.validation)
         task.test = task.test and task._related(task.test)
@@ -102,7 +102,7 @@ class TableTask(Task):
 
     def _related(self, rows: _Rows) -> _Rows:
         """Return the rows with their relations under the rule. A table of test rows need not have its columns."""
-        relations = Relations(self._copies([rows]) if self.rule.joins_copies else np.arange(len(rows)))
+        relations = Relations(self._copies([rows]) if self.rule.join_copies else np.arange(len(rows)))
         if (cells := _column(rows.frame, self.rule.group)) is not None:
             relations = replace(relations, groups=group_numbers(cells))
         if (cells := _column(rows.frame, self.rule.time)) is not None:
@@ -119,13 +119,11 @@ class TableTask(Task):
     def clusters(self, samples: Any) -> np.ndarray | None:
         return samples.groups
 
-    def on_new_groups(self, holdout: float, fitted: Self) -> Self:
-        """Return the task for the rule's second figure, with that share of the rows held out in whole groups.
-
-        Its networks are those of the task `fitted`. A category that only the held-out rows have counts as a gap, as an
-        unknown one does in use.
-        """
-        rule = Split(joins_copies=self.rule.joins_copies, group=self.rule.new_groups)
+    def on_new_groups(self, holdout: float, fitted: Self) -> Self | None:
+        """Whole groups are held out. A category that only they have counts as a gap, as an unknown one does in use."""
+        if self.rule.new_groups is None:
+            return None
+        rule = Split(join_copies=self.rule.join_copies, group=self.rule.new_groups)
         task = self.with_split(rule).split(holdout, fitted=fitted)
         known = task.rows(task.train)
         new, targets = (each.numpy() for each in task.test.read(slice(None)))
@@ -176,7 +174,7 @@ class TableTask(Task):
         picks = np.random.RandomState(0).permutation(len(self.train))[:_ROWS_FOR_GIVEAWAYS]
         matrix, targets = (each.numpy() for each in self.train.read(picks))
         is_first = first_equal(sample_keys(matrix)) == np.arange(len(matrix))
-        if self.rule.joins_copies and is_first.sum() >= _FEWEST_DISTINCT_ROWS:
+        if self.rule.join_copies and is_first.sum() >= _FEWEST_DISTINCT_ROWS:
             matrix, targets = matrix[is_first], targets[is_first]
         sentences = []
         for name, values in zip(self.preparation.columns, matrix.T, strict=True):
