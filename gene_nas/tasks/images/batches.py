@@ -12,7 +12,8 @@ from gene_nas.devices import send
 from gene_nas.spec import Recipe
 from gene_nas.tasks.images.image_set import ImageSet
 
-_PROBE_STREAM, _EPOCH_STREAM = 0, 1
+_PROBE_STREAM = 0
+_EPOCH_STREAM = 1
 _SIDE_PER_PADDING = 8  # 4 pixels at 32
 
 
@@ -24,9 +25,11 @@ class DeviceImages:
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             self.images = send(torch.from_numpy(data.images), device)
             self.labels = send(torch.from_numpy(data.labels), device)
-        statistics = training.mean, training.deviation
-        self._mean, self._deviation = (send(torch.tensor(values), device)[:, None, None] for values in statistics)
-        self.device, self.flips, self.image_size = device, data.flips, data.image_size
+        self._mean = send(torch.tensor(training.mean), device)[:, None, None]
+        self._deviation = send(torch.tensor(training.deviation), device)[:, None, None]
+        self.device = device
+        self.flips = data.flips
+        self.image_size = data.image_size
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -42,7 +45,9 @@ class ImageBatches:
     """The probe and the training batches of one recipe and seed, in channels-last float32."""
 
     def __init__(self, data: DeviceImages, recipe: Recipe, seed: int) -> None:
-        self._data, self._recipe, self._seed = data, recipe, seed
+        self._data = data
+        self._recipe = recipe
+        self._seed = seed
         self._size = data.image_size(recipe.resolution)
         self._padding = min(self._size) // _SIDE_PER_PADDING
         self._drawn: dict[int, Tensor] = {}
@@ -61,7 +66,8 @@ class ImageBatches:
             self._drawn = {epoch: self._draw(epoch)}
         start = position * self._recipe.batch_size
         stop = start + self._recipe.batch_size
-        if 0 < start == len(self._data) - 1 < stop - 1:
+        is_lone = start == len(self._data) - 1 and self._recipe.batch_size > 1
+        if is_lone and start > 0:
             start -= 1
         picks, top, left, flip = self._drawn[epoch][:, start:stop]
         pixels = self._data.pixels(picks, self._size)
@@ -71,7 +77,8 @@ class ImageBatches:
 
     def _draw(self, epoch: int) -> Tensor:
         """All of an epoch's random choices, moved to the device in one copy."""
-        random, count = np.random.default_rng([self._seed, _EPOCH_STREAM, epoch]), len(self._data)
+        random = np.random.default_rng([self._seed, _EPOCH_STREAM, epoch])
+        count = len(self._data)
         order = random.permutation(count)
         top, left = random.integers(0, 2 * self._padding + 1, (2, count))
         flip = random.integers(0, 2, count) * (self._data.flips and self._recipe.flip)
@@ -85,9 +92,11 @@ def _probe_order(seed: int, count: int) -> np.ndarray:
 
 
 def resized(pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    """Return a batch of shape (count, channels, height, width) at another size."""
     if pixels.shape[2:] == size:
         return pixels
-    return F.interpolate(pixels, size, mode="area" if max(size) < min(pixels.shape[2:]) else "bilinear")
+    shrinks = max(size) < min(pixels.shape[2:])
+    return F.interpolate(pixels, size, mode="area" if shrinks else "bilinear")
 
 
 def flip_and_crop(pixels: Tensor, flip: Tensor, top: Tensor, left: Tensor, padding: int) -> Tensor:

@@ -136,15 +136,22 @@ class Adapted(nn.Module):
 
     def __init__(self, model: nn.Module, channels: int) -> None:
         super().__init__()
-        self.model, self.channels, self.training = model, channels, model.training
+        self.model = model
+        self.channels = channels
+        self.training = model.training
 
     def forward(self, images: Tensor) -> Tensor:
         outputs = self.model(images[:, : self.channels].clone(memory_format=torch.contiguous_format))
-        logits = outputs.get("logits", outputs) if isinstance(outputs, Mapping) else getattr(outputs, "logits", outputs)
-        logits = logits[0] if isinstance(logits, tuple | list) else logits
+        logits = getattr(outputs, "logits", outputs)
+        if isinstance(logits, Mapping):
+            logits = logits.get("logits", logits)
+        if isinstance(logits, tuple | list):
+            logits = logits[0]
         if not isinstance(logits, Tensor):
             raise TypeError(f"it returns a {type(outputs).__name__} with no logits")
-        return logits[None] if logits.ndim == 1 and images.shape[0] == 1 else logits  # `squeeze` drops a batch of one
+        if logits.ndim == 1 and images.shape[0] == 1:  # `squeeze` drops a batch of one
+            return logits[None]
+        return logits
 
 
 def adapt_to_images(build: Callable[[], Any], shape: TaskShape) -> Model:
@@ -153,14 +160,14 @@ def adapt_to_images(build: Callable[[], Any], shape: TaskShape) -> Model:
     A model gets grey images with one channel if it can take that, and else with three equal ones.
     """
     own_channels, *size = shape.input_shape
+    expected = (_TRIED_IMAGES, shape.outputs)
     refusals = []
     for channels in dict.fromkeys([own_channels, 3]):
         model, optimizer = as_model(build())
-        adapted, expected = Adapted(model, channels), (_TRIED_IMAGES, shape.outputs)
+        adapted = Adapted(model, channels)
         try:
-            given = tuple(
-                try_model(adapted, torch.zeros(_TRIED_IMAGES, 3, *size, device=reference_tensor(model).device)).shape
-            )
+            images = torch.zeros(_TRIED_IMAGES, 3, *size, device=reference_tensor(model).device)
+            given = tuple(try_model(adapted, images).shape)
             if given != expected:
                 raise ValueError(f"for {_TRIED_IMAGES} of them it returns {given}, not logits of the shape {expected}")
         except Exception as error:  # the user's model can raise anything
