@@ -7,9 +7,12 @@ import json
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from search_spaces.protocol import ArchitectureError, NetworkShape, TaskShape
@@ -24,6 +27,8 @@ Option = TypeVar("Option")
 
 _MUTATIONS = 5  # each of which runs the user's function
 _MUTATION_WIDTH = 0.25  # of a number's range
+_DIGITS = 15  # that a float holds exactly
+_ROUNDING = 1e-9  # of a step
 
 
 @dataclass(frozen=True)
@@ -37,24 +42,38 @@ class Interval:
     whole: bool
 
     def __contains__(self, value: Any) -> bool:
-        is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        return is_number and self.low <= value <= self.high and math.isclose(self._nearest(value), value)
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return False
+        if not self.low <= value <= self.high:
+            return False
+        return math.isclose(self.nearest(value), value, abs_tol=_ROUNDING * (self.step or 0))
 
     def sample(self, random: RandomState, near: Any = None) -> float:
         """Draw a number, uniformly or else near a given one."""
-        margin, scale = (self.step or 0) / 2, math.log if self.log else float
-        low, high = scale(self.low - margin), scale(self._nearest(self.high) + margin)
-        drawn = (
-            random.uniform(low, high) if near is None else random.normal(scale(near), _MUTATION_WIDTH * (high - low))
-        )
+        scale = math.log if self.log else float
+        margin = (self.step or 0) / 2
+        low = scale(self.low - margin)
+        high = scale(self.nearest(self.high) + margin)
+        if near is None:
+            drawn = random.uniform(low, high)
+        else:
+            drawn = random.normal(scale(near), _MUTATION_WIDTH * (high - low))
         if not low <= drawn <= high:
             drawn = random.uniform(low, high)
-        return self._nearest(math.exp(drawn) if self.log else drawn)
+        return self.nearest(math.exp(drawn) if self.log else drawn)
 
-    def _nearest(self, value: float) -> float:
+    def nearest(self, value: float) -> float:
+        """Return the nearest number of the interval, as a person would write it.
+
+        >>> Interval(-0.3, 0.3, 0.1, log=False, whole=False).nearest(-0.3 + 3 * 0.1)
+        0.0
+        """
         if self.step:
-            last = math.floor((self.high - self.low) / self.step + 1e-9)
-            value = float(f"{self.low + self.step * min(round((value - self.low) / self.step), last):.15g}")
+            last = math.floor((self.high - self.low) / self.step + _ROUNDING)
+            value = self.low + self.step * min(round((value - self.low) / self.step), last)
+            # A sum is only as exact as its largest term, so the digits are counted from that.
+            first_digit = Decimal(float(max(abs(self.low), abs(value)))).adjusted()
+            value = round(float(value), _DIGITS - 1 - first_digit) + 0.0  # the zero turns -0.0 into 0.0
         value = min(max(value, self.low), self.high)
         return round(value) if self.whole else float(value)
 
@@ -70,6 +89,9 @@ class Categories:
 
     def sample(self, random: RandomState, near: Any = None) -> Any:
         return self.labels[random.randint(len(self.labels))]
+
+    def nearest(self, value: Any) -> Any:
+        return value
 
 
 Distribution = Interval | Categories
@@ -128,10 +150,21 @@ def _label(option: Any) -> Any:
     return getattr(option, "__name__", None) or re.sub(r" at 0x[0-9a-fA-F]+", "", " ".join(repr(option).split()))
 
 
+def _is_pruning(error: Exception) -> bool:
+    optuna = sys.modules.get("optuna")  # a space that raises its exception has imported it
+    return optuna is not None and isinstance(error, optuna.TrialPruned)
+
+
+def _rounded(params: Mapping[str, Any]) -> str:
+    """Return a key that is the same for choices whose numbers differ only by rounding."""
+    return repr({name: round(value, 9) + 0.0 if isinstance(value, float) else value for name, value in params.items()})
+
+
 class ChoiceSpace(Space):
     """The models that `function(trial)` or `function(trial, task)` can return. A string is its choices, as JSON.
 
-    Which choices exist can depend on earlier ones, so drawing a candidate runs the function once.
+    Which choices exist can depend on earlier ones, so drawing a candidate runs the function once. It may raise
+    `optuna.TrialPruned` to rule its choices out, and the search then draws others.
 
     >>> from numpy.random import RandomState
     >>> space = ChoiceSpace(lambda trial: trial.suggest_int("depth", 1, 4), TaskShape((8,), 2))
@@ -148,19 +181,62 @@ class ChoiceSpace(Space):
             each.name == "task" or (each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD)
             for each in parameters
         )
-        self._function, self._arguments = function, (task,) if takes_task else ()
+        self._function = function
+        self._arguments = (task,) if takes_task else ()
+        self._pruned: set[str] = set()
+        self._kept_spellings: dict[str, list[str]] = defaultdict(list)
 
     def draw(self, decide: Decide) -> str:
         """Return the candidate whose choices `decide(name, distribution)` makes.
 
         If the function raises, the candidate is its choices so far. Building it raises the same error.
+        An error of `decide` is raised here, even if the function catches it.
         """
         import torch
 
-        trial = Choices(decide)
-        with torch.random.fork_rng([]), suppress(Exception):
-            self._function(trial, *self._arguments)
-        return json.dumps(trial.params, ensure_ascii=False)
+        distributions: dict[str, Distribution] = {}
+        mistakes: list[Exception] = []
+
+        def record(name: str, distribution: Distribution) -> Any:
+            distributions[name] = distribution
+            try:
+                return decide(name, distribution)
+            except Exception as error:
+                mistakes.append(error)
+                raise
+
+        trial = Choices(record)
+        is_pruned = False
+        try:
+            with torch.random.fork_rng([]):
+                self._function(trial, *self._arguments)
+        except Exception as error:
+            is_pruned = _is_pruning(error)
+        if mistakes:
+            raise mistakes[0]
+        arch = self._spelling(trial.params, distributions)
+        if is_pruned:
+            self._pruned.add(arch)
+        return arch
+
+    def is_pruned(self, arch: str) -> bool:
+        return arch in self._pruned
+
+    def keep_spellings(self, archs: Iterable[str]) -> None:
+        for arch in archs:
+            self._kept_spellings[_rounded(self.params(arch))].append(arch)
+
+    def _spelling(self, params: Mapping[str, Any], distributions: Mapping[str, Distribution]) -> str:
+        """Return the choices as JSON, or a kept string that differs from that only in how a step was rounded."""
+
+        def exact(choices: Mapping[str, Any]) -> list[Any]:
+            return [distributions[name].nearest(value) for name, value in choices.items()]
+
+        arch = json.dumps(params, ensure_ascii=False)
+        kept = self._kept_spellings.get(_rounded(params), [])
+        if arch in kept:
+            return arch
+        return next((each for each in kept if exact(self.params(each)) == exact(params)), arch)
 
     def sample(self, random: RandomState) -> str:
         return self.draw(lambda _, distribution: distribution.sample(random))
@@ -193,22 +269,9 @@ class ChoiceSpace(Space):
 
         `arch` may also be a mapping of choices. Those that the function does not ask for are left out.
         """
-        params = (
-            {name: _label(value) for name, value in arch.items()} if isinstance(arch, Mapping) else self.params(arch)
-        )
-        replay, mistakes = self._replay(params), []
-
-        def decide(name: str, distribution: Distribution) -> Any:
-            try:
-                return replay(name, distribution)
-            except ArchitectureError as error:
-                mistakes.append(error)
-                raise
-
-        spelling = self.draw(decide)
-        if mistakes:
-            raise mistakes[0]
-        return spelling
+        if isinstance(arch, Mapping):
+            return self.draw(self._replay({name: _label(value) for name, value in arch.items()}))
+        return self.draw(self._replay(self.params(arch)))
 
     def params(self, arch: str) -> dict[str, Any]:
         with suppress(ValueError, TypeError):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import filterfalse, islice
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 Factory = Callable[[int], "Built"]
 
 MOST_LISTED = 10_000_000
+_MOST_DRAWS = 1000
 
 
 class Space(ABC):
@@ -66,6 +68,17 @@ class Space(ABC):
     def canonical(self, arch: Any) -> str:
         """Return the one spelling of a candidate. Raises `ArchitectureError` if it is not in the space."""
         return str(arch)
+
+    def is_pruned(self, arch: str) -> bool:
+        """Return whether the space rules out a candidate that it has drawn. A search then draws another."""
+        return False
+
+    def unpruned(self, draws: Iterable[str], number: int) -> list[str]:
+        """Return the first `number` of the draws that are not pruned, or fewer if nearly all are."""
+        return list(islice(filterfalse(self.is_pruned, islice(draws, _MOST_DRAWS)), number))
+
+    def keep_spellings(self, archs: Iterable[str]) -> None:  # noqa: B027
+        """Spell the candidates of a stored run as it does, if the space would now round their numbers otherwise."""
 
     def arch(self, index: int) -> str:
         """Return the candidate of that number."""

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -56,7 +55,7 @@ class PlanFacts:
 
 def _some_models(space: Space, outputs: int) -> Iterator[Model]:
     """Yield the same few models each time. One that fails is left out: the search will report it, with its cause."""
-    for arch in islice(space.shuffled(np.random.RandomState(0)), _MODELS):
+    for arch in space.unpruned(space.shuffled(np.random.RandomState(0)), _MODELS):
         model = None
         with seeded(0), suppress(Exception):
             model = as_model(space.build(arch, NetworkShape(classes=outputs)))

@@ -3,7 +3,7 @@
 import statistics
 import time
 from dataclasses import replace
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def fit_to_budget(problem: Problem, settings: SearchSpec, executor: Executor, de
     """
     space, strategy, random = problem.space, settings.strategy, np.random.RandomState(settings.seed)
     listed = [space.canonical(cell) for cell in settings.cells[:_TIMED_CANDIDATES]]
-    archs = listed or [space.sample(random) for _ in range(_TIMED_CANDIDATES)]
+    archs = listed or space.unpruned((space.sample(random) for _ in count()), _TIMED_CANDIDATES)
     brief = replace(settings, recipe=settings.recipe.override(steps=_TIMED_STEPS, precision="float32", probe_size=4))
     jobs = (
         problem.job(brief, Trial(index=place, arch=arch, status="ok"), (), None) for place, arch in enumerate(archs)

@@ -1,4 +1,4 @@
-"""A generation's candidates: the sampler's proposals, less the repeats and those over a limit."""
+"""A generation's candidates: the sampler's proposals, less the pruned, the repeats and those over a limit."""
 
 import logging
 import math
@@ -41,6 +41,7 @@ class CandidateFilter:
         for line in state.lines:
             if line.arch not in self._journaled or line.stage <= self._journaled[line.arch].stage:
                 self._journaled[line.arch] = line
+        problem.space.keep_spellings(self._journaled)
         self._checked: dict[str, Trial] = {}
         self._places, self._taken = count(), set(state.trials)
         self._spare_places = count(1 + max(state.trials, default=-1))
@@ -55,7 +56,8 @@ class CandidateFilter:
         """
         redraws, admitted, refused = self._state.settings.redraws, list[Trial](), 0
         latencies: list[float] = []  # of those that were refused since the last admission
-        fresh = self._fresh(proposals if redraws else islice(proposals, size), redraws)
+        draws = self._unpruned(map(self._spelled, proposals))
+        fresh = self._fresh(draws if redraws else islice(draws, size), redraws)
         while refused < _MOST_REFUSED_IN_A_ROW and len(latencies) < _MOST_TIMED_IN_A_ROW:
             if not (archs := list(islice(fresh, size - len(admitted)))):
                 break
@@ -76,23 +78,57 @@ class CandidateFilter:
                     if len(latencies) % _TIMED_PER_WARNING == 0:
                         message = "%d timed candidates in a row are over a limit. The fastest takes %.3g ms."
                         _logger.warning(message, len(latencies), min(latencies))
+        if self.search.seen and all(map(self._is_pruned, self.search.seen)):
+            raise UserError(
+                f"the space raised TrialPruned for all {len(self.search.seen):,} candidates that were drawn: "
+                "narrow its choices, so that it prunes fewer"
+            )
         return admitted
 
-    def _fresh(self, proposals: Iterator[Proposal], may_be_endless: bool) -> Iterator[str]:
-        space, seen, repeats = self._problem.space, self.search.seen, 0
+    def _spelled(self, proposal: Proposal) -> str:
+        if isinstance(proposal, str) and not self._problem.sampler:  # a built-in sampler spells as the space does
+            return str(proposal)
+        try:
+            return self._problem.space.canonical(proposal)
+        except (ArchitectureError, LookupError, TypeError) as error:
+            raise UserError(f"the sampler proposed {proposal!r}, which is not in the space: {error}") from error
+
+    def _unpruned(self, archs: Iterator[str]) -> Iterator[str]:
+        """Skip what the space prunes. If that is drawn again, it is a repeat like any other."""
+        seen = self.search.seen
+        in_a_row = 0
+        for arch in archs:
+            if not self._is_pruned(arch):
+                in_a_row = 0
+                yield arch
+            elif arch in seen:
+                yield arch
+            else:
+                seen.add(arch)
+                in_a_row += 1
+                if in_a_row == _MOST_REFUSED_IN_A_ROW:
+                    _logger.warning("The space pruned %d new candidates in a row, so no more are drawn.", in_a_row)
+                    return
+
+    def _is_pruned(self, arch: str) -> bool:
+        """A candidate that the user has listed, or that the journal has, is not replaced."""
+        return self._problem.space.is_pruned(arch) and arch not in self._journaled and not self._state.settings.cells
+
+    def _fresh(self, archs: Iterator[str], may_be_endless: bool) -> Iterator[str]:
+        """Skip the repeats."""
+        space = self._problem.space
+        seen = self.search.seen
+        repeats = 0
         most_repeats = _MOST_REPEATS_IN_A_ROW + 20 * min(space.count or 0, self._state.settings.samples)
         while len(seen) != space.count and not (may_be_endless and repeats > most_repeats):
-            if (proposal := next(proposals, None)) is None:
+            if (arch := next(archs, None)) is None:
                 return
-            try:  # a built-in sampler spells its candidates as the space does
-                is_spelled = isinstance(proposal, str) and not self._problem.sampler
-                arch = str(proposal) if is_spelled else space.canonical(proposal)
-            except (ArchitectureError, LookupError, TypeError) as error:
-                raise UserError(f"the sampler proposed {proposal!r}, which is not in the space: {error}") from error
-            repeats = repeats + 1 if arch in seen else 0
-            if not repeats:
-                seen.add(arch)
-                yield arch
+            if arch in seen:
+                repeats += 1
+                continue
+            repeats = 0
+            seen.add(arch)
+            yield arch
 
     def _index(self, arch: str) -> int:
         """Return the space's number for a candidate, or else its place in the order of drawing."""

@@ -1,8 +1,10 @@
 """Optuna's tree-structured Parzen estimator (Bergstra et al., 2011) as a sampler."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -29,34 +31,42 @@ class TpeSampler(Sampler):
         if find_spec("optuna") is None:
             raise MissingExtraError.of("optuna", "the sampler tpe")
         self.generations = generations
-        self._distributions: dict[str, dict[str, Any]] = {}
+        self._asked: dict[str, tuple[dict, dict]] = {}  # each candidate's values and distributions, in Optuna's terms
+        self._forms: dict[str, list[tuple]] = defaultdict(list)
 
     def propose(self, search: SearchState) -> Iterator[str]:
+        assert isinstance(search.space, ChoiceSpace)
+        with _quiet():
+            study = self._study_of_past(search)
+        repeats = 0
+        while True:
+            is_guided = search.trials and repeats < _REPEATS
+            with _quiet():
+                trial = study.ask() if is_guided else _random_trial(search)
+                arch = search.space.draw(partial(self._suggest, trial))
+            repeats = repeats + 1 if arch in search.seen else 0
+            self._asked.setdefault(arch, (trial.params, trial.distributions))
+            yield arch
+
+    def _study_of_past(self, search: SearchState) -> Any:
         import optuna
 
-        assert isinstance(search.space, ChoiceSpace)
-        seed, repeats = int(search.random.randint(2**31)), 0
-        with _quiet():
-            study = optuna.create_study(
-                sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=2, constant_liar=True)
-            )
-            for place, past in enumerate(search.trials):
-                known = self._distributions[past.arch]
-                params = {name: past.params[name] for name in known}
-                study.add_trial(optuna.trial.create_trial(params=params, distributions=known, value=place))
-        while True:
-            with _quiet():
-                trial = (
-                    study.ask()
-                    if search.trials and repeats < _REPEATS
-                    else optuna.create_study(
-                        sampler=optuna.samplers.RandomSampler(int(search.random.randint(2**31)))
-                    ).ask()
-                )
-                arch = search.space.draw(lambda name, distribution: suggest(trial, name, distribution))  # noqa: B023
-            repeats = repeats + 1 if arch in search.seen else 0
-            self._distributions.setdefault(arch, trial.distributions)
-            yield arch
+        sampler = optuna.samplers.TPESampler(seed=_seed(search), n_startup_trials=2, constant_liar=True)
+        study = optuna.create_study(sampler=sampler)
+        for place, past in enumerate(search.trials):
+            params, distributions = self._asked[past.arch]
+            study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=place))
+        return study
+
+    def _suggest(self, trial: Any, name: str, distribution: Distribution) -> Any:
+        """Have Optuna make a choice. It lets only the bounds of one name vary, so each other form gets its own."""
+        form = _form(distribution)
+        forms = self._forms[name]
+        if form not in forms:
+            forms.append(form)
+        if form != forms[0]:
+            name = f"{name} (form {forms.index(form)})"
+        return suggest(trial, name, distribution)
 
 
 def suggest(trial: Any, name: str, distribution: Distribution) -> Any:
@@ -64,7 +74,25 @@ def suggest(trial: Any, name: str, distribution: Distribution) -> Any:
     if isinstance(distribution, Categories):
         return trial.suggest_categorical(name, distribution.labels)
     method = trial.suggest_int if distribution.whole else trial.suggest_float
-    return method(name, distribution.low, distribution.high, step=distribution.step, log=distribution.log)
+    value = method(name, distribution.low, distribution.high, step=distribution.step, log=distribution.log)
+    return distribution.nearest(value)
+
+
+def _form(distribution: Distribution) -> tuple:
+    """Return what Optuna requires to be the same in all choices of one name."""
+    if isinstance(distribution, Categories):
+        return (distribution.labels,)
+    return distribution.whole, distribution.log
+
+
+def _random_trial(search: SearchState) -> Any:
+    import optuna
+
+    return optuna.create_study(sampler=optuna.samplers.RandomSampler(_seed(search))).ask()
+
+
+def _seed(search: SearchState) -> int:
+    return int(search.random.randint(2**31))
 
 
 @contextmanager

@@ -69,3 +69,31 @@ def test_the_built_in_spaces_fit_their_task(function, shape):
         model, optimizer = space.build(space.sample(random), NetworkShape())
         assert model(torch.randn(3, *shape)).shape == (3, 5)
         assert optimizer.param_groups[0]["params"] == list(model.parameters())
+
+
+@given(st.integers(-2000, 50), st.integers(1, 25), st.integers(1, 6))
+def test_a_stepped_choice_takes_the_values_that_a_person_would_write(first, step, decimals):
+    written = [float(f"{place * step}e-{decimals}") for place in range(first, max(first, 0) + 4)]
+    interval = Interval(written[0], written[-1], float(f"{step}e-{decimals}"), False, False)
+    for place, value in list(enumerate(written))[-8:]:
+        summed = interval.low + place * interval.step
+        assert repr(interval.nearest(summed)) == repr(value)
+        assert value in interval and min(summed, interval.high) in interval
+        assert value + interval.step / 2 not in interval
+
+
+def test_steps_that_no_decimal_holds_pass_through_zero_too():
+    assert Interval(-1, 1, 1 / 3, False, False).nearest(0.01) == 0
+    assert Interval(-3 * 0.1, 1, 0.1, False, False).nearest(0.01) == 0
+
+
+def test_a_stored_candidate_keeps_its_rounding_and_no_other_takes_its_place():
+    def slope(trial):
+        return trial.suggest_float("slope", -0.3, 0.3, step=0.1), trial.suggest_categorical("eps", [1e-12, 1e-13])
+
+    space = ChoiceSpace(slope, SHAPE)
+    stored = '{"slope": 5.55111512312578e-17, "eps": 1e-12}'
+    space.keep_spellings([stored])
+    assert space.canonical({"slope": 0.0, "eps": 1e-12}) == stored
+    assert space.canonical({"slope": 0.0, "eps": 1e-13}) == '{"slope": 0.0, "eps": 1e-13}'
+    assert space.build(stored, NetworkShape()) == (5.55111512312578e-17, 1e-12)
