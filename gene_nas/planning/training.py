@@ -24,11 +24,11 @@ from gene_nas.planning.training_plan import TrainingPlan
 from gene_nas.planning.user_code import require_findable
 from gene_nas.search.cell_list import listed_candidates
 from gene_nas.search.result import RunState, SearchResult
-from gene_nas.search.winner import RECIPE_FIELDS
 from gene_nas.spec import Recipe, Resources, SearchSpec, TrainingSpec
 from gene_nas.spec.data import DATASETS, dataset_name
 from gene_nas.spec.presets import PAPER_SPACE
 from gene_nas.spec.schedules import with_warmup
+from gene_nas.spec.training import RECIPE_FIELDS
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
 from gene_nas.tasks.seeding import CPU
@@ -167,16 +167,17 @@ def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> Tra
     flags.require_applicable(PlanFacts(spec, task, space))
     leave_rate_open(flags, recipe, space, task)
     out = flags.choose("out", _default_folder(spec, space, subject.run), "named after the model")
-    device = flags.get("device", "auto")
+    threads = flags.choose("threads", torch.get_num_threads(), "all cores")
+    resources = Resources(**flags.fields(Resources) | {"threads": threads})
     search_kept_unseen = split_alike is not None and before is not None and bool(before.holdout)
     return TrainingPlan(
         spec=spec,
-        resources=Resources(device=device, threads=flags.choose("threads", torch.get_num_threads(), "all cores")),
+        resources=resources,
         space=space,
         task=task,
         new_groups_task=whole.on_new_groups(holdout or splitting.HOLDOUT, task) if task.test else None,
         folder=TrainingFolder(Path(out).expanduser()),
-        device=resolve_device(device),
+        device=resolve_device(resources.device),
         seen_by_search=bool(before and holdout and not search_kept_unseen),
         subject=str(subject.run.path) if subject.run else arch,
         name=_name(space, arch, subject.run),

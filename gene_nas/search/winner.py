@@ -4,7 +4,7 @@ import hashlib
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from gene_nas.models.predictor import Predictor, make_predictor, sample_outputs,
 from gene_nas.models.program import export_program
 from gene_nas.search.result import baselines_that_win
 from gene_nas.search.training_resume import checkpointed_steps, load_checkpoint, meaning_digests, record_to_continue
-from gene_nas.spec import Recipe, Resources, TrainingSpec
+from gene_nas.spec import Resources, TrainingSpec
 from gene_nas.storage.files import write_whole
 from gene_nas.storage.model_file import ModelRecord, input_formats, pack, unpack
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
@@ -51,9 +51,6 @@ class TrainingResult:
     model: Predictor
     result: dict[str, Any]
     settings: dict[str, Any]
-
-
-RECIPE_FIELDS = tuple(field.name for field in fields(Recipe) if not field.name.startswith("probe_"))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """The spec of a full training."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -11,6 +11,9 @@ from gene_nas.spec.recipe import NetworkSize, Optimisation, Recipe
 from gene_nas.spec.resources import Resources
 from gene_nas.spec.strategy import METRIC
 from search_spaces import BUILT_IN
+
+# The fields of a recipe that determine the weights.
+RECIPE_FIELDS = tuple(field.name for part in (NetworkSize, Optimisation) for field in fields(part))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,12 @@
 """A full training on disk: `training.json`, a checkpoint while it runs, and then the model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from gene_nas.spec import Recipe
+from gene_nas.spec.training import RECIPE_FIELDS
 from gene_nas.storage.folder import Folder, Migration
 from gene_nas.storage.migrations import ImageReader, training_1_to_2, training_2_to_3
 from gene_nas.trial import Fingerprint
@@ -38,6 +40,12 @@ class TrainingFolder(Folder[TrainingRecord]):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.model, self.exported, self.checkpoint = path / MODEL_FILE, path / "model.pt2", path / "checkpoint.pt"
+
+    def read_record(self) -> TrainingRecord:
+        """Read the record. A field of the recipe that is newer than the training has its default."""
+        record = super().read_record()
+        defaults = {name: getattr(Recipe, name) for name in RECIPE_FIELDS}
+        return replace(record, settings=defaults | record.settings)
 
     def work_so_far(self) -> TrainingRecord | None:
         """Return the record, if the folder holds something that other settings would lose."""
