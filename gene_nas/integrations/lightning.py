@@ -77,6 +77,7 @@ class GeneCallback(GeneMonitor, Callback):
         self._log()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log()  # a resume from the last batch goes straight here
         self._stop()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:

@@ -42,7 +42,8 @@ class StepObserver:
         self._gains: dict[Tensor, float] = {}
         self._norms: dict[Tensor, float] = {}
         self._copies: dict[Tensor, Tensor] = {}
-        self._is_first_step = True
+        self._has_new_gradients = False
+        self._last_optimizer: Optimizer | None = None
         self._has_uneven_gains = False
         self._has_missed_step = False
         self._backward = _HookedBackward.of(framework)
@@ -66,7 +67,7 @@ class StepObserver:
     @contextmanager
     def _around_backward(self, loss: Tensor) -> Iterator[None]:
         self._copies = {}
-        earlier = self._present_gains()
+        earlier = self._gains_at(_gradient_norms(self._model)) if self._has_new_gradients else {}
         typical = median(earlier.values()) if earlier else 0.0  # for a layer that the earlier batches did not reach
         factors: list[Tensor] = []  # by which the framework multiplies the loss from here on
         with loss.register_hook(factors.append):
@@ -74,14 +75,12 @@ class StepObserver:
         weight = self._weigh(loss) * float(sum(factors))
         self._norms = _gradient_norms(self._model)
         self._gains = {parameter: earlier.get(parameter, typical) + weight for parameter in self._norms}
-        if self._is_first_step or self._has_uneven_gains:
+        self._has_new_gradients = True
+        if self._last_optimizer is None or self._has_uneven_gains:
             self._copies = {p: p.grad.detach().clone() for p in self._norms if p.grad is not None}
 
-    def _present_gains(self) -> dict[Tensor, float]:
-        """Return the gains, after what has happened to the gradients since the last backward pass."""
-        if not self._gains:
-            return {}
-        norms = _gradient_norms(self._model)
+    def _gains_at(self, norms: dict[Tensor, float]) -> dict[Tensor, float]:
+        """Return the gains, now that the gradients of the last backward pass have these norms."""
         return {p: gain * _share(norms.get(p, 0.0), self._norms[p]) for p, gain in self._gains.items()}
 
     def _before_step(self, optimizer: Optimizer, args: tuple, kwargs: dict) -> tuple[tuple, dict] | None:
@@ -99,25 +98,36 @@ class StepObserver:
 
     def _report(self, optimizer: Optimizer) -> None:
         parameters = trained_parameters(optimizer, self._model)
-        gains = self._present_gains()
-        copies = self._copies
-        self._gains = {}
-        self._copies = {}
-        if not gains and _gradient_norms(self._model).keys() & parameters:
+        norms = {p: norm for p, norm in _gradient_norms(self._model).items() if p in parameters}
+        if norms and not (self._has_new_gradients or self._repeats_last_step(optimizer, norms)):
             self._has_missed_step = True
+        step = self._step(optimizer, parameters, norms)
+        self._has_new_gradients = False
+        self._copies = {}
+        if step:
+            self._last_optimizer = optimizer
+            self._on_step(step)
+
+    def _repeats_last_step(self, optimizer: Optimizer, norms: dict[Tensor, float]) -> bool:
+        """Tell whether the gradients are those of the last step, as when weight averaging renews BatchNorm."""
+        have_grown = any(norm > self._norms.get(p, 0.0) for p, norm in norms.items())
+        return optimizer is self._last_optimizer and not have_grown
+
+    def _step(self, optimizer: Optimizer, parameters: set[Tensor], norms: dict[Tensor, float]) -> Step | None:
+        """Return the step on gradients of these norms, or None if there is none."""
         # A GradScaler leaves it to a fused optimiser to unscale the gradients, and to skip a step that overflowed.
         if getattr(optimizer, "found_inf", False):
-            return
+            return None
         loss_scale = float(getattr(optimizer, "grad_scale", None) or 1)
-        gains = {p: gain / loss_scale for p, gain in gains.items() if p in parameters}
+        gains = {p: gain / loss_scale for p, gain in self._gains_at(norms).items() if p in parameters}
         moved = {p: gain for p, gain in gains.items() if gain}
         if not moved:
-            return
+            return None
         scale = median(moved.values())
-        self._is_first_step = False
         self._has_uneven_gains |= not math.isclose(min(moved.values()), max(moved.values()), rel_tol=_ROUNDING)
-        profiles = {p: each for p in moved.keys() & copies if (each := _profile(p.grad, copies[p])) is not None}
-        self._on_step(Step(optimizer, scale, dict.fromkeys(parameters, scale) | gains, profiles))
+        compared = {p: _profile(p.grad, copy) for p, copy in self._copies.items() if p in moved}
+        profiles = {p: profile for p, profile in compared.items() if profile is not None}
+        return Step(optimizer, scale, dict.fromkeys(parameters, scale) | gains, profiles)
 
 
 class _HookedBackward:

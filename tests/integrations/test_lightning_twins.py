@@ -331,6 +331,12 @@ def test_a_resume_keeps_the_path_of_an_earlier_optimiser(tmp_path):
     assert_twins(trained(Classifier(SGD), resume=tmp_path / "epoch=1.ckpt", gradient_clip_val=LIMIT), whole, 1e-6)
 
 
+def test_a_resume_from_the_last_batch_ends_with_the_last_weights_gene(tmp_path):
+    saver = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=6)
+    whole = trained(Classifier(), [saver], enable_checkpointing=True)
+    assert_twins(trained(Classifier(), resume=tmp_path / "step=6.ckpt"), whole, 1e-6)
+
+
 def test_a_checkpoint_with_the_scale_in_its_moments_resumes(tmp_path):
     flags = {"accumulate_grad_batches": 8, "enable_checkpointing": True}
     whole = trained(Classifier(SGD), [ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)], **flags)
@@ -387,6 +393,18 @@ def timed_checkpoint():
 def test_what_cannot_be_followed_is_refused(training, cause):
     with pytest.raises(UserError, match=cause):
         training()
+
+
+def test_a_second_step_on_the_same_gradients_counts_too():
+    def step(module, batch, index):
+        if index == 0:
+            module.zero_grad()
+            module.manual_backward(mean_loss(module, batch))
+        module.optimizers().step()
+
+    module = module_with(Manual, training_step=step)()
+    fit(module, [gene := GeneCallback(loss=mean_loss)])
+    assert gene.state_dict()["tracker"]["rates"] == [LR] * 6
 
 
 def test_a_diverged_training_has_no_finite_gene():
