@@ -9,7 +9,7 @@ import scipy  # its `sparse` loads on first use
 
 _VALUE_BINS = 10
 _LARGE_GROUP = 0.25  # of the samples: such a group is held out last, since it would be a test by itself
-_PERIODS = 10  # into which an interval cuts samples that are in the order of time
+_PERIODS, _FEWEST_PERIODS = 10, 3  # into which an interval cuts samples that are in the order of time
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,10 +92,11 @@ class Relations:
     def clusters(self) -> np.ndarray | None:
         """Number the sets of samples whose errors may be alike, for an interval. None says that all are independent."""
         units = self.units()
-        if self.times is not None and np.isfinite(self.times).any():
+        if self.times is not None:
             starts = _starts(units, self.times)
-            earlier = np.sort(starts).searchsorted(starts)
-            return earlier * _PERIODS // len(starts)
+            periods = np.sort(starts).searchsorted(starts) * _PERIODS // len(starts)
+            if len(np.unique(periods)) >= _FEWEST_PERIODS:
+                return periods
         if units.max(initial=-1) + 1 == len(units):
             return None
         return units

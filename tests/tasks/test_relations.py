@@ -155,6 +155,13 @@ def test_a_column_that_fixes_the_target_is_the_group_and_no_input(random, spell)
     assert task.holds_for(task.validation) == "rows with a new value of 'who'"
 
 
+def test_patients_who_are_numbered_by_class_are_groups_and_ages_are_not(random):
+    frame = patients(random)
+    assert found(frame.assign(y=frame.who < 50)) == Split(group="who")
+    frame["who"] = random.permutation(frame.who)
+    assert found(frame.assign(y=frame.who < 50)) == Split()
+
+
 @pytest.mark.slow
 def test_trees_and_not_names_decide_on_a_date(random):
     assert found(dated(random, trend=3).sample(frac=1, random_state=0)) == Split(time="day")
@@ -222,3 +229,10 @@ def test_a_column_that_gives_the_target_away_is_named(random, leak):
         leak
     )
     assert ("empty" in "".join(notices)) == str(leak).startswith("gaps")
+
+
+def test_what_is_constant_within_a_group_gives_nothing_away(random):
+    frame = patients(random, count=60, visits=20)
+    frame["height"] = random.normal(size=60)[frame.who]
+    assert parts(frame, Split(group="who")).notices() == []
+    assert "'height' alone" in parts(frame.drop(columns="who"), Split()).notices()[0]

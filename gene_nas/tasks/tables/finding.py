@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from gene_nas.errors import UserError
 from gene_nas.tasks.splits import Relations, Split
 from gene_nas.tasks.tables.preparation import Preparation
-from gene_nas.tasks.tables.relations import group_numbers, read_times
+from gene_nas.tasks.tables.relations import group_numbers, quantities, read_times
 from gene_nas.tasks.tables.suspects import Recurrence, may_be_time, recurrence
 
 _FEWEST_ROWS = 50
@@ -21,6 +21,8 @@ _TREE_ROWS, _TREE_COLUMNS = 3_000, 40
 _ROWS_OF_A_GROUP = 20  # that a sample keeps, at least
 _MOST_TRIED = 2  # columns of each kind
 _FEWEST_GROUPS = 15  # for a second figure, which a fifth of them must carry
+_WITNESSES = 10  # inputs that are asked whether a column numbers groups
+_ALIKE = 0.5  # of an input's variance is left within groups, at most
 _CLASS_BITS = 2
 _LATEST = 0.2
 _FLATTERY = 0.1  # which is 5% of an RMSE
@@ -104,7 +106,27 @@ class SplitFinder:
         sampled = len(self._screened) / len(self._inputs)
         names = (name for name in self._columns if name != but)
         found = (recurrence(self._columns[name].iloc[self._screened], targets, sampled) for name in names)
-        return [each for each in found if each]
+        return [each for each in found if each and self._may_name_groups(each)]
+
+    def _may_name_groups(self, column: Recurrence) -> bool:
+        """The target follows an age smoothly, but also the numbers of patients who are listed sick ones first.
+
+        Other inputs tell the two apart, since they jump from one patient to the next.
+        """
+        if not column.is_smooth:
+            return True
+        if not column.fixes_target:
+            return False
+        cells = self._columns[column.name].iloc[self._screened]
+        for name in [name for name in self._columns if name != column.name][:_WITNESSES]:
+            witness = quantities(self._columns[name].iloc[self._screened])
+            if witness is None or witness.min() == witness.max():
+                continue
+            ranks = np.sort(witness).searchsorted(witness)
+            shown = recurrence(cells, ranks[:, None].astype(float), sampled=0.0)
+            if shown and not shown.is_smooth and shown.within < _ALIKE:
+                return True
+        return False
 
     def _time(self, group: str | None) -> str | None:
         names = [name for name in self._columns if name != group]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_FEWEST_ROWS = 30
+_FEWEST_PAIRS = 30
 _FEWEST_ON_A_SIDE = 10  # rows with a gap, and rows without
 _UNEXPLAINED_OF_CLASSES, _UNEXPLAINED_OF_NUMBERS = 0.1, 0.02  # of the target's variation
 _EXCEPTIONS = 0.05  # of the rows on the smaller side
@@ -25,19 +25,23 @@ def gives_away_by_gaps(values: np.ndarray, targets: np.ndarray) -> bool:
     return False
 
 
-def gives_away_by_values(values: np.ndarray, targets: np.ndarray, are_classes: bool) -> bool:
+def gives_away_by_values(values: np.ndarray, targets: np.ndarray, are_classes: bool, units: np.ndarray) -> bool:
     """Return whether rows that are neighbours by a column nearly always have the same target.
 
-    The rows must be in a random order, and no two may be copies.
+    The rows must be in a random order. Neighbours of one unit, such as copies or a group, are alike in any case, and
+    do not count.
     """
-    if len(values) < _FEWEST_ROWS:
-        return False
     order = values.argsort(kind="stable")
+    is_counted = np.diff(units[order]) != 0
+    pairs = np.count_nonzero(is_counted)
+    if pairs < _FEWEST_PAIRS:
+        return False
     if are_classes:
-        changes = np.count_nonzero(np.diff(targets[order]))
-        counts = np.unique(targets, return_counts=True)[1]
-        by_chance = len(targets) - (counts**2).sum() / len(targets)
-        unavoidable = len(counts) - 1
-        return by_chance >= _FEWEST_ON_A_SIDE and changes - unavoidable < _UNEXPLAINED_OF_CLASSES * by_chance
+        changes = np.count_nonzero(np.diff(targets[order])[is_counted])
+        shares = np.unique(targets, return_counts=True)[1] / len(targets)
+        by_chance = pairs * (1 - (shares**2).sum())
+        unavoidable = len(shares) - 1
+        is_telling = by_chance >= _FEWEST_ON_A_SIDE + 2 * unavoidable
+        return bool(is_telling and changes - unavoidable < _UNEXPLAINED_OF_CLASSES * by_chance)
     ranks = np.sort(targets).searchsorted(targets)
-    return bool(np.mean(np.diff(ranks[order]) ** 2) < _UNEXPLAINED_OF_NUMBERS * 2 * ranks.var())
+    return bool(np.mean(np.diff(ranks[order])[is_counted] ** 2) < _UNEXPLAINED_OF_NUMBERS * 2 * ranks.var())

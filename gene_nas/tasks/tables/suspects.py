@@ -1,5 +1,6 @@
 """The columns by which a table's rows may belong together. They are found in a sample, with no model."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +11,10 @@ from gene_nas.tasks.tables.numbers import sample_of
 from gene_nas.tasks.tables.relations import comparable, group_numbers, quantities
 from gene_nas.tasks.tables.screening import is_named_as_code, is_named_as_time, is_named_for_birth
 
-_FEWEST_VALUES = 10
+_FEWEST_VALUES, _FEWEST_TIMES = 10, 5
 _MOST_OF_ONE_VALUE = 0.25  # of the rows
+_GLANCED_CELLS = 20
+_PLAIN_NUMBER = re.compile(r"-?[0-9]*[.,]?[0-9]*")
 _MOST_GAPS = 0.1  # of the rows, in a column of times
 _IN_ORDER = 0.95  # of the steps from one row to the next
 _EARLIEST_STAMP = 19_000_101  # a date as one number is at least this, and so are the seconds since 1970
@@ -30,6 +33,7 @@ class Recurrence:
         name: The column.
         values: How many different values it has.
         is_label: Whether it holds words or codes, as against quantities.
+        is_smooth: Whether it holds quantities, and neighbouring ones have nearly the same target.
         within: The share of the target's variance that is left among rows with one value.
         fixes_target: Whether that is next to none, on more rows than chance explains.
     """
@@ -37,6 +41,7 @@ class Recurrence:
     name: str
     values: int
     is_label: bool
+    is_smooth: bool
     within: float
     fixes_target: bool
 
@@ -47,14 +52,14 @@ def may_be_time(cells: pd.Series) -> bool:
     Numbers must be called a time, and either be whole dates or have the table in their order.
     """
     name = str(cells.name)
-    are_dates = holds_dates(sample_of(cells))
+    are_dates = _may_hold_dates(cells) and holds_dates(sample_of(cells))
     if is_named_for_birth(name) or not (are_dates or is_named_as_time(name)):
         return False
     times = quantities(cells)
     if times is None:
         return False
     known = times[np.isfinite(times)]
-    if len(known) < (1 - _MOST_GAPS) * len(times) or not _is_spread(pd.factorize(known)[0]):
+    if len(known) < (1 - _MOST_GAPS) * len(times) or not _is_spread(pd.factorize(known)[0], _FEWEST_TIMES):
         return False
     if are_dates:
         return bool(known.min() < 0 or known.max() >= 1)  # or else times of day
@@ -64,7 +69,7 @@ def may_be_time(cells: pd.Series) -> bool:
 
 
 def recurrence(cells: pd.Series, targets: np.ndarray, sampled: float) -> Recurrence | None:
-    """Describe a column whose values recur and may name groups, or return None for any other.
+    """Describe a column whose values recur often enough to name groups, or return None for any other.
 
     Args:
         cells: The column, in rows of which no two are copies.
@@ -73,7 +78,9 @@ def recurrence(cells: pd.Series, targets: np.ndarray, sampled: float) -> Recurre
     """
     fewest_repeats = max(_FEWEST_REPEATS, _REPEATED * sampled * len(cells))
     typed = pd.factorize(comparable(cells), use_na_sentinel=False)[0]
-    if not _is_spread(typed) or len(cells) - typed.max() < fewest_repeats:  # which rules most columns out at once
+    if (
+        not _is_spread(typed, _FEWEST_VALUES) or len(cells) - typed.max() < fewest_repeats
+    ):  # which rules most columns out at once
         return None
     groups = pd.factorize(group_numbers(cells))[0]
     sizes = np.bincount(groups)
@@ -84,20 +91,26 @@ def recurrence(cells: pd.Series, targets: np.ndarray, sampled: float) -> Recurre
     means = np.stack([np.bincount(groups, column) / sizes for column in targets.T], axis=1)
     within = ((targets - means[groups]) ** 2).sum() / repeats
     amounts = None if is_named_as_code(str(cells.name)) else quantities(cells)
+    is_smooth = False
     if amounts is not None:
         order = amounts[np.unique(groups, return_index=True)[1]].argsort(kind="stable")
-        if _roughness(means[order], sizes[order], within) < _ROUGH * total:
-            return None
+        is_smooth = _roughness(means[order], sizes[order], within) < _ROUGH * total
     recurring = targets[sizes[groups] > 1]
     unusual = min(np.count_nonzero(column != np.median(column)) for column in recurring.T)
     fixes_target = within < _CONSTANT * min(total, recurring.var(0).sum()) and unusual >= _FEWEST_VALUES
-    return Recurrence(str(cells.name), len(sizes), amounts is None, within / total, bool(fixes_target))
+    return Recurrence(str(cells.name), len(sizes), amounts is None, is_smooth, within / total, bool(fixes_target))
 
 
-def _is_spread(codes: np.ndarray) -> bool:
+def _may_hold_dates(cells: pd.Series) -> bool:
+    """Glance at a few cells, which spares a column of plain numbers the full test."""
+    few = cells.array[:: max(1, len(cells) // _GLANCED_CELLS)]
+    return any(not _PLAIN_NUMBER.fullmatch(str(cell)) for cell in few)
+
+
+def _is_spread(codes: np.ndarray, fewest: int) -> bool:
     """Return whether there are enough values to set some aside, and none has a great part of the rows."""
     sizes = np.bincount(codes)
-    return len(sizes) >= _FEWEST_VALUES and bool(sizes.max() <= _MOST_OF_ONE_VALUE * len(codes))
+    return len(sizes) >= fewest and bool(sizes.max() <= _MOST_OF_ONE_VALUE * len(codes))
 
 
 def _roughness(means: np.ndarray, sizes: np.ndarray, within: float) -> float:

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from gene_nas.errors import UserError
 from gene_nas.spec import Recipe
-from gene_nas.tasks.copies import first_equal, sample_keys
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.sources import Pair, open_source
 from gene_nas.tasks.splits import Relations, Split
@@ -23,7 +22,6 @@ from gene_nas.tasks.tables.relations import group_numbers, read_times, row_copie
 from gene_nas.tasks.task import Task
 
 _ROWS_FOR_GIVEAWAYS = 5_000
-_FEWEST_DISTINCT_ROWS = 100
 _MOST_GIVEAWAYS = 3
 
 
@@ -145,6 +143,8 @@ class TableTask(Task):
         self.preparation: Preparation = fitted.preparation if fitted else self._fitted_preparation(rows)
         if not self.has_classes:
             self._scale = fitted._scale if fitted else (float(rows.labels.mean()), float(rows.labels.std()) or 1.0)
+        self._screened = np.random.RandomState(0).permutation(len(rows))[:_ROWS_FOR_GIVEAWAYS]
+        self._units = rows.relations.part(self._screened).units()
         self._features: dict[torch.device, TableFeatures] = {}
         self.categorical = list(self.preparation.categorical)
         self.train, self.validation, self.test = (self._encoded(each) for each in (rows, self.validation, self.test))
@@ -171,16 +171,13 @@ class TableTask(Task):
 
     def _giveaways(self) -> list[str]:
         """Return a sentence for each input that alone tells the target of the training rows."""
-        picks = np.random.RandomState(0).permutation(len(self.train))[:_ROWS_FOR_GIVEAWAYS]
-        matrix, targets = (each.numpy() for each in self.train.read(picks))
-        is_first = first_equal(sample_keys(matrix)) == np.arange(len(matrix))
-        if self.rule.join_copies and is_first.sum() >= _FEWEST_DISTINCT_ROWS:
-            matrix, targets = matrix[is_first], targets[is_first]
+        matrix, targets = (each.numpy() for each in self.train.read(self._screened))
+        targets = targets.ravel()
         sentences = []
         for name, values in zip(self.preparation.columns, matrix.T, strict=True):
-            if gives_away_by_gaps(values, targets.ravel()):
+            if gives_away_by_gaps(values, targets):
                 how = ", by which of its cells are empty"
-            elif name != self.rule.time and gives_away_by_values(values, targets.ravel(), self.has_classes):
+            elif name != self.rule.time and gives_away_by_values(values, targets, self.has_classes, self._units):
                 how = ""
             else:
                 continue
