@@ -22,6 +22,7 @@ from gene_nas.models.program import export_program
 from gene_nas.search.result import baselines_that_win
 from gene_nas.search.training_resume import checkpointed_steps, load_checkpoint, meaning_digests, record_to_continue
 from gene_nas.spec import Resources, TrainingSpec
+from gene_nas.spec.training import RECIPE_FIELDS
 from gene_nas.storage.files import write_whole
 from gene_nas.storage.model_file import ModelRecord, input_formats, pack, unpack
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
