@@ -16,11 +16,13 @@ from gene_nas.gradients.samples import Samples, apply, call, refilled, tensors
 from gene_nas.models.conversion import (
     BATCH,
     Examples,
+    ExportError,
     exported_program,
     first_that_works,
     portable,
     require_same_outputs,
 )
+from search_spaces.copying import copied
 
 _OPSET = 20  # the first with the operators on text that a table's categories need
 _PACKAGES = "onnx", "onnxruntime", "onnxscript"
@@ -38,7 +40,7 @@ def convert(model: nn.Module, examples: Examples) -> bytes:
     Inputs and outputs are named by their keys in a mapping, or else `input` and `output`, numbered if there are
     several.
 
-    torch has two exporters. The one that records a pass is tried first: it is about ten times quicker, and keeps a
+    torch has two exporters. The one that records a pass is tried first: it is several times quicker, and keeps a
     recurrent layer as one operator. The one that translates a `torch.export` program knows more operations.
 
     Args:
@@ -62,10 +64,11 @@ def convert(model: nn.Module, examples: Examples) -> bytes:
         require_same_outputs(partial(_run, open_session(graph)), model, examples)
         return graph
 
-    return first_that_works(
-        partial(checked, partial(_recorded_graph, flat, examples)),
-        partial(checked, partial(_translated_graph, flat, program, examples.free_batch)),
-    )
+    recorded = partial(checked, partial(_recorded_graph, flat, examples))
+    translated = partial(checked, partial(_translated_graph, flat, program, examples.free_batch))
+    if _reads_values(flat, examples):  # in a shortcut that it leaves out for `torch.export`, and perhaps for no other
+        return first_that_works(translated, recorded)
+    return first_that_works(recorded, translated)
 
 
 def open_session(graph: bytes) -> Any:
@@ -103,6 +106,16 @@ class _Flattened(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return tuple(tensors(call(self.model, refilled(self._nest, inputs))))
+
+
+def _reads_values(model: _Flattened, examples: Examples) -> bool:
+    """Say whether a model's Python code may look at a tensor's values, which those on the device `meta` lack."""
+    inputs = [tensor.to("meta") for tensor in tensors(examples.traced_batch())]
+    try:
+        first_that_works(lambda: copied(model).to("meta")(*inputs))
+    except ExportError:
+        return True
+    return False
 
 
 def _recorded_graph(model: _Flattened, examples: Examples) -> bytes:

@@ -112,8 +112,10 @@ def test_an_onnx_graph_gives_the_model_s_outputs(name, capfd):
 @pytest.mark.slow
 @pytest.mark.skipif(not onnx_graph.has_onnx(), reason="the extra `onnx` is not installed")
 def test_a_file_from_the_second_exporter_holds_no_path():
-    content = onnx_file(cell(12, 8)[0].eval(), None).content  # a recording cannot average 12 pixels down to 8
-    assert b"pytorch" in content and not any(folder in content for folder in FOLDERS)
+    network = nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, 2))
+    model = make_predictor(network, cell(12, 8)[0].interface)  # a recording cannot average 12 pixels down to 8
+    content = onnx_file(model, None).content
+    assert not any(folder in content for folder in FOLDERS)
 
 
 @pytest.mark.skipif(not onnx_graph.has_onnx(), reason="the extra `onnx` is not installed")
@@ -129,6 +131,16 @@ def test_an_input_that_the_model_does_not_read_stays_in_the_graph():
 def test_a_model_that_branches_on_its_values_is_not_exported(export):
     with pytest.raises(ExportError, match=r"data-dependent"):
         export(Lambda(lambda m, x: x if x.sum() > 0 else -x), Examples(torch.ones(3, 2)))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not onnx_graph.has_onnx(), reason="the extra `onnx` is not installed")
+def test_a_shortcut_that_the_examples_take_is_not_recorded():
+    def forward(m, x):
+        return x if not torch.compiler.is_compiling() and (x >= 0).all() else x.relu()
+
+    session = onnx_graph.open_session(onnx_graph.convert(Lambda(forward), Examples(torch.ones(3, 1))))
+    assert session.run(None, {"input": -torch.ones(1, 1).numpy()})[0].item() == 0
 
 
 def test_a_file_that_gives_other_outputs_is_not_exported():

@@ -57,6 +57,16 @@ def test_a_search_times_the_graph_that_export_writes(space, data, options, opera
 
 
 @needs_onnx
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_worker_with_a_gpu_times_the_file_too(gpu, monkeypatch):
+    timed = []
+    monkeypatch.setattr(latency, "open_session", lambda graph: timed.append(graph) or onnx_graph.open_session(graph))
+    task = Task((torch.randn(40, 2), torch.arange(40) % 2))
+    run_search(linear, task, steps=2, max_latency_ms=1000, workers=1, device=str(gpu), out="run")
+    assert "Gemm" in operators(timed[-1])
+
+
+@needs_onnx
 def test_a_model_that_cannot_be_exported_is_timed_in_torch(caplog, capfd):
     assert latency.measure_latency(predictor(lambda m, x: x if x.sum() > 0 else -x), torch.ones(3, 2)) > 0
     assert "timed in torch" in caplog.text and "data-dependent" in caplog.text
