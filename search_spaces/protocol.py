@@ -53,6 +53,20 @@ class InputNeeds:
     longest_side: int | None = None
 
 
+class Rung(NamedTuple):
+    """A candidate's place among others that differ from it only in `sizes`, such as a depth and a resolution.
+
+    On one ladder, parameters, multiply-adds and latency never fall as any of the sizes grows.
+    """
+
+    ladder: str
+    sizes: tuple[int, ...]
+
+    def is_at_most(self, other: Rung) -> bool:
+        """Return whether no size is above that of another rung of the ladder."""
+        return all(own <= theirs for own, theirs in zip(self.sizes, other.sizes, strict=True))
+
+
 class Size(NamedTuple):
     """Parameters, and multiply-adds of the convolutions and linear layers for one image, biases included."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import filterfalse, islice
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from search_spaces.protocol import ArchitectureError, InputNeeds, NetworkShape, SearchSpace, Size
+from search_spaces.protocol import ArchitectureError, InputNeeds, NetworkShape, Rung, SearchSpace, Size
 
 if TYPE_CHECKING:
     from numpy.random import RandomState
@@ -99,6 +99,21 @@ class Space(ABC):
     def is_connected(self, arch: str) -> bool:
         """Return whether the candidate's output depends on its input."""
         return True
+
+    def rung(self, arch: str) -> Rung | None:
+        """Return a candidate's place on a ladder of sizes, by which most need not be measured against a limit."""
+        return None
+
+    def finalists(self, ranking: Sequence[str], places: int, validation_samples: int) -> list[str] | None:
+        """Choose who goes on from the screen's ranking. With None, the first `places` do.
+
+        A numbered space may add candidates that were not screened, if each is as large as the one before it.
+        """
+        return None
+
+    def relative_length(self, arch: str) -> float:
+        """Return how long a candidate is trained, as a multiple of the recipe's length. With 0 it takes no step."""
+        return 1
 
 
 class _ListedSpace(Space):

@@ -3,13 +3,16 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count, islice
 
 import numpy as np
 
 from gene_nas.errors import UserError
+from gene_nas.scores import SIZES
+from gene_nas.search.ladders import check_by_bisection
 from gene_nas.search.pool import WorkerPool
 from gene_nas.search.problem import Problem, within
 from gene_nas.search.result import RunState
@@ -174,12 +177,20 @@ class CandidateFilter:
         others = {name: limit for name, limit in self._limits.items() if name not in sizes}
         for limits in (sizes, others):
             waiting = [t for t in candidates.values() if t.status == "ok" and any(t.value(n) is None for n in limits)]
-            jobs = [
-                replace(self._problem.job(self._state.settings, t, limits, 0), takes_fingerprint=False) for t in waiting
-            ]
-            for trial in self._pool.run(jobs) if jobs else ():
-                if (before := candidates[trial.index]).parameters is not None:
-                    trial = replace(trial, parameters=before.parameters, macs=before.macs)
-                if trial.status == "ok" and not within(limits, trial):
-                    trial = replace(trial, status="over_limit")
+            check = partial(self._measured, limits)
+            grows_with_size = all(name in SIZES for name in limits)
+            for trial in check_by_bisection(self._problem.space, waiting, check) if grows_with_size else check(waiting):
                 candidates[trial.index] = self._checked[trial.arch] = trial
+
+    def _measured(self, limits: Mapping[str, float], candidates: list[Trial]) -> list[Trial]:
+        """Return the candidates with what these limits read, and with their status under them."""
+        before = {trial.index: trial for trial in candidates}
+        jobs = [self._problem.job(self._state.settings, trial, limits, 0) for trial in candidates]
+        measured = []
+        for trial in self._pool.run([replace(job, takes_fingerprint=False) for job in jobs]) if jobs else ():
+            if before[trial.index].parameters is not None:
+                trial = replace(trial, parameters=before[trial.index].parameters, macs=before[trial.index].macs)
+            if trial.status == "ok" and not within(limits, trial):
+                trial = replace(trial, status="over_limit")
+            measured.append(trial)
+        return measured

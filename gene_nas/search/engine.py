@@ -100,9 +100,9 @@ class _Search:
                 portion(size, g, generations) for g in range(generation + 1, generations)
             )
             finalists = portion(strategy.finalists, generation, generations)
-            ranking = run_stages(self._stages, candidates, finalists, runner.measure)
+            ranking = run_stages(self._stages, candidates, finalists, runner.measure, self._problem.finalists)
             while left == 1 and self._loses_winner_to_latency():
-                ranking = run_stages(self._stages, candidates, finalists, runner.measure)
+                ranking = run_stages(self._stages, candidates, finalists, runner.measure, self._problem.finalists)
             state.finished = left == 1 and not (runner.was_cut or candidate_filter.was_cut)
             if left > 1:
                 self._tell(candidate_filter, ranking, generation)

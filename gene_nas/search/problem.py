@@ -1,7 +1,7 @@
 """What a search is about: the four things that a user can replace."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gene_nas.metrics.metric import Metric
 from gene_nas.scores import TRAINED
@@ -36,6 +36,22 @@ class Problem:
     def needs_training(self, measurement: str) -> bool:
         own = self.metrics.get(measurement)
         return own.needs_training or own.watches if own else measurement in TRAINED
+
+    def finalists(self, ranking: list[Trial], places: int) -> list[Trial] | None:
+        """Return those that the space sends on from the screen, if it chooses them itself."""
+        screened = {trial.arch: trial for trial in ranking}
+        archs = self.space.finalists(list(screened), places, len(self.task.validation or ()))
+        if archs is None:
+            return None
+        chosen: list[Trial] = []
+        for arch in archs:
+            if arch in screened:
+                chosen.append(screened[arch])
+                continue
+            index = self.space.index(arch)
+            assert index is not None
+            chosen.append(replace(chosen[-1], index=index, arch=arch, params=self.space.params(arch)))
+        return chosen
 
     def job(self, settings: SearchSpec, candidate: Trial, measurements: Iterable[str], stop: int | None) -> Job:
         """Return the job that takes these measurements, and any description that the candidate still lacks."""

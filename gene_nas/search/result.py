@@ -155,7 +155,7 @@ class RunState:
         best, notices = ranking[0], [*self.record.data_notices, *self.alarms()]
         if not self.score.tie_break and (ties := sum(trial.score == best.score for trial in ranking[1:])):
             notices.append(f"The best score is shared with {ties:,} more, and the lowest index decides.")
-        if self.score.needs_training and best.gene is None:
+        if best.steps and best.gene is None:
             notices.append("Gene was not measured, since it is not defined for this optimiser.")
         if best.assessment:
             notices += baselines_that_win(best.assessment, self.record.baselines or {}, "validation")

@@ -66,11 +66,13 @@ def run_stages(
     candidates: Sequence[Trial],
     finalists: int,
     measure: Callable[[Stage, Sequence[Trial]], Sequence[Trial]],
+    promote: Callable[[list[Trial], int], list[Trial] | None] = lambda ranking, places: None,
 ) -> list[Trial]:
     """Take candidates through the stages, and return those that pass them all, best first.
 
     `measure(stage, entrants)` gives the entrants' trials at that stage, and must remember them: when a candidate fails
     or breaks a limit after the first stage, the stages run again, and its place goes to the next one.
+    `promote(ranking, places)` may choose who goes on from the screen.
     """
     lost: set[int] = set()
     most_lost = max(_REPLACEMENTS_PER_FINALIST * finalists, _FEWEST_REPLACEMENTS)  # else a bad recipe tries them all
@@ -84,7 +86,12 @@ def run_stages(
                 break
             ranking = rank(trials, stage.score, stage.status)
             places = stage.survivors(len(ranking), finalists)
-            entrants = _best([trial for trial in ranking if trial.index not in lost], places, stage)
+            ranking = [trial for trial in ranking if trial.index not in lost]
+            promoted = promote(ranking, places) if stage.status == "screened" else None
+            if promoted is None:
+                entrants = _best(ranking, places, stage)
+            else:
+                entrants = [trial for trial in promoted if trial.index not in lost]
         else:
             return entrants
 

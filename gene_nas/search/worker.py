@@ -136,17 +136,19 @@ class Worker:
         model, optimizer = candidate.initial(job.recipe)
         batches = self.task.batches(job.recipe, job.seed, reference_tensor(model))
         gene = next((watcher for watcher in watchers if isinstance(watcher, GeneMetric)), None)  # its probes serve both
-        added = [gene := GeneMetric()] if tracks_gene and not gene else []
-        trainer = Trainer(model, optimizer, candidate.loss_fn, batches, job.recipe, job.seed, [*added, *watchers])
+        length = self.space.relative_length(job.arch)
+        added = [gene := GeneMetric()] if tracks_gene and length and not gene else []
+        watching = [*added, *watchers]
+        trainer = Trainer(model, optimizer, candidate.loss_fn, batches, job.recipe, job.seed, watching, length)
         continues = all(watcher.state_dict() is not None for watcher in watchers)
         if job.checkpoint and continues:
             trainer.load_state_dict(checkpoints.from_bytes(job.checkpoint))
-        trainer.train_until(job.stop or trainer.total_steps)
+        trainer.train_until(math.ceil(length * job.stop) if job.stop else trainer.total_steps)
         candidate.trained = model
-        trial = replace(trial, steps=trainer.step, measures=loss_measures(trainer.losses))
+        trial = replace(trial, steps=trainer.step, measures=loss_measures(trainer.losses) if length else {})
         if job.stop and continues:
             trial = replace(trial, checkpoint=checkpoints.to_bytes(trainer.state_dict()))
-        if gene:
+        if gene and length:
             trial = self._with_gene(trial, gene, trainer)
         return self._validated(job, candidate, trial) if self.task.validation else trial
 

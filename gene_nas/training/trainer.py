@@ -45,7 +45,7 @@ class Trainer:
 
     Whatever a step draws, for dropout or augmentation, follows from the seed and the step, so a training that is
     continued from `state_dict()` ends exactly as an unbroken one. The recipe's schedule scales the rate of each of
-    the optimiser's parameter groups.
+    the optimiser's parameter groups. The training is `length` times as long as the recipe says.
     """
 
     def __init__(
@@ -57,6 +57,7 @@ class Trainer:
         recipe: Recipe,
         seed: int,
         watchers: Sequence[Metric] = (),
+        length: float = 1,
     ) -> None:
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise UserError("the model has no trainable parameters")
@@ -67,7 +68,8 @@ class Trainer:
         rates = [float(group["lr"]) for group in self.optimizer.param_groups]
         self._relative_rates = [rate / (max(rates) or 1) for rate in rates]
         self.recipe = recipe if recipe.overrides_lr else recipe.override(lr=max(rates))
-        self.total_steps, self.steps_per_epoch = recipe.total_steps(len(batches)), recipe.steps_per_epoch(len(batches))
+        self.total_steps = math.ceil(length * recipe.total_steps(len(batches)))
+        self.steps_per_epoch = recipe.steps_per_epoch(len(batches))
         self.seconds, self._seed, self._device = 0.0, seed, reference_tensor(model).device
         self._forward_pass = ForwardPass(model, self._device, recipe.precision)
         replays = repays_graph(self._device, self.total_steps)
