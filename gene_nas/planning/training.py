@@ -69,7 +69,9 @@ def plan(run_or_cell: Any, flags: Flags) -> TrainingPlan:
     """Plan the training of a run's winner, or of one candidate."""
     splitting.require_one_test(flags)
     subject = _find_subject(run_or_cell, flags)
-    new = _plan(subject, flags, None)
+    if "out" in flags:
+        return _plan(subject, flags, TrainingFolder(Path(flags.get("out")).expanduser()).work_so_far())
+    new = _plan(subject, flags, None)  # which names the default folder
     stored = new.folder.work_so_far()
     if stored is None:
         return new
