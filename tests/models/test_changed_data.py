@@ -64,8 +64,8 @@ def test_a_task_with_other_class_names_or_test_samples_is_refused():
         task = Task((x, y), class_names=names, test=test)
         return trained("net", {"net": lambda classes: nn.Linear(2, classes)}, task, epochs=1, out="t")
 
-    train_task("ab", (x, y))
+    train_task("ab", (-x, y))
     with pytest.raises(ValueError, match="names of the classes"):
-        train_task("ba", (x, y))
+        train_task("ba", (-x, y))
     with pytest.raises(ValueError, match="other data"):
-        train_task("ab", (x, 1 - y))
+        train_task("ab", (-x, 1 - y))
