@@ -19,7 +19,9 @@ def validation_name(quality: str) -> str:
 GENE_PARTS = ("gene", "train_loss", "u_sgd")
 GENE_VARIANTS = ("influence_loss", "momentum_gene")
 BATCH_LOSSES = ("tse", "recent_loss")
-SIZES = ("parameters", "macs", "latency_ms")
+LATENCY = "latency_ms"
+ESTIMATED_LATENCY = "estimated_latency_ms"  # of a candidate that has not been timed
+SIZES = ("parameters", "macs", LATENCY)
 VALIDATED = ("validation_loss", *map(validation_name, QUALITIES))
 TRAINED = (*GENE_PARTS, *GENE_VARIANTS, *BATCH_LOSSES, "lga", *VALIDATED)
 # Models that tie in one of these are equally good.
@@ -35,6 +37,7 @@ LABELS = {
     "recent_loss": "recent loss",
     "macs": "multiply-adds",
     "latency_ms": "latency, ms",
+    ESTIMATED_LATENCY: "estimated ms",
     "validation_loss": "validation loss",
 }
 

@@ -98,6 +98,8 @@ class SearchSpace(Protocol):
     - `best_accuracies`, the benchmark's best percentage on each data set that it covers.
     - `nats_bench`, the name of its part of NATS-Bench, whose folders then serve as its truth.
     - `paper_seeds`, the seeds of the random pools that Gene's paper searched.
+    - `operation_counts(arch, shape)`, a mapping from each kind of work to its amount, for estimates of latency. Without
+      it, each candidate is built and run to count them.
     - `same_as(arch)`, the one string that stands for all which have the same network.
     - `is_reachable(arch)`, which picks out the architectures that published rank correlations cover.
     """

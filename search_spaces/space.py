@@ -96,6 +96,10 @@ class Space(ABC):
         """Return a candidate's size, if that is known without building it."""
         return None
 
+    def operation_counts(self, arch: str, shape: NetworkShape) -> Mapping[str, float]:
+        """Return how much of each kind of work a candidate does, for estimates of its latency. With none, it is run."""
+        return {}
+
     def is_connected(self, arch: str) -> bool:
         """Return whether the candidate's output depends on its input."""
         return True
@@ -171,6 +175,10 @@ class NumberedSpace(_ListedSpace):
 
     def size(self, arch: str, shape: NetworkShape) -> Size:
         return Size(*map(int, self.networks.size(arch, shape)))
+
+    def operation_counts(self, arch: str, shape: NetworkShape) -> Mapping[str, float]:
+        counts = getattr(self.networks, "operation_counts", None)
+        return counts(arch, shape) if counts else {}
 
     def is_connected(self, arch: str) -> bool:
         return bool(self.networks.is_connected(arch))

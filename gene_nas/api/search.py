@@ -44,6 +44,8 @@ def run_search(
         screen: What picks the finalists before any training, in the same forms.
         sampler: A name, or a `Sampler`.
         limits: The most that a candidate may have of any measurements, each given as a name, a function or a `Metric`.
+        front: A measurement in the same forms, whose whole trade-off with the score is searched for.
+        latency: A CSV file, `file.py:name`, or a `function(onnx_path, candidate)` that returns milliseconds.
         cells: A file, or a list of strings, numbers or mappings of choices, to train exactly these. With `samples`,
             so many are drawn from them, and searched with the preset's stages.
 

@@ -23,6 +23,9 @@ _OF_A_SEARCH = (
     "screen",
     "finalists",
     "halvings",
+    "max_params",
+    "max_macs",
+    "max_latency_ms",
     "workers",
     "device",
     "threads",
@@ -65,6 +68,9 @@ def benchmark(
             callback=options.score_name,
             help="What selects: a score that needs no validation samples, or FILE.py:NAME. [default: the preset's]",
         ),
+    ] = None,
+    latency: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="The table of latencies that --max-latency-ms needs.")
     ] = None,
     against: Annotated[
         str, Option(metavar="NAME,...", help="The scores to compare with: names, FILE.py:NAME, or all.")

@@ -79,7 +79,8 @@ def _print_regrets(figures: dict[str, Any], text: Callable[[float], str]) -> Non
         for statistic in ("mean", "deviation", "best"):
             rows.append([statistic, *(text(figures["aggregate"][name][statistic]) for name in names)])
     print_table(("run", "accuracy", "best drawn", "regret", "selected", "true rank"), rows, text="run")
-    say("The regret is how far the selected candidate's true accuracy lies below that of the best one drawn.")
+    within = " within the limits" if any(run["limits"] for run in figures["runs"]) else ""
+    say(f"The regret is how far the selected candidate's true accuracy lies below that of the best one drawn{within}.")
 
 
 def _print_both_halves(figures: dict[str, Any]) -> None:
@@ -122,7 +123,7 @@ def _print_coverage(runs: list[dict[str, Any]]) -> None:
     from gene_nas.cli.display import say
 
     for run in runs:
-        if run["cells_judged"] < run["pool_size"] or not run["finished"]:
+        if run["cells_judged"] + run["cells_over_limit"] < run["pool_size"] or not run["finished"]:
             cause = (
                 "the rest have no accuracy in this truth, or took no part"
                 if run["finished"]

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from gene_nas.cli.display import counted, fits, print_classes, print_evidence, print_table, say, wrapped
 from gene_nas.report.evidence import selection_caveat
-from gene_nas.report.wording import QUALITY_OF, choice_text, choices_text, label, number
-from gene_nas.scores import GENE_PARTS, SIZES, Score, validation_name
+from gene_nas.report.wording import LATENCIES, QUALITY_OF, choice_text, choices_text, label, number
+from gene_nas.scores import ESTIMATED_LATENCY, GENE_PARTS, SIZES, Score, validation_name
 from gene_nas.search.ranking import front
 from gene_nas.search.result import FATES, RunState, choice_column
 from gene_nas.tasks.task import Task
@@ -16,6 +16,7 @@ from gene_nas.trial import Trial
 _BEST_ROWS, _MOST_ROWS, _MOST_FAILURES, _MOST_CLASSES = 10, 50, 5, 100
 _MOST_PARTS_BESIDE_GENE = 3  # of a score; with more, L_S and U_sgd would not fit the line
 _FAR_ABOVE = 10  # times
+_LIMIT_FLAGS = {"parameters": "--max-params ", "macs": "--max-macs ", "latency_ms": "--max-latency-ms "}
 
 
 def print_data(task: Task, dataset: str, data_dir: str | None, unseen: int = 0) -> None:
@@ -65,7 +66,7 @@ def rounded(values: Sequence[float | None], measurement: str | None) -> list[str
     """
 
     def text(value: float | None, digits: int) -> str:
-        if value is None or isinstance(value, int) or measurement in (*QUALITY_OF, "latency_ms"):
+        if value is None or isinstance(value, int) or measurement in (*QUALITY_OF, *LATENCIES):
             return number(value, measurement)
         return f"{value:,.0f}" if 10**digits - 1 <= abs(value) < 1e9 else f"{value:#.{digits}g}".removesuffix(".")
 
@@ -110,13 +111,16 @@ def print_search(run: RunState, sample_noun: str, has_truth: bool = False) -> No
     print(f"\nFor a page with charts: gene-nas report {path}")
     if has_truth:
         print(f"For its true accuracy in the benchmark: gene-nas evaluate {path}")
+    if strategy.front:
+        flag = _LIMIT_FLAGS.get(strategy.front, f"--limit {strategy.front}=")
+        print(f"For the best that fits a limit: gene-nas train {path} {flag}MOST")
     print(f"Next: gene-nas train {path}")
 
 
 def _print_ranking(run: RunState) -> None:
     """Print the best trials and the fronts, or all of a short list of the user's."""
     ranking, score, noun = run.ranking(), run.score, run.noun
-    sizes = [size for size in ("parameters", "latency_ms") if ranking[0].value(size) is not None]
+    sizes = [size for size in run.front_sizes(["parameters", "latency_ms"]) if ranking[0].value(size) is not None]
     fronts = {size: {trial.index for trial in front(ranking, size)} for size in sizes}
     places = (
         place
@@ -160,8 +164,10 @@ def _measured_columns(run: RunState, shown: dict[int, Trial], fronts: dict[str, 
         "score": [text or "not finite" for text in rounded([trial.score for trial in trials], score.measurement)],
         run.noun if run.noun == "cell" or trials[0].params else "index": [str(trial.index) for trial in trials],
     }
-    for name in dict.fromkeys([*quality, *parts, *score.weights, *run.strategy.all_limits, *fronts]):
-        marks = ["*" if trial.index in fronts.get(name, ()) else " " if name in SIZES else "" for trial in trials]
+    for name in dict.fromkeys([*quality, *parts, *score.weights, *run.strategy.all_limits, *fronts, ESTIMATED_LATENCY]):
+        marks = [
+            "*" if trial.index in fronts.get(name, ()) else " " if name in (*SIZES, *fronts) else "" for trial in trials
+        ]
         texts = rounded([trial.value(name) for trial in trials], name)
         if any(texts) and (name != score.measurement or name in fronts):
             columns[label(name)] = [text + mark for text, mark in zip(texts, marks, strict=True)]

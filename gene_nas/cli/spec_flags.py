@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 
 from gene_nas.errors import UserError
 from gene_nas.spec.flags import Option
+from gene_nas.spec.strategy import measurement_name
 
 Command = Callable[..., None]
 
@@ -72,10 +73,8 @@ def _entries(option: Option, texts: list[str] | None) -> Mapping[str, float] | N
         mistake = UserError(f"`{option.key}` takes a measurement and its most, as in validation_loss=0.5, not {text!r}")
         if not name:
             raise mistake
-        if ":" not in name and not name.endswith(".py"):
-            name = name.lower().replace("-", "_")
         try:
-            entries[name] = float(number)
+            entries[measurement_name(name)] = float(number)
         except ValueError:
             raise mistake from None
     return entries or None

@@ -14,8 +14,9 @@ from gene_nas.errors import UserError, require_range
 from gene_nas.evaluation.own_truth import TruthLike
 from gene_nas.evaluation.truth import Pool, Truth, stored_benchmark, truths_for
 from gene_nas.scores import Score
-from gene_nas.search.ranking import at_epoch, merits
+from gene_nas.search.ranking import at_epoch, expected, merits
 from gene_nas.search.result import RunState
+from gene_nas.spec import Strategy
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
 from gene_nas.trial import Trial
 from search_spaces import SearchSpace
@@ -145,7 +146,7 @@ def judge(run: RunState, truth: Truth) -> dict[str, Any]:
             f"covers {covered:,} of that run's {len(run.trials):,} {run.noun}s. Give a fuller `truth`, or draw a new "
             "search's pool from its table, with that file as `cells` and a number of `samples`"
         )
-    known = [t for index, t in sorted(run.trials.items()) if index in accuracy and t.status != "over_limit"]
+    known = [t for index, t in sorted(run.trials.items()) if index in accuracy and _fits(t, run.strategy)]
     best = max(known, key=lambda trial: accuracy[trial.index])
     scored = [trial for trial in known if trial.status == "ok"]
     compared = ({} if selected.gene is None else GENE_PARTS) | {run.strategy.score: run.score}
@@ -161,11 +162,26 @@ def judge(run: RunState, truth: Truth) -> dict[str, Any]:
         "pool_best_accuracy": accuracy[best.index],
         "regret": accuracy[best.index] - accuracy[selected.index],
         "correlations": {name: correlations(scored, score, accuracy) for name, score in compared.items()},
+        "limits": run.strategy.all_limits,
+        "cells_over_limit": sum(not _fits(trial, run.strategy) for trial in run.trials.values()),
         "pool_size": run.pool_size,
         "cells_judged": len(known),
         "cells_scored": len(scored),
         "finished": run.finished,
     }
+
+
+def _fits(trial: Trial, strategy: Strategy) -> bool:
+    """Return whether a candidate is within a search's limits, as far as its measurements and estimates tell."""
+    if trial.status == "over_limit":
+        return False
+    for name, most in strategy.all_limits.items():
+        value = expected(trial, name)
+        if value is None and trial.status == "failed":
+            return False
+        if value is not None and value > most:
+            return False
+    return True
 
 
 def judge_training(path: Path, record: TrainingRecord, truth: Truth) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from gene_nas.errors import MissingExtraError
 from gene_nas.gradients.samples import Samples, call, take
 from gene_nas.metrics.metric import Candidate
 from gene_nas.models.conversion import ExportError
-from gene_nas.models.onnx_file import onnx_file
+from gene_nas.models.onnx_file import OnnxFile, onnx_file
 from gene_nas.models.onnx_graph import open_session
 from gene_nas.models.predictor import Predictor, make_predictor, shipped_interface
 from gene_nas.storage.model_file import input_formats
@@ -34,11 +34,22 @@ _logger = logging.getLogger(__name__)
 
 def latency(candidate: Candidate) -> dict[str, float]:
     """Time the model that a full training of the candidate would ship. The worker's device plays no part."""
+    return {"latency_ms": measure_latency(*_shipped(candidate))}
+
+
+def shipped_file(candidate: Candidate) -> OnnxFile:
+    """Return the ONNX file that a full training of the candidate would ship, but with untrained weights."""
+    model, example = _shipped(candidate)
+    return onnx_file(model, input_formats(example))
+
+
+def _shipped(candidate: Candidate) -> tuple[Predictor, Samples]:
+    """Return the full-size model with its preparation, and a few of its inputs."""
     task = candidate.task
     recipe = candidate.final_recipe
     network = candidate.build(recipe)[0].cpu()
     model = make_predictor(network, shipped_interface(network, task, recipe))
-    return {"latency_ms": measure_latency(model, task.shipped_example(reference_tensor(model)))}
+    return model, task.shipped_example(reference_tensor(model))
 
 
 def measure_latency(model: Predictor, example: Samples) -> float:

@@ -143,6 +143,10 @@ def named_own_code(flags: Flags, before: Strategy | None) -> tuple[OwnMetrics, S
     elif before:
         for name in before.limits:
             own.restore(before.own, name, "limits")
+    if "front" in flags:
+        flags.rename("front", own.add(flags.get("front"), "front", after_training=False))
+    elif before and before.front:
+        own.restore(before.own, before.front, "front")
     sampler = None
     if "sampler" in flags:
         name, sampler = find_sampler(flags.get("sampler"))

@@ -15,6 +15,7 @@ from gene_nas.planning import splitting, strategies
 from gene_nas.planning.data import DataSource, Loading, find_data, name_of_test
 from gene_nas.planning.flags import STORED, Flags
 from gene_nas.planning.inspection import PlanFacts, input_needs
+from gene_nas.planning.latency import loaded_latency, named_latency
 from gene_nas.planning.own_metrics import OwnMetrics, named_own_code
 from gene_nas.planning.recipes import is_own_problem, leave_rate_open, search_recipes
 from gene_nas.planning.search_plan import SearchPlan
@@ -22,6 +23,7 @@ from gene_nas.planning.spaces import SpaceSource, find_space
 from gene_nas.planning.user_code import require_findable
 from gene_nas.scores import VALIDATED
 from gene_nas.search.catalogue import metrics_for
+from gene_nas.search.latency_sources import LatencyFunction
 from gene_nas.search.named_samplers import named_sampler
 from gene_nas.search.problem import Problem
 from gene_nas.search.samplers import Sampler
@@ -43,6 +45,7 @@ class _Sources:
     data: DataSource
     own: OwnMetrics
     sampler: Sampler | None
+    latency: Path | LatencyFunction | None
 
 
 def plan(flags: Flags) -> SearchPlan:
@@ -78,7 +81,9 @@ def _plan(flags: Flags, sources: _Sources, out: Path, stored: RunRecord | None) 
     task.test = None  # no search may see it
     space = sources.space.bind(task.shape(spec.recipe))
     may_change = sources.space.is_own_code or sources.data.is_own_code
-    problem = Problem(space, task, sources.own.metrics, sources.sampler, may_change)
+    problem = Problem(
+        space, task, sources.own.metrics, sources.sampler, may_change, loaded_latency(sources.latency, space)
+    )
     flags.require_applicable(PlanFacts(spec, task, space))
     _require_runnable(problem, spec)
     leave_rate_open(flags, spec.recipe, space, task)
@@ -93,7 +98,8 @@ def _new_sources(flags: Flags, space: SpaceSource | None, data: DataSource | Non
         name = flags.choose("space", image_space, "the preset's, on images")
     else:
         name = flags.choose("space", data.default_space, "for this kind of data")
-    return _Sources(space or find_space(name), data, *named_own_code(flags, None))
+    latency = named_latency(flags, None)
+    return _Sources(space or find_space(name), data, *named_own_code(flags, None), latency)
 
 
 def _stored_sources(flags: Flags, space: SpaceSource | None, data: DataSource | None, before: SearchSpec) -> _Sources:
@@ -103,7 +109,8 @@ def _stored_sources(flags: Flags, space: SpaceSource | None, data: DataSource | 
         data = find_data(require_findable(before.dataset, "dataset"), data_dir)
     elif data.is_benchmark:
         data = find_data(data.name, data_dir)
-    return _Sources(space, data, *named_own_code(flags, before.strategy))
+    latency = named_latency(flags, before.strategy)
+    return _Sources(space, data, *named_own_code(flags, before.strategy), latency)
 
 
 def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
@@ -136,7 +143,7 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
     space = sources.space.bind(task.shape(recipe))
 
     strategy = strategies.choose_strategy(flags, sources.own, preset, space, task)
-    cells = strategies.listed_pool(flags, space, strategy, seed)
+    cells = strategies.listed_pool(flags, space, strategy, seed, has_spares=bool(strategy.all_limits))
     spec = SearchSpec(
         dataset=data.name,
         data_dir=data.stored_data_dir,
@@ -152,7 +159,7 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
         preset=preset,
         samples=strategies.choose_samples(flags, space, task, cells),
         cells=cells,
-        redraws=is_own,
+        redraws=is_own or bool(strategy.all_limits),
         seed=seed,
         train_seed=flags.choose("train_seed", seed, "the seed"),
         recipe=recipe,
@@ -192,8 +199,10 @@ def _resumed(flags: Flags, sources: _Sources, stored: RunRecord) -> tuple[Search
     space = sources.space.bind(task.shape(spec.recipe))
     was_drawn_from_list = space.scalable and before.cells
     if "cells" in flags or ("samples" in flags and not was_drawn_from_list):
-        cells = strategies.listed_pool(flags, space, spec.strategy, spec.seed)
-        spec = replace(spec, cells=cells, samples=len(cells) or spec.samples)
+        has_spares = len(before.cells) > before.samples
+        cells = strategies.listed_pool(flags, space, spec.strategy, spec.seed, has_spares)
+        samples = strategies.listed_samples(flags, cells) or spec.samples
+        spec = replace(spec, cells=cells, samples=samples)
     return spec, task
 
 
@@ -208,8 +217,12 @@ def _require_runnable(problem: Problem, spec: SearchSpec) -> None:
     plan_stages(spec.strategy, spec.recipe.total_steps(len(task.train)))
     for name in spec.strategy.score_names:
         _require_measurable(problem, name, list(spec.strategy.score_named(name).weights))
-    for name in spec.strategy.all_limits:
+    for name in spec.strategy.bounded:
         _require_measurable(problem, name, [name])
+    if spec.strategy.latency and spec.strategy.scores_latency:
+        raise UserError("a score cannot read the times of `latency`: search for their `front`, or limit them")
+    if (front := spec.strategy.front) and problem.needs_training(front):
+        raise UserError(f"`front` takes a cost that is known before training, such as macs, and {front} is none")
 
 
 def _require_measurable(problem: Problem, name: str, measurements: list[str]) -> None:

@@ -84,6 +84,7 @@ class SearchPlan:
         values = flag_values(spec, spec.strategy, spec.recipe, self.resources) | {
             "score": self._source_of(spec.strategy.score),
             "screen": self._source_of(spec.strategy.screen),
+            "front": spec.strategy.front and self._source_of(spec.strategy.front),
             "limits": {self._source_of(name): most for name, most in spec.strategy.limits.items()},
             "cells": self._listed(),
             "out": self.out,

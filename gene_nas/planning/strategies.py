@@ -10,7 +10,7 @@ from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.planning.flags import Flags
 from gene_nas.planning.own_metrics import OwnMetrics
 from gene_nas.planning.recipes import is_own_problem
-from gene_nas.scores import QUALITIES
+from gene_nas.scores import LATENCY, QUALITIES
 from gene_nas.search.cell_list import listed_candidates
 from gene_nas.spec import NO_SCREEN, Strategy
 from gene_nas.spec.presets import PRESETS
@@ -76,10 +76,19 @@ def choose_strategy(flags: Flags, own: OwnMetrics, preset: str, space: Space, ta
     strategy = strategy.override(**flags.fields(Strategy) | {"score": score, "own": own.scores})
     if not strategy.score_named(score).needs_training:
         flags.note(strategy, "the score needs no training")
+    if _times_too_many(space, strategy):
+        strategy = replace(strategy, estimates_latency=True)
     if task.validation is None:
         return strategy
     metric = fitting_metric(task, given_metric(flags))
     return replace(strategy, metric=flags.choose("metric", metric, "fits the target"))
+
+
+def _times_too_many(space: Space, strategy: Strategy) -> bool:
+    """Return whether timing each candidate would outlast the search: in a benchmark's pool, or a screened front."""
+    if LATENCY not in strategy.bounded or strategy.scores_latency:
+        return False
+    return space.scalable or (strategy.screens and strategy.front == LATENCY)
 
 
 def _choose_score(flags: Flags, preset: str, is_own: bool, task: Task, of_preset: str) -> str:
@@ -120,16 +129,19 @@ def race_halvings(entrants: int, steps: int) -> int:
     return max(0, min(_MOST_HALVINGS, by_entrants, by_steps))
 
 
-def listed_pool(flags: Flags, space: Space, strategy: Strategy, seed: int) -> tuple[int | str, ...]:
+def listed_pool(flags: Flags, space: Space, strategy: Strategy, seed: int, has_spares: bool) -> tuple[int | str, ...]:
     """Return the listed cells or a sample of them, or all the user's named models unless fewer are to be drawn.
 
-    An empty pool is left to the sampler.
+    An empty pool is left to the sampler. If a sample `has_spares`, the rest of the list follows it, to replace those
+    that are over a limit.
     """
     if "cells" in flags:
         listed = listed_candidates(flags.get("cells"), space)
         if flags.get("samples", len(listed)) >= len(listed):
             return listed
-        places = np.random.RandomState(seed).permutation(len(listed))[: flags.get("samples")]
+        places = np.random.RandomState(seed).permutation(len(listed))
+        if not has_spares:
+            places = places[: flags.get("samples")]
         return tuple(listed[place] for place in places)
     if space.scalable or space.count is None or strategy.sampler != Strategy.sampler:
         return ()
@@ -138,11 +150,16 @@ def listed_pool(flags: Flags, space: Space, strategy: Strategy, seed: int) -> tu
     return tuple(range(space.count))
 
 
+def listed_samples(flags: Flags, cells: tuple[int | str, ...]) -> int:
+    """Return how many of the listed candidates a search tries."""
+    return min(len(cells), flags.get("samples", len(cells)))
+
+
 def choose_samples(flags: Flags, space: Space, task: Task, cells: tuple[int | str, ...]) -> int:
     """Return how many candidates a new search tries."""
     if cells:
         flags.choose("samples", len(cells), "all that are listed")
-        return len(cells)
+        return listed_samples(flags, cells)
     if space.default_samples:
         return flags.choose("samples", space.default_samples, "the space's")
     return flags.choose("samples", task.defaults.samples, "the task's")

@@ -28,6 +28,7 @@ from gene_nas.spec import Recipe, Resources, SearchSpec, TrainingSpec
 from gene_nas.spec.data import DATASETS, dataset_name
 from gene_nas.spec.presets import PAPER_SPACE
 from gene_nas.spec.schedules import with_warmup
+from gene_nas.spec.strategy import Limits
 from gene_nas.spec.training import RECIPE_FIELDS
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
@@ -35,6 +36,7 @@ from gene_nas.tasks.seeding import CPU
 from gene_nas.tasks.splits import Split
 from gene_nas.tasks.task import Task
 from gene_nas.training.fingerprint import difference, take_fingerprint
+from gene_nas.trial import Trial
 from search_spaces import InputNeeds, Space
 
 _OF_THE_SEARCH = "from the search"
@@ -92,13 +94,25 @@ def _find_subject(run_or_cell: Any, flags: Flags) -> _Subject:
             flags.give("test", run_or_cell.test)
         run_or_cell = run_or_cell.path
     run = _read_run(run_or_cell, flags)
+    limits = Limits(**flags.fields(Limits)).all_limits
     if run:
-        return _Subject(run.ranking()[0].arch, run, *_sources_of_run(run.settings, flags), is_confirmed)
+        best = run.best_within(_by_stored_names(limits, run))
+        return _Subject(best.arch, run, *_sources_of_run(run.settings, flags), is_confirmed)
+    if limits:
+        raise UserError(
+            f"a limit on {min(limits)} cannot apply, since it chooses within a run, and this is one candidate"
+        )
     space = find_space(flags.get("space", PAPER_SPACE))
     if space.traits.count is not None:
         _arch(run_or_cell, space.traits)  # a mistake shows before the data is loaded
     data = find_data(flags.get("dataset", "digits"), flags.get("data_dir"))
     return _Subject(run_or_cell, None, space, data, is_confirmed)
+
+
+def _by_stored_names(limits: dict[str, float], run: RunState) -> dict[str, float]:
+    """Return the limits, with each `file.py:name` replaced by the name under which the run measured it."""
+    names = {score.source: name for name, score in run.strategy.own.items()}
+    return {names.get(name, name): most for name, most in limits.items()}
 
 
 def _read_run(run_or_cell: Any, flags: Flags) -> RunState | None:
@@ -337,10 +351,14 @@ def _require_the_searched_model(source: SpaceSource, searched: Task, arch: str, 
         )
 
 
+def _ranked(run: RunState, arch: str) -> Trial:
+    return next(trial for trial in run.ranking() if trial.arch == arch)
+
+
 def _name(space: Space, arch: str, run: RunState | None) -> str:
     if not space.params(arch):
         return arch
-    return run.name(run.ranking()[0]) if run else "a model"
+    return run.name(_ranked(run, arch)) if run else "a model"
 
 
 def _warnings(run: RunState | None, space: Space, arch: str) -> list[str]:
@@ -355,7 +373,7 @@ def _warnings(run: RunState | None, space: Space, arch: str) -> list[str]:
 def _default_folder(spec: TrainingSpec, space: Space, run: RunState | None) -> Path:
     """Return `trained/CELL-DATASET-epochsE-seedS`. A run's model of choices goes by the run's name and its number."""
     if run and space.params(spec.arch):
-        name = f"{run.path.resolve().name}-{run.ranking()[0].index}"
+        name = f"{run.path.resolve().name}-{_ranked(run, spec.arch).index}"
     elif space.is_benchmark and spec.built_in_space:
         name = f"{spec.space}-{space.index(spec.arch)}"
     else:

@@ -8,6 +8,7 @@ from gene_nas.planning.dry_run import commented, flag_values, spec_toml, toml_va
 from gene_nas.planning.flags import GIVEN, Flags
 from gene_nas.planning.inspection import PlanFacts
 from gene_nas.search.winner import TrainingJob, TrainingResult, Watcher, run_training
+from gene_nas.spec.strategy import Limits
 from gene_nas.training.judging import ValidationCurve
 from gene_nas.training.trainer import Trainer
 
@@ -52,6 +53,7 @@ class TrainingPlan(TrainingJob):
         if stored := self.folder.work_so_far():
             self.folder.require_same(self.settings(), stored.settings)
         subject = commented(f"run-or-cell = {toml_value(self.subject)}", GIVEN)
-        values = flag_values(spec, spec.recipe, self.resources) | {"out": self.out}
+        limits = Limits(**self.flags.fields(Limits))
+        values = flag_values(spec, limits, spec.recipe, self.resources) | {"out": self.out}
         text = spec_toml(values, self.flags, PlanFacts(spec, self.task, self.space))
         return f"{subject}\n# The candidate is {toml_value(spec.arch)}\n\n{text}"

@@ -7,7 +7,7 @@ from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.report.plot import Chart, Point, Series, chart
 from gene_nas.report.training import TrainingView
 from gene_nas.report.view import RunView, by_index
-from gene_nas.report.wording import heading
+from gene_nas.report.wording import heading, label
 from gene_nas.trial import Trial
 
 _CURVES = 5
@@ -25,7 +25,8 @@ def score_charts(run: RunView) -> list[Chart]:
 def _fronts(run: RunView) -> Iterator[Chart]:
     scores, learners = by_index(run.ranking(), "score"), {trial.index for trial in run.learners}
     for size, members in run.fronts.items():
-        (name, less), sizes = _FRONTS[size], by_index(run.ranking(), size)
+        name, less = _FRONTS.get(size, (label(size), "cheaper"))
+        sizes = by_index(run.ranking(), size)
         if series := _scatter(run, run.ranking(), sizes, scores):
             corners = _points(run, [trial for trial in reversed(members) if trial.index in learners], sizes, scores)
             if len(corners) > 1:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gene_nas.report.view import RunView, by_index
 from gene_nas.report.wording import choice_text, choices_text, heading, number
-from gene_nas.scores import GENE_PARTS, SIZES, validation_name
+from gene_nas.scores import ESTIMATED_LATENCY, GENE_PARTS, SIZES, validation_name
 from gene_nas.search.result import FATES, choice_column, fate
 from gene_nas.storage.spreadsheet import as_text
 from gene_nas.trial import Trial
@@ -76,7 +76,8 @@ def ranking_columns(run: RunView, trials: Sequence[Trial]) -> list[Column]:
 
     fronts = _fronts(run)
     quality = [validation_name(strategy.metric), "validation_loss"] if strategy.metric else []
-    measured = [*quality, *(["gene"] if quality else GENE_PARTS), *strategy.own, *strategy.all_limits, *SIZES]
+    measured = [*quality, *(["gene"] if quality else GENE_PARTS), *strategy.own, *strategy.bounded, *SIZES]
+    measured.append(ESTIMATED_LATENCY)
     columns = [
         numbers("Rank", _ranks(run)),
         numbers(run.score_label, by_index(trials, "score"), score.sign > 0, score.measurement),
@@ -157,7 +158,7 @@ def _fronts(run: RunView) -> dict[int, str]:
     names: dict[int, list[str]] = {}
     for size, members in run.fronts.items():
         for trial in members:
-            names.setdefault(trial.index, []).append(_FRONTS[size])
+            names.setdefault(trial.index, []).append(_FRONTS.get(size, size))
     return {index: ", ".join(each) for index, each in names.items()}
 
 

@@ -62,8 +62,8 @@ class RunView(RunState):
 
     @cached_property
     def fronts(self) -> dict[str, list[Trial]]:
-        """The front of the score against the parameters, and against the latency if that was measured."""
-        fronts = {size: front(self.ranking(), size) for size in ("parameters", "latency_ms")}
+        """The front of the score against the search's `front`, the parameters, and any measured latency."""
+        fronts = {size: front(self.ranking(), size) for size in self.front_sizes(["parameters", "latency_ms"])}
         return {size: members for size, members in fronts.items() if members and size != self.score.measurement}
 
     @cached_property

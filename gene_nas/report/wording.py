@@ -5,9 +5,10 @@ from typing import Any
 
 from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.report.evidence import quality_text
-from gene_nas.scores import LABELS, QUALITIES, validation_name
+from gene_nas.scores import ESTIMATED_LATENCY, LABELS, LATENCY, QUALITIES, validation_name
 
 QUALITY_OF = {validation_name(name): name for name in QUALITIES}
+LATENCIES = (LATENCY, ESTIMATED_LATENCY)
 
 
 def label(measurement: str) -> str:
@@ -35,7 +36,7 @@ def number(value: float | None, measurement: str | None = None) -> str:
         return quality_text(QUALITY_OF[measurement], value)
     if isinstance(value, int):
         return f"{value:,}"
-    digits = 3 if measurement == "latency_ms" and value < 999 else 5  # a timing has no more
+    digits = 3 if measurement in LATENCIES and value < 999 else 5  # a timing has no more
     return f"{value:#.{digits}g}".removesuffix(".")
 
 

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count, islice
@@ -11,10 +11,12 @@ from itertools import count, islice
 import numpy as np
 
 from gene_nas.errors import UserError
-from gene_nas.scores import SIZES
+from gene_nas.scores import ESTIMATED_LATENCY, LATENCY
 from gene_nas.search.ladders import check_by_bisection
+from gene_nas.search.latencies import Latencies
 from gene_nas.search.pool import WorkerPool
-from gene_nas.search.problem import Problem, within
+from gene_nas.search.problem import Problem
+from gene_nas.search.ranking import within
 from gene_nas.search.result import RunState
 from gene_nas.search.samplers import Proposal, SearchState
 from gene_nas.search.worker import unmeasured
@@ -34,9 +36,12 @@ class CandidateFilter:
     What the journal says of a candidate stands, so a resume draws what the first launch drew.
     """
 
-    def __init__(self, problem: Problem, state: RunState, pool: WorkerPool, record: Callable[[Trial], None]) -> None:
+    def __init__(
+        self, problem: Problem, state: RunState, pool: WorkerPool, latencies: Latencies, record: Callable[[Trial], None]
+    ) -> None:
         self._problem, self._state, self._pool, self._record = problem, state, pool, record
-        limits = state.strategy.all_limits
+        self._latencies = latencies
+        limits = state.strategy.bounded
         self._limits = {name: limit for name, limit in limits.items() if not problem.needs_training(name)}
         random = np.random.RandomState(state.settings.seed)
         self.search = SearchState(problem.space, random, state.score, self._admits)
@@ -44,6 +49,7 @@ class CandidateFilter:
         for line in state.lines:
             if line.arch not in self._journaled or line.stage <= self._journaled[line.arch].stage:
                 self._journaled[line.arch] = line
+        self._scored = {line.arch for line in state.lines if line.status == "ok"}
         problem.space.keep_spellings(self._journaled)
         self._checked: dict[str, Trial] = {}
         self._places, self._taken = count(), set(state.trials)
@@ -76,7 +82,7 @@ class CandidateFilter:
                     continue
                 self._record(trial)
                 refused += 1
-                if (latency := trial.value("latency_ms")) is not None:
+                if self._latencies.times_each and (latency := trial.value(LATENCY)) is not None:
                     latencies.append(latency)
                     if len(latencies) % _TIMED_PER_WARNING == 0:
                         message = "%d timed candidates in a row are over a limit. The fastest takes %.3g ms."
@@ -155,10 +161,12 @@ class CandidateFilter:
             if arch in self._checked:
                 continue
             line, trial = self._journaled.get(arch), Trial(index=place, arch=arch, status="ok")
-            if line and line.status == "over_limit" and not line.steps and not line.stage:
+            if line and line.status == "over_limit" and not (line.steps or line.stage or arch in self._scored):
                 trial = line
             elif line and line.status != "failed":
-                measures = {name: line.measures[name] for name in self._limits if name in line.measures}
+                measures = {
+                    name: line.measures[name] for name in (*self._limits, ESTIMATED_LATENCY) if name in line.measures
+                }
                 trial = replace(trial, measures=measures)
             elif self._limits:
                 trial = unmeasured(problem.space, place, arch, problem.task.outputs, settings.final_recipe)
@@ -174,13 +182,25 @@ class CandidateFilter:
     def _measure_limits(self, candidates: dict[int, Trial]) -> None:
         """Have the workers build the candidates. Sizes come first, since they cost far less than a latency."""
         sizes = {name: limit for name, limit in self._limits.items() if name in ("parameters", "macs")}
-        others = {name: limit for name, limit in self._limits.items() if name not in sizes}
+        others = {name: limit for name, limit in self._limits.items() if name not in (*sizes, LATENCY)}
         for limits in (sizes, others):
-            waiting = [t for t in candidates.values() if t.status == "ok" and any(t.value(n) is None for n in limits)]
-            check = partial(self._measured, limits)
-            grows_with_size = all(name in SIZES for name in limits)
-            for trial in check_by_bisection(self._problem.space, waiting, check) if grows_with_size else check(waiting):
-                candidates[trial.index] = self._checked[trial.arch] = trial
+            self._settle(candidates, limits, partial(self._measured, limits), bisects=limits is sizes)
+        if LATENCY in self._limits:
+            self._settle(candidates, [LATENCY], self._latencies.of_draws, bisects=self._latencies.times_each)
+
+    def _settle(
+        self,
+        candidates: dict[int, Trial],
+        names: Collection[str],
+        check: Callable[[list[Trial]], list[Trial]],
+        bisects: bool,
+    ) -> None:
+        """Check those that are still in and lack one of these measurements. A front needs each one's own."""
+        waiting = [t for t in candidates.values() if t.status == "ok" and any(t.value(n) is None for n in names)]
+        if bisects and self._state.strategy.front not in names:
+            check = partial(check_by_bisection, self._problem.space, check=check)
+        for trial in check(waiting) if waiting else ():
+            candidates[trial.index] = self._checked[trial.arch] = trial
 
     def _measured(self, limits: Mapping[str, float], candidates: list[Trial]) -> list[Trial]:
         """Return the candidates with what these limits read, and with their status under them."""

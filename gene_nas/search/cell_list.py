@@ -41,6 +41,11 @@ class _NumberedOnSight:
         return len(self._archs) - 1
 
 
+def numbering_of(space: Space) -> Numbering:
+    """Return a space's own numbering, or one that numbers its candidates as they are named."""
+    return _NumberedOnSight(space) if space.count is None else space  # type: ignore[return-value]
+
+
 def listed_candidates(cells: Cells, space: Space) -> tuple[int | str, ...]:
     """Return the listed candidates of any space, each once: their numbers, or their strings if it has no numbers."""
     if space.count is not None:

@@ -10,22 +10,24 @@ from functools import partial
 from pathlib import Path
 
 from gene_nas.executors.protocol import MakeRunner
+from gene_nas.scores import LATENCY
 from gene_nas.search.budget import fit_to_budget
 from gene_nas.search.candidate_filter import CandidateFilter
+from gene_nas.search.latencies import Latencies, latencies_for
 from gene_nas.search.named_samplers import named_sampler
 from gene_nas.search.pool import WorkerPool
 from gene_nas.search.problem import Problem
+from gene_nas.search.ranking import front
 from gene_nas.search.result import RunState
 from gene_nas.search.resuming import renew_outdated, require_same_code, resumed_record
 from gene_nas.search.runner import StageRunner, Watcher
 from gene_nas.search.samplers import Sampler, portion
-from gene_nas.search.stages import plan_stages, run_stages
+from gene_nas.search.stages import Stage, plan_stages, run_stages
 from gene_nas.search.worker import Worker
 from gene_nas.spec import Resources, SearchSpec
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.trial import Job, Trial
 
-_QUIET_LATENCY = "quiet_latency_ms"
 _DRAWING_SHARE = 0.5  # of the time that is left, for replacing candidates that are over a limit
 
 _logger = logging.getLogger(__name__)
@@ -62,7 +64,9 @@ def search(
         elif fits_length:
             state.record = replace(record, settings=fit_to_budget(problem, settings, pool.executor, deadline))
         try:
-            _Search(problem, state, pool, StageRunner(problem, folder, state, pool, watch)).run(sampler, deadline)
+            runner = StageRunner(problem, folder, state, pool, watch)
+            latencies = latencies_for(problem, state, pool, folder.timings, resources.timeout)
+            _Search(problem, state, pool, runner, latencies).run(sampler, deadline)
             _assess_baselines(state, pool, folder)
             if state.finished:
                 folder.drop_checkpoints()
@@ -75,13 +79,16 @@ def search(
 class _Search:
     """The generations of one launch."""
 
-    def __init__(self, problem: Problem, state: RunState, pool: WorkerPool, runner: StageRunner) -> None:
+    def __init__(
+        self, problem: Problem, state: RunState, pool: WorkerPool, runner: StageRunner, latencies: Latencies
+    ) -> None:
         self._problem, self._state, self._pool, self._runner = problem, state, pool, runner
+        self._latencies = latencies
         self._stages = plan_stages(state.strategy, state.settings.recipe.total_steps(len(problem.task.train)))
 
     def run(self, sampler: Sampler, deadline: float) -> None:
         state, strategy, runner = self._state, self._state.strategy, self._runner
-        candidate_filter = CandidateFilter(self._problem, state, self._pool, runner.record)
+        candidate_filter = CandidateFilter(self._problem, state, self._pool, self._latencies, runner.record)
         size = state.settings.samples if strategy.sampler == "random" else state.planned  # repeats may use draws up
         trained = min(size, strategy.finalists) if strategy.screens else size
         generations = max(1, min(getattr(sampler, "generations", 1), trained))
@@ -100,9 +107,12 @@ class _Search:
                 portion(size, g, generations) for g in range(generation + 1, generations)
             )
             finalists = portion(strategy.finalists, generation, generations)
-            ranking = run_stages(self._stages, candidates, finalists, runner.measure, self._problem.finalists)
+            run = partial(
+                run_stages, self._stages, candidates, finalists, runner.measure, self._problem.finalists, self._admit
+            )
+            ranking = run()
             while left == 1 and self._loses_winner_to_latency():
-                ranking = run_stages(self._stages, candidates, finalists, runner.measure, self._problem.finalists)
+                ranking = run()
             state.finished = left == 1 and not (runner.was_cut or candidate_filter.was_cut)
             if left > 1:
                 self._tell(candidate_filter, ranking, generation)
@@ -116,20 +126,32 @@ class _Search:
             trial for trial in so_far.everyone() if trial.arch in candidate_filter.search.seen
         ]
 
+    def _admit(self, stage: Stage, survivors: list[Trial]) -> list[Trial]:
+        """Return the survivors that fit the limit on latency. The others are journalled at the stage that they miss."""
+        if stage.status == "ok":
+            return survivors
+        judged = self._latencies.of_survivors(survivors)
+        for trial in judged:
+            if trial.status == "over_limit":
+                self._runner.record(replace(trial, stage=stage.number + 1, seconds=0.0))
+        return [trial for trial in judged if trial.status != "over_limit"]
+
     def _loses_winner_to_latency(self) -> bool:
-        """Time the winner again while all other workers are idle. Return whether it is then over the limit."""
-        limit, ranking = self._state.strategy.all_limits.get("latency_ms"), self._state.ranking()
-        if limit is None or not ranking or _QUIET_LATENCY in ranking[0].measures:
-            return False
-        best = self._state.trials[ranking[0].index]
-        (timed,) = self._pool.run([self._problem.job(self._state.settings, best, ["latency_ms"], 0)])
-        latency = timed.value("latency_ms")
-        measures = best.measures | {"latency_ms": latency, _QUIET_LATENCY: latency}
-        is_over = latency is None or latency > limit
-        self._runner.record(
-            replace(best, status="over_limit" if is_over else "ok", measures=measures, seconds=timed.seconds)
-        )
-        return is_over
+        """Confirm the latency of the winner, or of the whole front. Return whether one is then over the limit."""
+        strategy = self._state.strategy
+        while LATENCY in strategy.bounded:
+            ranking = self._state.ranking()
+            winners = front(ranking, strategy.front) if strategy.front else ranking[:1]
+            doubtful = next((trial for trial in winners if not self._latencies.is_confirmed(trial)), None)
+            if doubtful is None:
+                break
+            contenders = [doubtful, *(trial for trial in ranking if trial is not doubtful)]
+            lines = self._latencies.confirmed([self._state.trials[trial.index] for trial in contenders])
+            for line in lines:
+                self._runner.record(line)
+            if any(line.status == "over_limit" for line in lines):
+                return True
+        return False
 
 
 def _assess_baselines(state: RunState, pool: WorkerPool, folder: RunFolder) -> None:

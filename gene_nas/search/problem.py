@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from gene_nas.metrics.metric import Metric
 from gene_nas.scores import TRAINED
 from gene_nas.search.catalogue import metrics_for
+from gene_nas.search.latency_sources import LatencySource
 from gene_nas.search.samplers import Sampler
 from gene_nas.spec import SearchSpec
 from gene_nas.tasks.task import Task
@@ -17,7 +18,8 @@ from search_spaces import Space
 class Problem:
     """The space, the task with its splits made, the user's metrics by name, and the user's sampler if there is one.
 
-    `may_change` says that the space or the task is the user's code, which a resume must check.
+    `may_change` says that the space or the task is the user's code, which a resume must check. `latency` is the
+    user's source of latencies, in place of this machine.
     """
 
     space: Space
@@ -25,6 +27,7 @@ class Problem:
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     sampler: Sampler | None = None
     may_change: bool = False
+    latency: LatencySource | None = None
 
     @property
     def own_code(self) -> list[object]:
@@ -69,8 +72,3 @@ class Problem:
             takes_size=candidate.parameters is None,
             takes_fingerprint=self.may_change and candidate.parameters is None,
         )
-
-
-def within(limits: Mapping[str, float], trial: Trial) -> bool:
-    """Return whether a trial keeps these limits. A measurement that is not finite does not."""
-    return all((value := trial.value(name)) is not None and value <= limit for name, limit in limits.items())

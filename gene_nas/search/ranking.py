@@ -1,13 +1,13 @@
 """The only place where candidates are compared."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
 import scipy  # its `stats` loads on first use, which takes over a second
 
-from gene_nas.scores import Score
+from gene_nas.scores import ESTIMATED_LATENCY, LATENCY, Score
 from gene_nas.trial import Trial
 
 
@@ -56,14 +56,34 @@ def rank(trials: Iterable[Trial], score: Score, status: str = "ok") -> list[Tria
     return [eligible[place] for place in np.lexsort(keys)]
 
 
+def within(limits: Mapping[str, float], trial: Trial) -> bool:
+    """Return whether a trial keeps these limits. A measurement that is not finite does not."""
+    return all((value := trial.value(name)) is not None and value <= limit for name, limit in limits.items())
+
+
+def expected(trial: Trial, name: str) -> float | None:
+    """Return a measurement, or for a latency that has not been timed its estimate."""
+    if name == LATENCY and LATENCY not in trial.measures:
+        return trial.value(ESTIMATED_LATENCY)
+    return trial.value(name)
+
+
 def front(ranking: Iterable[Trial], size: str) -> list[Trial]:
     """Return the trials that have less of `size`, such as `parameters`, than all that rank above them."""
     smallest, members = math.inf, []
     for trial in ranking:
-        if (value := trial.value(size)) is not None and value < smallest:
+        if (value := expected(trial, size)) is not None and value < smallest:
             smallest = value
             members.append(trial)
     return members
+
+
+def by_fronts(ranking: Sequence[Trial], size: str, fewest: int) -> list[Trial]:
+    """Return a ranking's whole front. If that has fewer than `fewest`, the fronts of the others fill it up."""
+    chosen = {trial.index for trial in front(ranking, size)}
+    while len(chosen) < fewest and (behind := front((t for t in ranking if t.index not in chosen), size)):
+        chosen.update(trial.index for trial in behind[: fewest - len(chosen)])
+    return [trial for trial in ranking if trial.index in chosen]
 
 
 def at_epoch(trial: Trial, epoch: int) -> Trial:

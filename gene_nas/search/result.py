@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from gene_nas.errors import UserError
 from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.scores import LOSSES, QUALITIES, SIZES, Score
-from gene_nas.search.ranking import front, merits, rank, with_scores
+from gene_nas.search.ranking import expected, front, merits, rank, with_scores, within
 from gene_nas.search.repeats import with_noise
 from gene_nas.spec import SearchSpec, Strategy
 from gene_nas.storage.run_folder import RunFolder, RunRecord
@@ -119,6 +119,29 @@ class RunState:
         rest = (trial for trial in self.trials.values() if trial.index not in known)
         return placed + sorted(rest, key=lambda trial: (fate(trial), trial.index))
 
+    def front_sizes(self, usual: Iterable[str]) -> list[str]:
+        """Return the measurements whose fronts are shown: that of `front` first, and then the usual ones."""
+        return list(dict.fromkeys(filter(None, [self.strategy.front, *usual])))
+
+    def best_within(self, limits: Mapping[str, float]) -> Trial:
+        """Return the best candidate whose measurements are known to be within these limits."""
+        ranking = self.require_ranking()
+        searched = self.strategy.all_limits
+        if all(searched.get(name, math.inf) <= most for name, most in limits.items()):
+            return ranking[0]
+        if best := next((trial for trial in ranking if within(limits, trial)), None):
+            return best
+        least = []
+        for name in limits:
+            values = [value for trial in ranking if (value := trial.value(name)) is not None]
+            if not values:
+                raise UserError(f"{self.path} has not measured {name}: search with `front` {name}, or a limit on it")
+            least.append(f"{min(values):,.10g} {name}")
+        raise UserError(
+            f"no {self.noun} that {self.path} scored in full is within the limits: they have at least "
+            f"{' and '.join(least)}. Search with these limits, or with `front`"
+        )
+
     def counts(self) -> dict[str, int]:
         """Count the candidates by their fate. Each is counted once."""
         counts = Counter(map(fate, self.trials.values()))
@@ -169,7 +192,8 @@ class RunState:
             causes.append(f"{len(failures):,} of {len(trials):,} failed (the first: {failures[0].reason})")
         if over := [trial for trial in trials if trial.status == "over_limit"]:
             values = {
-                name: [t.value(name) for t in over if t.value(name) is not None] for name in self.strategy.all_limits
+                name: [expected(t, name) for t in over if expected(t, name) is not None]
+                for name in self.strategy.all_limits
             }
             least = (f"{min(each):,.10g} {name}" for name, each in values.items() if each)  # type: ignore[type-var]
             causes.append(f"{len(over):,} are over a limit, with at least {' and '.join(least) or 'no finite value'}")
@@ -186,7 +210,7 @@ class RunState:
         """Return the content of `summary.json`."""
         ranking = self.ranking()
         close = [trial.index for trial in ranking[1:] if trial.within_noise is not False]
-        fronts = {size: [trial.index for trial in front(ranking, size)] for size in SIZES}
+        fronts = {size: [trial.index for trial in front(ranking, size)] for size in self.front_sizes(SIZES)}
         return {
             "score": ranking[0].score if ranking else None,
             "notices": self.notices(),
@@ -195,6 +219,7 @@ class RunState:
             "screened_by": self.strategy.screen if self.strategy.screens else None,
             "metric": self.strategy.metric,
             "baselines": self.record.baselines,
+            "searched_front": self.strategy.front,
             "front": {size: members for size, members in fronts.items() if members or size != "latency_ms"},
             "repeats": self.strategy.repeats,
             "within_noise": close if self.strategy.repeats > 1 else None,
@@ -247,6 +272,7 @@ class SearchResult(list[Trial]):
         super().__init__(state.require_ranking())
         self.trials, self.failures, self.notices = state.everyone(), state.failures(), state.notices()
         self.summary, self.path = state.summary(), state.path
+        self._front = state.strategy.front or "parameters"
         self.space, self.dataset = space, dataset  # as they were given, for `train_model`
         self.test = test
 
@@ -260,8 +286,8 @@ class SearchResult(list[Trial]):
 
     @property
     def front(self) -> list[Trial]:
-        """The ranked trials that have fewer parameters than every better one."""
-        return self.front_by("parameters")
+        """The ranked trials that have less of the search's `front`, or else fewer parameters, than every better one."""
+        return self.front_by(self._front)
 
     def front_by(self, size: str) -> list[Trial]:
         """Return the ranked trials that have less of a measurement, such as `macs`, than every better one."""

@@ -8,7 +8,8 @@ from dataclasses import replace
 from gene_nas.errors import UserError
 from gene_nas.scores import REVISIONS, Score
 from gene_nas.search.pool import WorkerPool
-from gene_nas.search.problem import Problem, within
+from gene_nas.search.problem import Problem
+from gene_nas.search.ranking import within
 from gene_nas.search.repeats import mean
 from gene_nas.search.result import RunState
 from gene_nas.spec import SearchSpec
@@ -112,7 +113,7 @@ def renew_outdated(problem: Problem, state: RunState, pool: WorkerPool, folder: 
     """Take the outdated measurements that the search reads again, and journal the lines that this changes."""
     strategy = state.strategy
     scores = map(strategy.score_named, strategy.score_names)
-    read = {*strategy.all_limits, *(name for score in scores for name in score.weights)}
+    read = {*strategy.bounded, *(name for score in scores for name in score.weights)}
     if not (names := [name for name in state.record.outdated if name in read]):
         return
     latest = {(line.index, line.stage): line for line in state.lines}

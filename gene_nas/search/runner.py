@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gene_nas.search.pool import WorkerPool
-from gene_nas.search.problem import Problem, within
-from gene_nas.search.ranking import with_scores
+from gene_nas.search.problem import Problem
+from gene_nas.search.ranking import with_scores, within
 from gene_nas.search.repeats import averaged
 from gene_nas.search.result import RunState
 from gene_nas.search.stages import Stage

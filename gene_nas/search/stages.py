@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from gene_nas.errors import UserError
 from gene_nas.scores import Score
-from gene_nas.search.ranking import merits, rank
+from gene_nas.search.ranking import by_fronts, front, merits, rank
 from gene_nas.spec import Strategy
 from gene_nas.trial import Status, Trial
 
@@ -28,11 +29,17 @@ class Stage:
     time_share: float  # of what is left of a time budget when the stage begins
     repeat: int = 0  # above 0, the last stage runs again, from the start and with another seed
     fewest_survivors: int = 1
+    front: str | None = None  # all go on that have less of this measurement than every better one
 
     def survivors(self, entrants: int, finalists: int) -> int:
         if self.status == "screened":
             return min(entrants, finalists)
         return max(math.ceil(entrants / 2), self.fewest_survivors) if self.status == "stopped" else entrants
+
+
+Promote = Callable[[list[Trial], int], list[Trial] | None]
+Admit = Callable[[Stage, list[Trial]], list[Trial]]
+_Filter = Callable[[list[Trial]], list[Trial]]
 
 
 def plan_stages(strategy: Strategy, total_steps: int) -> list[Stage]:
@@ -57,6 +64,7 @@ def plan_stages(strategy: Strategy, total_steps: int) -> list[Stage]:
         share = 1 / (left + 1) if start else 2 / (left + 2)
         stage = Stage(len(stages), "stopped" if left else "ok", strategy.score, score, start, stop, share)
         stages.append(replace(stage, fewest_survivors=strategy.fewest_survivors))
+    stages = [replace(stage, front=strategy.front) for stage in stages]
     last = stages[-1]
     return stages + [replace(last, number=last.number + r, start=0, repeat=r) for r in range(1, strategy.repeats)]
 
@@ -66,13 +74,15 @@ def run_stages(
     candidates: Sequence[Trial],
     finalists: int,
     measure: Callable[[Stage, Sequence[Trial]], Sequence[Trial]],
-    promote: Callable[[list[Trial], int], list[Trial] | None] = lambda ranking, places: None,
+    promote: Promote = lambda ranking, places: None,
+    admit: Admit = lambda stage, survivors: survivors,
 ) -> list[Trial]:
     """Take candidates through the stages, and return those that pass them all, best first.
 
     `measure(stage, entrants)` gives the entrants' trials at that stage, and must remember them: when a candidate fails
     or breaks a limit after the first stage, the stages run again, and its place goes to the next one.
     `promote(ranking, places)` may choose who goes on from the screen.
+    `admit(stage, survivors)` gives those that are worth training further. The next best replace the others.
     """
     lost: set[int] = set()
     most_lost = max(_REPLACEMENTS_PER_FINALIST * finalists, _FEWEST_REPLACEMENTS)  # else a bad recipe tries them all
@@ -86,18 +96,39 @@ def run_stages(
                 break
             ranking = rank(trials, stage.score, stage.status)
             places = stage.survivors(len(ranking), finalists)
-            ranking = [trial for trial in ranking if trial.index not in lost]
-            promoted = promote(ranking, places) if stage.status == "screened" else None
-            if promoted is None:
-                entrants = _best(ranking, places, stage)
-            else:
-                entrants = [trial for trial in promoted if trial.index not in lost]
+            choose = partial(_survivors, places=places, stage=stage, promote=promote, lost=lost)
+            entrants = _admitted([trial for trial in ranking if trial.index not in lost], choose, partial(admit, stage))
         else:
             return entrants
 
 
+def _admitted(ranking: list[Trial], choose: _Filter, admit: _Filter) -> list[Trial]:
+    """Choose from a ranking, and again without those that are not admitted. One that it lacks follows its twin."""
+    while True:
+        chosen = choose(ranking)
+        ranked = {trial.index for trial in ranking}
+        asked = [trial for trial in chosen if trial.index in ranked]
+        admitted = {trial.index: trial for trial in admit(asked)}
+        refused = {trial.index for trial in asked} - admitted.keys()
+        if not refused:
+            return [admitted.get(trial.index, trial) for trial in chosen]
+        ranking = [trial for trial in ranking if trial.index not in refused]
+
+
+def _survivors(ranking: list[Trial], places: int, stage: Stage, promote: Promote, lost: set[int]) -> list[Trial]:
+    """Return those that go on: the best or the space's own choice, and under `front` all that nothing cheaper beats."""
+    promoted = promote(ranking, places) if stage.status == "screened" else None
+    if promoted is None:
+        return _best(ranking, places, stage)
+    if stage.front:
+        promoted += front(ranking, stage.front)
+    return list({trial.index: trial for trial in promoted if trial.index not in lost}.values())
+
+
 def _best(ranking: list[Trial], places: int, stage: Stage) -> list[Trial]:
     """Return the first so many. If the score cannot tell the last of them from most others, those all go on."""
+    if stage.front and len(ranking) > places:
+        return by_fronts(ranking, stage.front, places)
     if len(ranking) <= places or stage.score.tie_break:
         return ranking[:places]
     values = merits(ranking, stage.score)

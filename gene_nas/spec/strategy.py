@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
 from gene_nas.errors import UserError, require_choice, require_positive
-from gene_nas.scores import QUALITIES, SCORES, TRAINING_FREE, Score, validation_name
+from gene_nas.scores import LATENCY, QUALITIES, SCORES, SIZES, TRAINING_FREE, Score, validation_name
 from gene_nas.spec.flags import Flag, Need, Part, between
 
 SAMPLERS = ("random", "evolution", "tpe", "exhaustive")
@@ -14,6 +14,10 @@ NO_SCREEN = "none"
 A_SCREEN = Need(
     lambda facts: facts.spec.strategy.screens,
     "it needs a screen, and this search has none: give `screen` too",
+)
+_READS_LATENCY = Need(
+    lambda facts: LATENCY in facts.spec.strategy.bounded,
+    "nothing reads a latency: give `max_latency_ms`, or `front` latency_ms",
 )
 
 
@@ -32,11 +36,62 @@ def score_name(text: str) -> str:
     return text.lower().replace("_", "-")
 
 
+def measurement_name(text: str) -> str:
+    """Return the one spelling of a built-in measurement. A `file.py:name` stays as it is.
+
+    >>> measurement_name("Latency-ms")
+    'latency_ms'
+    """
+    if ":" in text or text.endswith(".py"):
+        return text
+    return text.lower().replace("-", "_")
+
+
 METRIC = Flag("The quality metric to judge by.", "accuracy, or rmse", choices=tuple(QUALITIES), spell=score_name)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Objective(Part):
+class Limits(Part):
+    """The most that a candidate may have of some measurements. `train` takes a run's best that is within them."""
+
+    heading: ClassVar = "Limits"
+
+    max_params: Annotated[
+        int | float | None,
+        Flag("The most parameters of the network that train builds.", check=between(1)),
+    ] = None
+    max_macs: Annotated[int | float | None, Flag("The most multiply-adds for one sample.", check=between(1))] = None
+    max_latency_ms: Annotated[
+        float | None,
+        Flag("The longest measured time for one sample.", check=require_positive),
+    ] = None
+    limits: Annotated[
+        dict[str, float],
+        Flag("A limit on any measurement, or on a FILE.py:NAME.", metavar="NAME=MOST"),
+    ] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        more_is_better = [validation_name(quality) for quality, sign in QUALITIES.items() if sign > 0]
+        for name, limit in self.limits.items():
+            if name in more_is_better:
+                raise UserError(f"a limit is the most that is allowed, and more {name} is better: use it as `metric`")
+            if not math.isfinite(limit):
+                raise UserError(f"the limit on {name} must be a finite number, not {limit}")
+
+    @property
+    def all_limits(self) -> dict[str, float]:
+        """The most that a candidate may have of each measurement."""
+        limits = dict(self.limits)
+        named = {"parameters": self.max_params, "macs": self.max_macs, "latency_ms": self.max_latency_ms}
+        for name, limit in named.items():
+            if limit is not None:
+                limits[name] = min(limit, limits.get(name, limit))
+        return limits
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective(Limits):
     """What a search selects by, and within which limits.
 
     `own` describes the user's scores and metrics by name, so that a run can be read without their code.
@@ -54,40 +109,37 @@ class Objective(Part):
         ),
     ] = "gene"
     metric: Annotated[str | None, METRIC] = None
-    max_params: Annotated[
-        int | float | None,
-        Flag("The most parameters of the network that train will build.", check=between(1)),
+    front: Annotated[
+        str | None,
+        Flag(
+            "Search for the whole trade-off with this measurement: keep all that nothing cheaper beats.",
+            metavar="|".join([*SIZES, "FILE.py:NAME"]),
+            spell=measurement_name,
+        ),
     ] = None
-    max_macs: Annotated[int | float | None, Flag("The most multiply-adds for one sample.", check=between(1))] = None
-    max_latency_ms: Annotated[
-        float | None,
-        Flag("The longest measured time for one sample.", check=require_positive),
+    latency: Annotated[
+        str | None,
+        Flag(
+            "Where latencies come from: a table with index or arch and latency_ms, or a "
+            "function(onnx_path, candidate) that times a file on your device.",
+            "this machine",
+            "FILE.csv|FILE.py:NAME",
+            needs=(_READS_LATENCY,),
+        ),
     ] = None
-    limits: Annotated[
-        dict[str, float],
-        Flag("A limit on any measurement, or on a FILE.py:NAME.", metavar="NAME=MOST"),
-    ] = field(default_factory=dict)
+    estimates_latency: bool = False  # whether this machine too times only a few candidates, as a function does
     own: dict[str, Score] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("score", self.score, (*SCORES, *self.own))
-        more_is_better = [validation_name(quality) for quality, sign in QUALITIES.items() if sign > 0]
-        for name, limit in self.limits.items():
-            if name in more_is_better:
-                raise UserError(f"a limit is the most that is allowed, and more {name} is better: use it as `metric`")
-            if not math.isfinite(limit):
-                raise UserError(f"the limit on {name} must be a finite number, not {limit}")
 
     @property
-    def all_limits(self) -> dict[str, float]:
-        """The most that a candidate may have of each measurement."""
-        limits = dict(self.limits)
-        named = {"parameters": self.max_params, "macs": self.max_macs, "latency_ms": self.max_latency_ms}
-        for name, limit in named.items():
-            if limit is not None:
-                limits[name] = min(limit, limits.get(name, limit))
-        return limits
+    def bounded(self) -> dict[str, float]:
+        """The limits, and an infinite one on the front's measurement, so that every candidate gets that."""
+        if self.front is None:
+            return self.all_limits
+        return {self.front: math.inf} | self.all_limits
 
     def score_named(self, name: str) -> Score:
         return self.own.get(name) or SCORES[name]
@@ -161,6 +213,11 @@ class Strategy(Stages, Objective):
     def score_names(self) -> list[str]:
         """The score that selects, and then the screen if there is one."""
         return [self.score, self.screen] if self.screens else [self.score]
+
+    @property
+    def scores_latency(self) -> bool:
+        """Whether the score or the screen reads the latency, which every candidate then needs."""
+        return any(LATENCY in self.score_named(name).weights for name in self.score_names)
 
     def override(self, **fields: Any) -> "Strategy":
         """Return a copy with the fields that are not None replaced.

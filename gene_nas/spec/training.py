@@ -9,7 +9,7 @@ from gene_nas.spec.data import Data
 from gene_nas.spec.flags import Flag, Option, Part, options_of
 from gene_nas.spec.recipe import NetworkSize, Optimisation, Recipe
 from gene_nas.spec.resources import Resources
-from gene_nas.spec.strategy import METRIC
+from gene_nas.spec.strategy import METRIC, Limits
 from search_spaces import BUILT_IN
 
 # The fields of a recipe that determine the weights.
@@ -57,7 +57,7 @@ def _of_the_run(option: Option) -> Option:
 
 TRAIN_OPTIONS = {
     name: _of_the_run(option)
-    for part in (TrainingSpec, _Launch, NetworkSize, Optimisation, Resources)
+    for part in (TrainingSpec, _Launch, Limits, NetworkSize, Optimisation, Resources)
     for name, option in options_of(part).items()
     if option.flag.for_train
 }

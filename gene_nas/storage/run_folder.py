@@ -47,6 +47,7 @@ class RunFolder(Folder[RunRecord]):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.journal = Journal(path / "trials.jsonl")
+        self.timings = Journal(path / "timings.jsonl", terse=True)
         self._summary_path, self._checkpoints = path / "summary.json", path / "checkpoints"
 
     def is_foreign(self, entry: Path) -> bool:

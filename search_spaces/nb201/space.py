@@ -77,6 +77,11 @@ class NasBench201:
     def size(self, arch: str, shape: NetworkShape) -> Size:
         return network_size(Cell.parse(arch), shape)
 
+    def operation_counts(self, arch: str, shape: NetworkShape) -> dict[str, float]:
+        """Count the edges of each operation."""
+        operations = Cell.parse(arch).operations
+        return {operation: operations.count(operation) for operation in OPERATIONS if operation != "none"}
+
     def neighbours(self, arch: str) -> list[str]:
         """Return the 24 cells with another operation on one edge."""
         own = Cell.parse(arch).operations

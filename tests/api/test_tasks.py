@@ -327,7 +327,7 @@ def test_limits_apply_to_any_measurement(search, rows):
 
 
 def test_the_size_is_that_of_the_network_that_train_builds(search):
-    with pytest.raises(ValueError, match="20 are over a limit"):
+    with pytest.raises(ValueError, match="1,000 are over a limit"):
         search("nb201", samples=20, resolution=96, max_macs=45_000_000)
     assert (
         search("nb201", cells=[0], score="flops", out="small").best.macs == 3_912_330

@@ -299,3 +299,20 @@ def test_the_tables_of_a_truth_that_the_screen_knows(cache, tmp_path, monkeypatc
         assert means["logsynflow"] == pytest.approx(rows["logsynflow"]["mean"] - bool(both_halves))
         assert ("Gene, 2 epochs" in means) == bool(both_halves)
     assert [table.rows[0]["deviation of regret"] for table in compare("ablation", benchmark)] == pytest.approx([0, 0])
+
+
+def test_under_a_limit_the_regret_is_against_the_best_cell_that_fits(tmp_path, truth):
+    write_cifar(tmp_path / "data", CIFARS["cifar10"])
+    table = tmp_path / "phone.csv"
+    table.write_text("index,latency_ms\n" + "".join(f"{index},{1 + index % 41}\n" for index in range(0, 2000, 3)))
+    options = {"data_dir": tmp_path / "data", "truth": truth, "out": tmp_path / "out", "score": "params", "against": []}
+    options["probe_size"] = 8
+    (result,) = run_benchmark(max_latency_ms=6, latency=table, **options)
+    fitting = [index for index in shuffled_half(SPACE, "odd") if index < 2000 and index % 3 == 0 and index % 41 < 6]
+    connected = [index for index in sorted(fitting) if SPACE.is_connected(SPACE.arch(index))]
+    largest = max(connected, key=lambda index: SPACE.size(SPACE.arch(index), NetworkShape()).parameters)
+    assert result.rows[0]["regret"] == 5 - largest % 41
+    assert f"all {len(fitting)} odd-indexed cells within the limits" in result.note
+    assert (tmp_path / "out/cifar10-regret-latency_ms-6.md").exists()
+    with pytest.raises(UserError, match="give both"):
+        run_benchmark(max_latency_ms=6, **options)

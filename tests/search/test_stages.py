@@ -92,6 +92,20 @@ def test_no_cell_beats_one_on_the_front_in_both_rank_and_size(run):
     assert outcome.summary()["front"]["parameters"] == expected
 
 
+def test_each_stage_of_a_search_for_a_front_keeps_all_that_nothing_cheaper_beats(run):
+    outcome, _ = run(FUNNEL | {"finalists": 3, "front": "parameters"})
+    stages = [{t.index: t for t in outcome.lines if t.stage == stage and t.connected} for stage in range(4)]
+    merits = [lambda t: t.index, lambda t: (-t.gene, -t.index), lambda t: (-t.gene, -t.index)]
+    for before, after, merit in zip(stages, stages[1:], merits, strict=False):
+        trials = before.values()
+        unbeaten = {
+            t.index for t in trials if not any(u.parameters <= t.parameters and merit(u) > merit(t) for u in trials)
+        }
+        assert unbeaten <= after.keys()
+        assert len(after) == max(len(unbeaten), 3 if before is stages[0] else -(-len(before) // 2))
+    assert min(t.parameters for t in outcome.ranking()) == min(t.parameters for t in stages[0].values())
+
+
 @pytest.fixture
 def ticking(monkeypatch):
     """A worker whose trials move the clock."""

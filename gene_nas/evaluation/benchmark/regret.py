@@ -26,10 +26,14 @@ def regret(benchmark: Benchmark) -> Iterator[Table]:
     screened = ""
     if benchmark.strategy.screens:
         screened = f" A pool's finalists, after its first, are among the screen's best {len(trainable)} of the sample."
+    pools = f"Means over {_POOLS:,} pools of {POOL_SIZE}, drawn from"
+    if len(benchmark.sample) <= POOL_SIZE:
+        pools = "One pool of all"
+    fitting = " within the limits" if benchmark.strategy.all_limits else ""
     yield Table(
         "Regret",
-        f"Means over {_POOLS:,} pools of {POOL_SIZE}, drawn from {len(benchmark.sample):,} {benchmark.half}-indexed "
-        f"cells, with training seed {benchmark.seed}.{screened} The intervals are about 95%. They "
+        f"{pools} {len(benchmark.sample):,} {benchmark.half}-indexed "
+        f"cells{fitting}, with training seed {benchmark.seed}.{screened} The intervals are about 95%. They "
         "cover the sample of cells, and not the training seed.",
         _regrets(benchmark, benchmark.strategies(), benchmark.sample, trainable),
     )

@@ -19,6 +19,7 @@ from gene_nas.evaluation.truth import TRUTH_DATASETS
 from gene_nas.planning.own_metrics import OwnMetrics, ScoreLike
 from gene_nas.planning.spaces import PathLike, SpaceLike, find_space
 from gene_nas.scores import SCORES
+from gene_nas.search.latency_sources import read_latencies
 from gene_nas.spec import Recipe, Resources, Strategy
 from gene_nas.spec.data import dataset_name
 from gene_nas.spec.presets import DEFAULT_PRESET, preset_recipe, preset_strategy
@@ -50,6 +51,10 @@ def run_benchmark(
     screen: ScoreLike | None = None,
     finalists: int | None = None,
     halvings: int | None = None,
+    max_params: int | None = None,
+    max_macs: int | None = None,
+    max_latency_ms: float | None = None,
+    latency: PathLike | None = None,
     against: ScoreLike | Sequence[ScoreLike] = "all",
     half: str = "odd",
     cells: int = 400,
@@ -75,6 +80,8 @@ def run_benchmark(
         score: What the search selects by: a name, `file.py:name`, a `Metric`, a `Score`, or a
             `function(model, inputs, targets)` of the trained model, where higher is better.
         screen: What picks its finalists, in the same forms. A function gets an untrained model.
+        max_params: A limit, as are `max_macs` and `max_latency_ms`. Pools then hold only cells that are within it.
+        latency: The CSV file of latencies that `max_latency_ms` needs.
         against: The scores to compare with, in the forms of `screen`. `all` stands for the built-in ones that need
             no validation samples, except `influence-loss` and `momentum-gene`.
         on_progress: A function that is given the title of the current measurement, and the share that is done.
@@ -118,7 +125,10 @@ def run_benchmark(
         if given is not None
     }
     baselines = _baselines(against, own)
-    strategy = preset_strategy(preset, **chosen, finalists=finalists, halvings=halvings, own=own.scores)
+    limits = {"max_params": max_params, "max_macs": max_macs, "max_latency_ms": max_latency_ms}
+    strategy = preset_strategy(preset, **chosen, **limits, finalists=finalists, halvings=halvings, own=own.scores)
+    if (max_latency_ms is None) != (latency is None):
+        raise UserError("a benchmark takes the times for `max_latency_ms` from the table `latency`: give both")
     _require_no_validation(strategy, baselines)
     resources = Resources(
         workers=workers, device=device, threads=threads, workers_per_gpu=workers_per_gpu, ray_address=ray_address
@@ -133,6 +143,7 @@ def run_benchmark(
             judge_by=judge_by,
             out=Path(out).expanduser(),
             strategy=strategy,
+            latencies=read_latencies(Path(latency).expanduser(), source.traits) if latency else {},
             preset=preset,
             recipe_changes=recipe,
             baselines=baselines,
@@ -156,6 +167,9 @@ def compare(name: str, benchmark: Benchmark) -> list[Table]:
     searched = f"{benchmark.space.name} " if benchmark.prefix else ""
     title = f"Searching {searched}on {dataset}, judged by {truth.dataset} {truth.split} accuracy"
     stem = benchmark.prefix + "-".join(dict.fromkeys([dataset, benchmark.judge_by, name]))
+    for limited, most in benchmark.strategy.all_limits.items():
+        title += f", with at most {most:,.10g} {limited}"
+        stem += f"-{limited}-{most:.10g}"
     if benchmark.half == "even":
         stem += "-even"
     tables = list(COMPARISONS[name](benchmark))

@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,14 @@ from gene_nas.planning.data import Loading, find_data
 from gene_nas.planning.own_metrics import OwnMetrics
 from gene_nas.planning.proxy import fitted_to_space
 from gene_nas.planning.spaces import SpaceSource
-from gene_nas.search.ranking import rank
+from gene_nas.scores import LATENCY
+from gene_nas.search.ranking import rank, within
 from gene_nas.spec import Recipe, Resources, Strategy
 from gene_nas.spec.presets import PRESETS, preset_recipe
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.tasks.images.cifar import CIFARS
+from gene_nas.trial import Trial
+from search_spaces import NetworkShape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +45,7 @@ class Benchmark:
     judge_by: str
     out: Path
     strategy: Strategy
+    latencies: Mapping[str, float] = field(default_factory=dict)  # by each cell's string, under a limit on them
     preset: str
     recipe_changes: Mapping[str, Any]
     baselines: Sequence[str]
@@ -80,17 +85,32 @@ class Benchmark:
     def _half(self) -> list[int]:
         return shuffled_half(self.space.definition, self.half)
 
+    def _first_that_fit(self, cells: Iterable[int]) -> list[int]:
+        if self.strategy.all_limits:
+            cells = filter(self._fits, cells)
+        return list(islice(cells, self.cells))
+
+    def _fits(self, index: int) -> bool:
+        space = self.space.definition
+        arch = space.arch(index)
+        size = space.size(arch, NetworkShape(classes=CIFARS[self.dataset].classes))
+        measures = {LATENCY: self.latencies.get(arch), **size._asdict()}
+        return within(self.strategy.all_limits, Trial(index=index, arch=arch, status="ok", measures=measures))
+
     @cached_property
     def truth(self) -> Truth:
         pools = draw_paper_pools(self.space.definition).values()
-        wanted = {*self._half[: self.cells]}.union(*pools)
+        wanted = {*self._first_that_fit(self._half)}.union(*pools)
         return load_truth(self.truth_path, self.judge_by, self.space.definition, wanted)
 
     @cached_property
     def sample(self) -> list[int]:
-        """Random cells of the half that have a true accuracy. A larger sample begins with the smaller one."""
-        cells = [index for index in self._half if index in self.truth.accuracies][: self.cells]
-        if len(cells) <= POOL_SIZE:
+        """Random cells of the half that have a true accuracy and fit. A larger sample begins with the smaller one."""
+        cells = self._first_that_fit(index for index in self._half if index in self.truth.accuracies)
+        if self.strategy.all_limits:  # then a search would draw all of so few
+            if len(cells) < 2:
+                raise UserError(f"the limits leave {len(cells)} {self.half}-indexed cells with an accuracy: raise them")
+        elif len(cells) <= POOL_SIZE:
             raise UserError(
                 f"the ground truth has accuracies for {len(cells)} {self.half}-indexed cells, and pools of {POOL_SIZE} "
                 "need more: give a whole table"
@@ -107,6 +127,8 @@ class Benchmark:
     def paper_pools(self) -> dict[int, list[int]]:
         """Return the pools of the paper's table, by seed."""
         pools = draw_paper_pools(self.space.definition)
+        if self.strategy.all_limits:
+            raise UserError("the paper's pools were searched with no limit: leave the limits out")
         if not pools:
             raise UserError(f"the paper's pools are cells of NAS-Bench-201, and not of {self.space.name}")
         return pools
@@ -121,7 +143,8 @@ class Benchmark:
     def leaders(self, times: float = 1) -> list[int]:
         """Return the share of the sample that the screen lets through, `times` over, in the sample's order."""
         strategy = self.strategy
-        count = math.ceil(times * len(self.sample) * strategy.finalists / POOL_SIZE) if strategy.screens else None
+        size = max(len(self.sample), POOL_SIZE)
+        count = math.ceil(times * size * strategy.finalists / POOL_SIZE) if strategy.screens else None
         kept = set(self.screened(self.sample, self.seed)[:count])
         return [index for index in self.sample if index in kept]
 
