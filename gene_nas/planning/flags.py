@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gene_nas.errors import UserError
+from gene_nas.spec.data import NO_COLUMN
 from gene_nas.spec.flags import Facts, Option, Part, options_of
 
 GIVEN = "given"
@@ -42,8 +43,9 @@ class Flags:
         """Take a value as the user's."""
         if isinstance(value, np.generic):
             value = value.item()
-        value = self.options[name].spelled(value)
-        self.options[name].check(value)
+        option = self.options[name]
+        value = option.spelled(option.typed(value))
+        option.check(value)
         self._given[name] = value
 
     def rename(self, name: str, stored_as: Any) -> None:
@@ -65,6 +67,10 @@ class Flags:
         """Return the flag's value, or else the default."""
         self._defaults[name] = _Default(default, origin)
         return self.get(name, default)
+
+    def departs(self, name: str) -> bool:
+        """Return whether a flag was given with another value than the default that was chosen for it."""
+        return name in self and self._given[name] != self._defaults[name].value
 
     def fields(self, part: type[Part]) -> dict[str, Any]:
         """Return the given values of a part's flags, by field."""
@@ -90,8 +96,13 @@ class Flags:
         """Refuse a flag that would do nothing. One may switch off what is absent, or repeat a stored value."""
         for name, value in self._given.items():
             obstacle = self.options[name].obstacle(facts)
-            if not obstacle or value is False:
-                continue
-            # Compared last, since data frames and arrays have no single answer to `==`.
-            if self._defaults.get(name) != (value, STORED):
+            if obstacle and not (_switches_off(value) or self._repeats_stored(name)):
                 raise UserError(f"`{name}` cannot apply, since {obstacle}")
+
+    def _repeats_stored(self, name: str) -> bool:
+        default = self._defaults.get(name)
+        return default is not None and default.origin == STORED and default.value == self._given[name]
+
+
+def _switches_off(value: Any) -> bool:
+    return value is False or (isinstance(value, str) and value == NO_COLUMN)

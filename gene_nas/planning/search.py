@@ -135,6 +135,7 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
     holdout = splitting.choose_holdout(flags, data, whole)
     validation = splitting.choose_validation(flags, sources.own, whole, is_own and PRESETS[preset].validates)
     task = whole.split(holdout, validation)
+    splitting.require_given_shares(flags, whole, task)
 
     final_size = len(task.train)
     if validation:  # the winner trains on those samples too
@@ -238,6 +239,8 @@ def _require_measurable(problem: Problem, name: str, measurements: list[str]) ->
 
 def _resources(flags: Flags, stored: RunRecord | None) -> Resources:
     resources = Resources(**flags.fields(Resources))
+    if resources.workers_per_gpu and resources.device == "cpu":
+        raise UserError("`workers_per_gpu` cannot apply, since the `device` is cpu")
     parse_device(resources.device)  # which refuses an unknown name
     if stored and stored.device == "cpu" and resources.device == "auto":  # a run on a GPU gets one in any case
         flags.choose("device", stored.device, STORED)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gene_nas.executors.protocol import InProcess
-from gene_nas.planning.dry_run import flag_values, spec_toml, toml_value
+from gene_nas.planning.dry_run import PREAMBLE, flag_values, spec_toml, toml_value
 from gene_nas.planning.flags import Flags
 from gene_nas.planning.inspection import PlanFacts
 from gene_nas.search.engine import search
@@ -90,7 +90,7 @@ class SearchPlan:
             "out": self.out,
         }
         text = spec_toml(values, self.flags, PlanFacts(spec, self.problem.task, self.problem.space))
-        return "\n".join([text, *self._winner_comments()])
+        return "\n".join([PREAMBLE, text, *self._winner_comments()])
 
     def _source_of(self, name: str) -> str:
         """Return the `file.py:name` of one of the user's scores, and any other name as it is."""

@@ -109,6 +109,16 @@ def choose_validation(flags: Flags, own: OwnMetrics, whole: Task, is_wanted: boo
     return flags.choose("validation_share", share, f"a fifth, and at most {_MOST_VALIDATION_SAMPLES:,} samples")
 
 
+def require_given_shares(flags: Flags, whole: Task, task: Task) -> None:
+    """Refuse a share that was given and sets no sample aside. Only a default may come to nothing, on tiny data."""
+    for name, samples in (("holdout", task.test), ("validation_share", task.validation)):
+        if flags.get(name) and flags.departs(name) and samples is None:
+            raise UserError(
+                f"a share of {flags.get(name)} holds out none of the {len(whole.train):,} {whole.noun}s: "
+                f"raise `{name}`, or give 0"
+            )
+
+
 def searched_loading(spec: SearchSpec, space: Space) -> Loading:
     """Return how a stored search loaded its data."""
     return Loading(

@@ -92,7 +92,11 @@ def _times_too_many(space: Space, strategy: Strategy) -> bool:
 
 
 def _choose_score(flags: Flags, preset: str, is_own: bool, task: Task, of_preset: str) -> str:
-    if task.validation and "metric" in flags:
+    if "metric" in flags and "score" not in flags:
+        if task.validation is None:
+            raise UserError(
+                "`metric` selects on validation samples, and there are none: give a `score` that needs none"
+            )
         return flags.choose("score", flags.get("metric"), "the metric that was given")
     if is_own and task.validation is None:
         return flags.choose("score", Strategy.score, "there are no validation samples")

@@ -161,10 +161,9 @@ def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> Tra
     task = _split(whole, holdout, split_alike, before)
     recipe = _recipe(subject, flags, stored, task)
     space = subject.space.bind(task.shape(recipe))
-    arch = _arch(subject.candidate, space)
+    arch = _arch(subject.candidate, space, is_winner=subject.run is not None)
     if subject.run and searched and not subject.is_confirmed:
         _require_the_searched_model(subject.space, searched, arch, subject.run)
-    metric = flags.get("metric", before.strategy.metric if before else None)
     spec = TrainingSpec(
         dataset=subject.data.name,
         data_dir=subject.data.stored_data_dir,
@@ -176,7 +175,7 @@ def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> Tra
         **splitting.fields_of(whole.rule),
         space=subject.space.name,
         arch=arch,
-        metric=flags.choose("metric", fitting_metric(task, metric), _OF_THE_SEARCH if metric else "fits the target"),
+        metric=_metric(flags, stored, before, task),
         seed=seed,
         recipe=recipe,
     )
@@ -198,7 +197,7 @@ def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> Tra
         subject=str(subject.run.path) if subject.run else arch,
         name=_name(space, arch, subject.run),
         search_held_out_none=before is not None and not before.holdout,
-        warnings=_warnings(subject.run, space, arch),
+        warnings=_warnings(subject.run, space, arch, holdout),
         flags=flags,
     )
 
@@ -227,6 +226,7 @@ def _loading(subject: _Subject, flags: Flags, stored: TrainingRecord | None, inp
     if before:
         target = before.target
         resolution = of_the_problem(traits, asdict(before.recipe))["resolution"]
+    if before and _keeps_target(flags, before):
         target_kind = before.target_kind
     if stored:
         target = stored.settings["target"]
@@ -237,6 +237,23 @@ def _loading(subject: _Subject, flags: Flags, stored: TrainingRecord | None, inp
         inputs=splitting.held_at(inputs, traits, flags.get("resolution", resolution)),
         image_reader=stored.image_reader if stored else Loading.image_reader,
     )
+
+
+def _keeps_target(flags: Flags, before: SearchSpec) -> bool:
+    """Return whether the model is to predict the column that the search did."""
+    return "target" not in flags or str(flags.get("target")).casefold() == str(before.target).casefold()
+
+
+def _metric(flags: Flags, stored: TrainingRecord | None, before: SearchSpec | None, task: Task) -> str:
+    """Return the quality metric of the test. A finished training has had its only test."""
+    if stored and stored.result and stored.result["quality"]:
+        tested_by = stored.result["quality"]["metric"]
+        if flags.choose("metric", tested_by, STORED) != tested_by:
+            raise UserError(f"this training was tested by {tested_by}: leave out `metric`, or give a new `out`")
+        return tested_by
+    if before and before.strategy.metric and _keeps_target(flags, before):
+        return fitting_metric(task, flags.choose("metric", before.strategy.metric, _OF_THE_SEARCH))
+    return fitting_metric(task, flags.choose("metric", fitting_metric(task, None), "fits the target"))
 
 
 def _test_rows(subject: _Subject, flags: Flags) -> Any:
@@ -326,11 +343,14 @@ def _default_recipe(subject: _Subject, flags: Flags, task: Task) -> Recipe:
     return recipe
 
 
-def _arch(cell: Any, space: Space) -> str:
+def _arch(cell: Any, space: Space, is_winner: bool = False) -> str:
     try:
         return space.canonical(listed_candidates([cell], space)[0])
     except ValueError as error:
-        raise UserError(f"{cell} is neither a run folder nor in the space: {error.__cause__ or error}") from error
+        cause = error.__cause__ or error
+        if is_winner:
+            raise UserError(f"the run's winner {cell} is not in this `space`: {cause}") from error
+        raise UserError(f"{cell} is neither a run folder nor in the space: {cause}") from error
 
 
 def _require_the_searched_model(source: SpaceSource, searched: Task, arch: str, run: RunState) -> None:
@@ -361,10 +381,12 @@ def _name(space: Space, arch: str, run: RunState | None) -> str:
     return run.name(_ranked(run, arch)) if run else "a model"
 
 
-def _warnings(run: RunState | None, space: Space, arch: str) -> list[str]:
+def _warnings(run: RunState | None, space: Space, arch: str, holdout: float) -> list[str]:
     warnings = run.alarms() if run else []
     if run and not run.finished:
         warnings.append("The search is unfinished, and this is only its best so far.")
+    if run and run.settings.holdout and holdout > run.settings.holdout:
+        warnings.append("The search saw some of the samples that are now held out, so those neither train nor test.")
     if not space.is_connected(arch):
         warnings.append("This cell is disconnected. Its output does not depend on its input, so it cannot learn.")
     return warnings

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gene_nas.planning.dry_run import commented, flag_values, spec_toml, toml_value
+from gene_nas.planning.dry_run import PREAMBLE, commented, flag_values, spec_toml, toml_value
 from gene_nas.planning.flags import GIVEN, Flags
 from gene_nas.planning.inspection import PlanFacts
 from gene_nas.search.winner import TrainingJob, TrainingResult, Watcher, run_training
@@ -56,4 +56,4 @@ class TrainingPlan(TrainingJob):
         limits = Limits(**self.flags.fields(Limits))
         values = flag_values(spec, limits, spec.recipe, self.resources) | {"out": self.out}
         text = spec_toml(values, self.flags, PlanFacts(spec, self.task, self.space))
-        return f"{subject}\n# The candidate is {toml_value(spec.arch)}\n\n{text}"
+        return f"{PREAMBLE}\n{subject}\n# The candidate is {toml_value(spec.arch)}\n\n{text}"

@@ -61,6 +61,8 @@ def search(
             require_same_code(problem, state, pool)
             folder.journal.drop_torn_line()
             renew_outdated(problem, state, pool, folder)
+            if state.settings != folder.read_record().settings:  # its files have moved, and `train` must find them
+                folder.write_record(state.record)
         elif fits_length:
             state.record = replace(record, settings=fit_to_budget(problem, settings, pool.executor, deadline))
         try:

@@ -70,13 +70,18 @@ class Flag:
 
 
 class Option(NamedTuple):
-    """A declared flag: its Python argument, the field that it sets, that field's type and its part's heading."""
+    """A declared flag: its Python argument, the field that it sets, that field's types and its part's heading."""
 
     name: str
     field: str
-    kind: type
+    kinds: tuple[type, ...]
     section: str
     flag: Flag
+
+    @property
+    def kind(self) -> type:
+        """The type that the command line reads."""
+        return self.kinds[0]
 
     @property
     def key(self) -> str:
@@ -92,10 +97,22 @@ class Option(NamedTuple):
             return self.flag.spell(value)
         return value.lower() if self.flag.choices else value
 
-    def check(self, value: Any) -> None:
-        """Raise a `UserError` if the flag cannot have this value."""
+    def typed(self, value: Any) -> Any:
+        """Return a Python argument in its field's type. Raises `UserError` if it is of another kind."""
+        if self.kind is bool and value not in (True, False):
+            raise UserError(f"{self.name} must be True or False, not {value!r}")
+        if self.kind is dict and not isinstance(value, Mapping):
+            raise UserError(f"{self.name} must be a mapping, not {value!r}")
         if self.kind in (int, float) and not isinstance(value, Real):
             raise UserError(f"{self.name} must be a number, not {value!r}")
+        if self.kind is int and float not in self.kinds:
+            if not float(value).is_integer():
+                raise UserError(f"{self.name} must be a whole number, not {value!r}")
+            return int(value)
+        return bool(value) if self.kind is bool else value
+
+    def check(self, value: Any) -> None:
+        """Raise a `UserError` if the value is out of the flag's range."""
         if self.flag.choices:
             require_choice(self.name, value, self.flag.choices)
         if self.flag.check:
@@ -131,15 +148,14 @@ def _declared_options(part: type) -> dict[str, Option]:
         hint = hints[field.name]
         for flag in getattr(hint, "__metadata__", ()):
             name = flag.name or field.name
-            options[name] = Option(name, field.name, _plain_type(hint.__origin__), _section(part, field.name), flag)
+            options[name] = Option(name, field.name, _plain_types(hint.__origin__), _section(part, field.name), flag)
     return options
 
 
-def _plain_type(hint: Any) -> type:
-    """Return `int` for `int | None`, and `dict` for `dict[str, float]`."""
-    if get_origin(hint) in (Union, UnionType):
-        hint = get_args(hint)[0]
-    return get_origin(hint) or hint
+def _plain_types(hint: Any) -> tuple[type, ...]:
+    """Return the members of a union, with `dict` for `dict[str, float]`."""
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    return tuple(get_origin(member) or member for member in members)
 
 
 def _section(part: Any, field: str) -> str:

@@ -119,7 +119,7 @@ class Optimisation(Part):
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.epochs is None) == (self.steps is None):
-            raise UserError("give either epochs or steps")
+            raise UserError("give either epochs or steps, and not both. One may come from a config file")
 
     def steps_per_epoch(self, train_size: int) -> int:
         return math.ceil(train_size / self.batch_size)

@@ -2,6 +2,7 @@
 
 import inspect
 import random
+import shutil
 from itertools import combinations
 
 import numpy as np
@@ -126,6 +127,13 @@ def test_two_flags_set_their_fields_and_no_others(kind, data, empty_folder):
         ("photos", {"score": "az-nas"}, "az-nas needs networks that it can resize.* `space`"),
         ("cells", {"sampler": "exhaustive", "samples": 3}, "`samples` cannot apply"),
         ("task", {"class_weights": True}, "`class_weights` cannot apply.* numbers"),
+        ("table", {"holdout": 0.001}, "holds out none of the 569 rows: raise `holdout`"),
+        ("table", {"validation_share": 0.001}, "raise `validation_share`"),
+        ("table", {"validation_share": 0, "metric": "f1"}, "`metric` selects on validation samples"),
+        ("task", {"device": "cpu", "workers_per_gpu": 2}, "`workers_per_gpu` cannot apply"),
+        ("task", {"steps": 2.5}, "steps must be a whole number"),
+        ("task", {"limits": 3}, "limits must be a mapping"),
+        ("task", {"class_weights": "no"}, "class_weights must be True or False"),
         ("task", {"samples": "3"}, "samples must be a number"),
     ],
 )
@@ -176,6 +184,19 @@ def test_a_training_refuses_what_cannot_apply_too(data):
     with pytest.raises(ValueError, match="`channels` cannot apply"):
         plan_training(arch, "mlp", **data["table"], channels=8)
     assert plan_training(0, momentum=0.5).spec.recipe.momentum == 0.5
+
+
+def test_a_training_takes_from_its_run_only_what_still_holds(data, empty_folder):
+    run_search(**data["table"], samples=2, steps=4, metric="f1", workers=1, out="run")
+    other_column = plan_training("run", target="a").spec
+    assert (other_column.target_kind, other_column.metric) == ("numbers", "rmse")
+    moved = shutil.copy(data["table"]["dataset"], empty_folder / "moved.csv")
+    run_search(dataset=moved, out="run", workers=1)
+    assert plan_training("run").spec.dataset == str(moved)
+    train_model("run", epochs=1, metric="auc", out="model")
+    assert plan_training("run", out="model").spec.metric == "auc"
+    with pytest.raises(ValueError, match="was tested by auc"):
+        plan_training("run", metric="f1", out="model")
 
 
 @pytest.mark.parametrize(("function", "options"), [(run_search, SEARCH_OPTIONS), (train_model, TRAIN_OPTIONS)])
