@@ -28,6 +28,7 @@ nav:
       - docs/guides/install.md
       - Search:
           - docs/guides/search.md
+          - docs/guides/latency.md
           - docs/guides/images.md
           - docs/guides/tables.md
           - docs/guides/cifar.md

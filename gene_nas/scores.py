@@ -102,15 +102,30 @@ class Score:
         return "lower is better" if self.sign < 0 else "higher is better"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Portfolio(Score):
+    """A score by which the best of several others come first, in turn. `weights` only names what those read."""
+
+    members: tuple[Score, ...]
+
+    @classmethod
+    def of(cls, *members: Score) -> "Portfolio":
+        return cls({name: 1 for member in members for name in member.weights}, "ranks", members=members)
+
+
 _AZ_NAS = {"expressivity": 1, "progressivity": 1, "trainability": 1, "macs": 1}
 _REUSE_FLOW = {"logsynflow": 1, "gradient_norm": -0.4, "macs": 2, "parameters": -2}
+_MECO_FLOW = {"logsynflow": 1, "gradient_norm": -1.2, "meco": 2, "macs": -3, "parameters": 3}
+_LOSS_MARGIN = {"recent_loss": 0.04}
 SCORES = {
     "gene": Score({"gene": -1}),
     "train-loss": Score({"train_loss": -1}),
     "influence-loss": Score({"influence_loss": -1}),
     "momentum-gene": Score({"momentum_gene": -1}),
     "flow-loss": Score({"logsynflow": 1, "gradient_norm": -0.25, "train_loss": -15}, "logarithms"),
-    "reuse-flow-loss": Score({**_REUSE_FLOW, "recent_loss": -10}, "logarithms", margins={"recent_loss": 0.04}),
+    "reuse-flow-loss": Score({**_REUSE_FLOW, "recent_loss": -10}, "logarithms", margins=_LOSS_MARGIN),
+    "meco-flow-loss": Score({**_MECO_FLOW, "recent_loss": -10}, "logarithms", margins=_LOSS_MARGIN),
+    "mixed-flow-loss": Score({**_REUSE_FLOW, "recent_loss": -100}, "logarithms", margins=_LOSS_MARGIN),
     "recent-loss": Score({"recent_loss": -1}),
     "tse": Score({"tse": -1}),
     "lga": Score({"lga": 1}),
@@ -121,6 +136,10 @@ SCORES = {
     "logsynflow": Score({"logsynflow": 1}),
     "stable-flow": Score({"logsynflow": 1, "gradient_norm": -0.25}, "logarithms"),
     "reuse-flow": Score(_REUSE_FLOW, "logarithms"),
+    "meco-flow": Score(_MECO_FLOW, "logarithms"),
+    "mixed-flow": Portfolio.of(
+        Score(_REUSE_FLOW, "logarithms"), Score({"synflow": 1}), Score(_MECO_FLOW, "logarithms")
+    ),
     "zico": Score({"zico": 1}),
     "swap": Score({"swap": 1}),
     "near": Score({"near": 1}),

@@ -98,6 +98,7 @@ class SearchSpace(Protocol):
     - `best_accuracies`, the benchmark's best percentage on each data set that it covers.
     - `nats_bench`, the name of its part of NATS-Bench, whose folders then serve as its truth.
     - `paper_seeds`, the seeds of the random pools that Gene's paper searched.
+    - `screen_under_limits`, the name of the training-free score that screens it best under a limit.
     - `operation_counts(arch, shape)`, a mapping from each kind of work to its amount, for estimates of latency. Without
       it, each candidate is built and run to count them.
     - `same_as(arch)`, the one string that stands for all which have the same network.

@@ -36,6 +36,7 @@ class Space(ABC):
         full_epochs: On images, the length of the benchmarks' schedule that trains the winner. With None, the task
             fits a schedule to the data.
         full_training: Other fields of that schedule's recipe, such as `weight_decay`.
+        screen_under_limits: The screen of a scalable space under a limit or for a front, in place of a mix of screens.
         input_needs: How raw data is to be read. With None, its models are asked.
     """
 
@@ -43,6 +44,7 @@ class Space(ABC):
     scalable = False
     is_benchmark = False
     default_samples: int | None = None
+    screen_under_limits: str | None = None
     full_epochs: int | None = 200
     full_training: Mapping[str, Any] = MappingProxyType({})
     input_needs: InputNeeds | None = InputNeeds("images")
@@ -159,6 +161,7 @@ class NumberedSpace(_ListedSpace):
         self.count = len(networks)
         self.is_benchmark = hasattr(networks, "full_epochs")
         self.full_epochs = getattr(networks, "full_epochs", Space.full_epochs)
+        self.screen_under_limits = getattr(networks, "screen_under_limits", None)
         self.full_training = dict(getattr(networks, "full_training", {}))
 
     def arch(self, index: int) -> str:

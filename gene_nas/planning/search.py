@@ -158,7 +158,7 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
         space=sources.space.name,
         noun="cell" if space.is_benchmark else "model",
         preset=preset,
-        samples=strategies.choose_samples(flags, space, task, cells),
+        samples=strategies.choose_samples(flags, space, task, strategy, cells),
         cells=cells,
         redraws=is_own or bool(strategy.all_limits),
         seed=seed,

@@ -13,10 +13,11 @@ from gene_nas.planning.recipes import is_own_problem
 from gene_nas.scores import LATENCY, QUALITIES
 from gene_nas.search.cell_list import listed_candidates
 from gene_nas.spec import NO_SCREEN, Strategy
-from gene_nas.spec.presets import PRESETS
+from gene_nas.spec.presets import PRESETS, under_limits
 from gene_nas.tasks.task import Task
 from search_spaces import Space
 
+_FRONT_POOLS = 3  # a front's pool is to hold enough at every size, and a screen is cheap
 _LAST_RACERS = 4
 _MOST_HALVINGS = 2
 _FEWEST_FIRST_STEPS = 20
@@ -69,6 +70,9 @@ def choose_strategy(flags: Flags, own: OwnMetrics, preset: str, space: Space, ta
     if space.scalable and task.has_images:
         strategy = PRESETS[preset].strategy
     flags.note(strategy, f"the preset {preset}, in this space")
+    if Strategy(**flags.fields(Strategy), own=own.scores).bounds_size:
+        strategy = under_limits(strategy, space.screen_under_limits)
+        flags.note(strategy, "under a limit or for a front, in this space")
     if is_unstaged(flags):
         strategy = replace(strategy, score=Strategy.score, screen=NO_SCREEN, halvings=0)
         flags.note(strategy, "every candidate is trained to the end, as in the paper")
@@ -159,11 +163,13 @@ def listed_samples(flags: Flags, cells: tuple[int | str, ...]) -> int:
     return min(len(cells), flags.get("samples", len(cells)))
 
 
-def choose_samples(flags: Flags, space: Space, task: Task, cells: tuple[int | str, ...]) -> int:
+def choose_samples(flags: Flags, space: Space, task: Task, strategy: Strategy, cells: tuple[int | str, ...]) -> int:
     """Return how many candidates a new search tries."""
     if cells:
         flags.choose("samples", len(cells), "all that are listed")
         return listed_samples(flags, cells)
+    if space.default_samples and strategy.front and strategy.screens:
+        return flags.choose("samples", _FRONT_POOLS * space.default_samples, "for a front, in this space")
     if space.default_samples:
         return flags.choose("samples", space.default_samples, "the space's")
     return flags.choose("samples", task.defaults.samples, "the task's")

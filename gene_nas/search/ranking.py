@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 import numpy as np
 import scipy  # its `stats` loads on first use, which takes over a second
 
-from gene_nas.scores import ESTIMATED_LATENCY, LATENCY, Score
+from gene_nas.scores import ESTIMATED_LATENCY, LATENCY, Portfolio, Score
 from gene_nas.trial import Trial
 
 
@@ -17,6 +17,8 @@ def merits(trials: Sequence[Trial], score: Score) -> np.ndarray:
     A missing measurement is the worst of its kind, as is a zero under a logarithm. A trial with no finite measurement
     at all has minus infinity, under ranks too.
     """
+    if isinstance(score, Portfolio):
+        return _best_places(trials, score.members)
     total, is_measured = np.zeros(len(trials)), np.zeros(len(trials), bool)
     for name, weight in score.weights.items():
         term = np.array([trial.value(name) for trial in trials], dtype=float)
@@ -31,6 +33,16 @@ def merits(trials: Sequence[Trial], score: Score) -> np.ndarray:
         if weight:
             total += abs(weight) * (np.log(term) if score.over == "log ranks" else term)
     return np.where(is_measured, total, -math.inf)
+
+
+def _best_places(trials: Sequence[Trial], scores: Sequence[Score]) -> np.ndarray:
+    """Return minus each trial's best place by any of the scores. An earlier score's first is ahead of a later one's."""
+    best = np.full(len(trials), -math.inf)
+    for turn, score in enumerate(scores):
+        values = merits(trials, score)
+        places = scipy.stats.rankdata(-values) + turn / len(scores)
+        best = np.maximum(best, np.where(values > -math.inf, -places, -math.inf))
+    return best
 
 
 def with_scores(trials: Sequence[Trial], score: Score) -> list[Trial]:

@@ -1,10 +1,11 @@
 """The presets: named recipes and strategies, made for the benchmarks on the built-in images."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gene_nas.errors import UserError, require_choice
+from gene_nas.scores import SCORES
 from gene_nas.spec.data import DATASETS
 from gene_nas.spec.recipe import Recipe
 from gene_nas.spec.strategy import A_SCREEN, Strategy
@@ -12,6 +13,7 @@ from gene_nas.spec.strategy import A_SCREEN, Strategy
 DEFAULT_PRESET = "fast"
 PAPER_SPACE = "nb201"
 
+_MIXED_SCREEN = "mixed-flow"
 _MANY_CLASSES = 50
 _MOST_EPOCHS = 20  # that a preset's length in steps may come to on other data
 
@@ -124,14 +126,34 @@ def preset_recipe(preset: str, dataset: str) -> Recipe:
     return PRESETS[preset].recipes[dataset]
 
 
-def preset_strategy(preset: str, **chosen: Any) -> Strategy:
+def under_limits(strategy: Strategy, own_screen: str | None) -> Strategy:
+    """Return a preset's strategy for a search under a limit on size, or for a front.
+
+    `reuse-flow` is made for the largest networks. Among small ones no single screen holds in every space, so several
+    name finalists and the training decides, unless the space has its own screen.
+    """
+    if not strategy.screens:
+        return strategy
+    screen = own_screen or _MIXED_SCREEN
+    if strategy.score != f"{strategy.screen}-loss":
+        return replace(strategy, screen=screen)
+    score = f"{screen}-loss" if f"{screen}-loss" in SCORES else f"{_MIXED_SCREEN}-loss"
+    return replace(strategy, screen=screen, score=score)
+
+
+def preset_strategy(preset: str, own_screen: str | None = None, **chosen: Any) -> Strategy:
     """Return a preset's strategy for a benchmark, with the `chosen` fields that are not None.
+
+    `own_screen` is the one that the space names for a search under a limit.
 
     >>> preset_strategy("fast", screen="naswot").score
     'reuse-flow-loss'
     """
     require_choice("preset", preset, tuple(PRESETS))
-    strategy = PRESETS[preset].strategy.override(**chosen)
+    strategy = PRESETS[preset].strategy
+    if strategy.override(**chosen).bounds_size:
+        strategy = under_limits(strategy, own_screen)
+    strategy = strategy.override(**chosen)
     if chosen.get("finalists") and not strategy.screens:
         raise UserError(f"`finalists` cannot apply, since {A_SCREEN.otherwise}")
     return strategy

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
 from gene_nas.errors import UserError, require_choice, require_positive
-from gene_nas.scores import LATENCY, QUALITIES, SCORES, SIZES, TRAINING_FREE, Score, validation_name
+from gene_nas.scores import LATENCY, QUALITIES, SCORES, SIZES, TRAINED, TRAINING_FREE, Score, validation_name
 from gene_nas.spec.flags import Flag, Need, Part, between
 
 SAMPLERS = ("random", "evolution", "tpe", "exhaustive")
@@ -140,6 +140,14 @@ class Objective(Limits):
         if self.front is None:
             return self.all_limits
         return {self.front: math.inf} | self.all_limits
+
+    @property
+    def bounds_size(self) -> bool:
+        """Whether a limit or the front is on a cost that is known before any training."""
+        return any(name not in TRAINED and not self._is_own_trained(name) for name in self.bounded)
+
+    def _is_own_trained(self, name: str) -> bool:
+        return name in self.own and self.own[name].trained
 
     def score_named(self, name: str) -> Score:
         return self.own.get(name) or SCORES[name]

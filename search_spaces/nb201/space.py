@@ -50,6 +50,7 @@ class NasBench201:
 
     name = "nb201"
     full_epochs = 200
+    screen_under_limits = "meco-flow"
     nats_bench = "tss"
     paper_seeds = (1, 2, 3, 4)
     file_prefix = ""  # of a benchmark's stored scores and tables, where other spaces have their names

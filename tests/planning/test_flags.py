@@ -19,6 +19,7 @@ RACE = {"halvings"}
 LENGTH = {"steps", "epochs", "warmup_steps", *RACE}
 SIZE = {*LENGTH, "batch_size", "lr", "probe_size"}  # what is fitted to the number of training samples
 SELECTION = {"score", "metric", "validation_share", *SIZE}
+LIMITED = {"screen", "score"}  # of a benchmark
 # A value for each flag, and the other flags whose defaults may follow from it.
 FLAGS = {
     "holdout": (0.3, SIZE),
@@ -28,11 +29,11 @@ FLAGS = {
     "train_seed": (4, set()),
     "score": ("train-loss", RACE),
     "metric": ("f1", SELECTION),
-    "max_params": (5000, set()),
-    "max_macs": (50_000, set()),
-    "max_latency_ms": (2.0, set()),
-    "limits": ({"parameters": 900.0}, set()),
-    "front": ("macs", set()),
+    "max_params": (5000, LIMITED),
+    "max_macs": (50_000, LIMITED),
+    "max_latency_ms": (2.0, LIMITED),
+    "limits": ({"parameters": 900.0}, LIMITED),
+    "front": ("macs", {"samples", *LIMITED}),
     "sampler": ("evolution", set()),
     "generations": (2, set()),
     "population": (6, set()),

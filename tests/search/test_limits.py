@@ -14,10 +14,13 @@ from gene_nas import evaluate_runs, plan_search, plan_training, run_search, writ
 from gene_nas.errors import UserError
 from gene_nas.models import onnx_graph
 from gene_nas.models.onnx_file import OnnxFile
+from gene_nas.scores import SCORES, Portfolio
 from gene_nas.search import latency_sources
 from gene_nas.search.engine import search
+from gene_nas.search.ranking import rank
 from gene_nas.search.samplers import random_pool
 from gene_nas.spec import Resources
+from gene_nas.trial import Trial
 from tests.search.fakes import SPACE, Staged, problem, settings
 
 COSTS = {"nor_conv_3x3": 3.0, "nor_conv_1x1": 1.1, "avg_pool_3x3": 1.7, "skip_connect": 0.1}
@@ -209,3 +212,28 @@ def test_a_benchmark_replaces_draws_only_under_a_limit(tmp_path, listed):
     assert {trial.index for trial in free.trials} < {trial.index for trial in limited.trials}
     assert listed or {trial.index for trial in free.trials} == set(random_pool(len(SPACE), 20, 1))
     assert run_search("nb201", "digits", max_macs=7e6, out=tmp_path / "limited", **options).trials == limited.trials
+
+
+@pytest.mark.parametrize(
+    ("space", "flags", "screen", "score"),
+    [
+        ("nb201", {}, "reuse-flow", "reuse-flow-loss"),
+        ("nb201", {"limits": {"gene": 5}}, "reuse-flow", "reuse-flow-loss"),
+        ("nb201", {"max_params": 10**5}, "meco-flow", "meco-flow-loss"),
+        ("naap-440", {"front": "macs"}, "mixed-flow", "mixed-flow-loss"),
+        ("nb201", {"max_macs": 10**7, "screen": "naswot", "score": "gene"}, "naswot", "gene"),
+        ("nb201", {"max_macs": 10**7, "preset": "paper"}, "none", "gene"),
+    ],
+)
+def test_a_limit_on_size_changes_only_the_default_screen_and_score(space, flags, screen, score, tmp_path):
+    strategy = plan_search(space, "digits", out=tmp_path / "run", **flags).spec.strategy
+    assert (strategy.screen, strategy.score) == (screen, score)
+
+
+def test_a_portfolio_takes_the_best_of_each_score_in_turn():
+    values = {"a": (9, 1), "b": (8, 2), "c": (1, 9), "d": (2, 8), "e": (5, 5), "f": (None, None)}
+    trials = [
+        Trial(index=index, arch=arch, status="ok", measures={"naswot": first, "zico": second})
+        for index, (arch, (first, second)) in enumerate(values.items())
+    ]
+    assert [trial.arch for trial in rank(trials, Portfolio.of(SCORES["zico"], SCORES["naswot"]))] == list("cadbef")

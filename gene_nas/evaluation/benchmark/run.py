@@ -126,7 +126,8 @@ def run_benchmark(
     }
     baselines = _baselines(against, own)
     limits = {"max_params": max_params, "max_macs": max_macs, "max_latency_ms": max_latency_ms}
-    strategy = preset_strategy(preset, **chosen, **limits, finalists=finalists, halvings=halvings, own=own.scores)
+    stages = {"finalists": finalists, "halvings": halvings}
+    strategy = preset_strategy(preset, source.traits.screen_under_limits, **chosen, **limits, **stages, own=own.scores)
     if (max_latency_ms is None) != (latency is None):
         raise UserError("a benchmark takes the times for `max_latency_ms` from the table `latency`: give both")
     _require_no_validation(strategy, baselines)
