@@ -150,7 +150,7 @@ def _label(option: Any) -> Any:
     return getattr(option, "__name__", None) or re.sub(r" at 0x[0-9a-fA-F]+", "", " ".join(repr(option).split()))
 
 
-def _is_pruning(error: Exception) -> bool:
+def _is_pruning(error: BaseException) -> bool:
     optuna = sys.modules.get("optuna")  # a space that raises its exception has imported it
     return optuna is not None and isinstance(error, optuna.TrialPruned)
 
@@ -210,7 +210,7 @@ class ChoiceSpace(Space):
         try:
             with torch.random.fork_rng([]):
                 self._function(trial, *self._arguments)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             is_pruned = _is_pruning(error)
         if mistakes:
             raise mistakes[0]

@@ -10,9 +10,7 @@ from gene_nas.planning.flags import Flags
 from gene_nas.spec.flags import Facts, Option, Part, options_of
 
 _COMMENT_COLUMN = 32
-PREAMBLE = (
-    "# As a --config file, each line fixes its value. Delete those that should follow other flags.\n"
-)
+PREAMBLE = "# As a --config file, each line fixes its value. Delete those that should follow other flags.\n"
 
 
 def flag_values(*parts: Part) -> dict[str, Any]:

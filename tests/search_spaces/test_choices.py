@@ -97,3 +97,13 @@ def test_a_stored_candidate_keeps_its_rounding_and_no_other_takes_its_place():
     assert space.canonical({"slope": 0.0, "eps": 1e-12}) == stored
     assert space.canonical({"slope": 0.0, "eps": 1e-13}) == '{"slope": 0.0, "eps": 1e-13}'
     assert space.build(stored, NetworkShape()) == (5.55111512312578e-17, 1e-12)
+
+
+def test_a_function_that_exits_fails_when_it_is_built_and_not_when_it_is_drawn():
+    def exits(trial):
+        raise SystemExit(trial.suggest_int("code", 1, 1))
+
+    space = ChoiceSpace(exits, SHAPE)
+    arch = space.sample(np.random.RandomState(0))
+    with pytest.raises(SystemExit):
+        space.build(arch, NetworkShape())
