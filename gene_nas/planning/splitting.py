@@ -48,7 +48,7 @@ def held_at(of_models: InputNeeds, space: Space, resolution: int | None) -> Inpu
 def rule_of(fields: Mapping[str, Any]) -> Split:
     """Return the split's rule from the fields of a spec."""
     columns = {name: fields[name] for name in _COLUMNS if fields[name] != NO_COLUMN}
-    return Split(join_copies=fields["join_copies"], **columns)
+    return Split(join_copies=fields["join_copies"], time_as_input=fields["time_as_input"], **columns)
 
 
 def fields_of(rule: Split) -> dict[str, Any]:
@@ -70,9 +70,8 @@ def choose_rule(flags: Flags, data: DataSource, whole: Task) -> Split:
     flags.choose("join_copies", not data.is_benchmark, "only a benchmark keeps its published sets")
     if given.new_groups:  # which asks for a random split
         return given
-    found = whole.find_split(given, finds_group="group" not in flags, finds_time="time" not in flags)
-    if "new_groups" in flags:
-        found = replace(found, new_groups=None)
+    found = whole.find_split(given, left_open=[name for name in asdict(given) if name not in flags])
+    flags.choose("time_as_input", found.time_as_input, "by how boosted trees do on later rows, with and without it")
     for name in _COLUMNS:
         if column := getattr(found, name):
             flags.choose(name, column, _FOUND[name])

@@ -78,6 +78,7 @@ class TrainingJob:
             "holdout": spec.holdout,
             "group": spec.group,
             "time": spec.time,
+            "time_as_input": spec.time_as_input,
             "new_groups": spec.new_groups,
             "join_copies": spec.join_copies,
             "seed": spec.seed,

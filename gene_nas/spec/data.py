@@ -13,6 +13,7 @@ NO_COLUMN = "none"
 _HAS_COLUMNS = Need(
     lambda facts: facts.task.has_columns, "the data is no table and has no columns. In Python, a Task takes groups"
 )
+_SPLITS_BY_TIME = Need(lambda facts: facts.spec.time != NO_COLUMN, "the split is not by `time`")
 _SPLITS_AT_RANDOM = Need(
     lambda facts: facts.spec.group == facts.spec.time == NO_COLUMN, "the split is by `group` or `time` already"
 )
@@ -89,6 +90,10 @@ class Data(Part):
     time: Annotated[str, _column_flag("Test on the latest rows by this column, and validate on earlier ones.")] = (
         NO_COLUMN
     )
+    time_as_input: Annotated[
+        bool,
+        Flag("Let the model read the column of --time.", "found out", needs=(_SPLITS_BY_TIME,), for_train=False),
+    ] = False
     new_groups: Annotated[
         str, _column_flag("Split at random, and give a second figure for new values of this column.", _SPLITS_AT_RANDOM)
     ] = NO_COLUMN

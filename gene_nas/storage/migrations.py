@@ -14,7 +14,8 @@ _FAILURES = {"diverged": "diverged", "its worker died": "worker_died", "it ran p
 _REDEFINED = ["synflow", "logsynflow", "naswot", "linear_regions", "parameters", "macs"]
 # What version 2 knew of a space by its name.
 _SPACES_OF_CELLS = ("nb201", "nats-size", "naap-440", "nas-bench-macro", "nas-bench-101")
-_RANDOM_SPLIT = {"group": "none", "time": "none", "new_groups": "none", "join_copies": False}  # version 2's only one
+# Version 2's only split.
+_RANDOM_SPLIT = {"group": "none", "time": "none", "time_as_input": False, "new_groups": "none", "join_copies": False}
 _INPUTS = {"mlp": {"form": "table"}, "convnet": {"form": "images", "longest_side": 64}}
 
 

@@ -20,12 +20,14 @@ class Split:
         join_copies: Whether copies of a sample stay on one side.
         group: The column whose values each stay on one side.
         time: The column whose latest rows are set aside.
+        time_as_input: Whether the model also reads that column.
         new_groups: A column whose values lie on both sides. Rows with a new value get a figure of their own.
     """
 
     join_copies: bool = True
     group: str | None = None
     time: str | None = None
+    time_as_input: bool = False
     new_groups: str | None = None
 
     def parts_like(self, other: Self) -> bool:

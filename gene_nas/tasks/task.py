@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -157,8 +157,8 @@ class Task:
         """Return a digest of the samples that a search may see, by which a resume knows them."""
         return "+".join(each.fingerprint() for each in (self.train, self.validation) if each)
 
-    def find_split(self, given: Split, finds_group: bool, finds_time: bool) -> Split:
-        """Return the rule with the columns that the data shows a split must respect. Only a table has any."""
+    def find_split(self, given: Split, left_open: Collection[str]) -> Split:
+        """Return the rule with the fields that are left open found out from the data. Only a table shows anything."""
         return given
 
     def spelled(self, rule: Split) -> Split:

@@ -25,7 +25,7 @@ def noise(random, rows, columns=4):
 
 
 def found(frame):
-    return TableTask(frame, "y", None).find_split(Split(), finds_group=True, finds_time=True)
+    return TableTask(frame, "y", None).find_split(Split(), ["group", "time", "time_as_input", "new_groups"])
 
 
 def parts(frame, rule, **sets):
@@ -164,15 +164,25 @@ def test_patients_who_are_numbered_by_class_are_groups_and_ages_are_not(random):
 
 @pytest.mark.slow
 def test_trees_and_not_names_decide_on_a_date(random):
-    assert found(dated(random, trend=3).sample(frac=1, random_state=0)) == Split(time="day")
+    assert found(dated(random, trend=3).sample(frac=1, random_state=0)).time == "day"
     needless = [found(dated(random, trend=0)) != Split() for _ in range(5)]
     assert sum(needless) <= 1  # noise looks like a drift in about one table of a hundred
+
+
+@pytest.mark.slow
+def test_a_time_is_an_input_for_a_trend_and_not_for_a_season_that_another_column_tells(random):
+    frame = dated(random, trend=0)
+    assert found(frame.assign(y=frame.y + np.arange(600) / 50)) == Split(time="day", time_as_input=True)
+    season = np.cos(np.arange(600) / 95)
+    frame = frame.assign(warmth=season + 0.3 * random.normal(size=600), y=frame.y + 5 * season)
+    assert found(frame) == Split(time="day", time_as_input=False)
+    assert "Left out as times (1): day" in parts(frame, Split(time="day")).describe()
 
 
 def test_the_test_is_latest_and_validation_before_it(random):
     frame = dated(random, trend=3).sample(frac=1, random_state=0)
     frame["day"] = frame.day.where(frame.index % 50 > 0, "")
-    task = parts(frame, Split(time="DAY"))
+    task = parts(frame, Split(time="DAY", time_as_input=True))
     train, validation, test = values(task, "day")
     assert np.nanmax(train) < validation.min() <= validation.max() < test.min()
     assert len(set(task.clusters(task.test))) == 10

@@ -3,6 +3,7 @@
 A flattery is the squared error that a random split hides, as a share of the error that it shows.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,6 +26,7 @@ _WITNESSES = 10  # inputs that are asked whether a column numbers groups
 _ALIKE = 0.5  # of an input's variance is left within groups, at most
 _CLASS_BITS = 2
 _LATEST = 0.2
+_CUTS = (0.2, 0.4)  # the latest shares on which time is tried as an input
 _FLATTERY = 0.1  # which is 5% of an RMSE
 _STANDARD_ERRORS = 3.0
 _NO_ERROR = 1e-12
@@ -82,22 +84,45 @@ class SplitFinder:
         size = int(np.clip(_SCREENED_CELLS // max(inputs.shape[1], 1), _TREE_ROWS, _SCREENED_ROWS))
         self._screened = _sample(np.arange(len(inputs)), size)
 
-    def complete(self, split: Split, finds_group: bool, finds_time: bool) -> Split:
-        """Return the split with what is to be found out.
+    def complete(self, split: Split, left_open: Collection[str]) -> Split:
+        """Return the split with those of its fields found out that are left open.
 
         A column that fixes the target is the group, and a date by which a random split flatters is the time. Failing
         both, a column by which it flatters gets a second figure.
         """
-        if len(self._inputs) < _FEWEST_ROWS or not self._targets[self._screened].var(0).any():
-            return split
-        recurring = self._recurring(but=split.time) if finds_group else []
-        if fixing := [each for each in recurring if each.fixes_target]:
-            split = replace(split, group=min(fixing, key=lambda each: (not each.is_label, each.values)).name)
-        if finds_time:
-            split = replace(split, time=self._time(split.group))
-        if split.group or split.time or split.new_groups:
+        recurring = []
+        if len(self._inputs) >= _FEWEST_ROWS and self._targets[self._screened].var(0).any():
+            if "group" in left_open:
+                recurring = self._recurring(but=split.time)
+                split = replace(split, group=_fixing(recurring))
+            if "time" in left_open:
+                split = replace(split, time=self._time(split.group))
+        if split.time and "time_as_input" in left_open:
+            return replace(split, time_as_input=self._helps_later(split.time, split.group))
+        if split.group or split.time or "new_groups" not in left_open:
             return split
         return replace(split, new_groups=self._new_groups(recurring))
+
+    def _helps_later(self, time: str, group: str | None) -> bool:
+        """Return whether trees predict later rows better with their time among the inputs, at several cuts.
+
+        Every time in use lies beyond those of training. That serves a lasting trend, and misleads after a season.
+        """
+        if len(self._inputs) < _FEWEST_ROWS:
+            return True
+        rows = _sample(np.arange(len(self._inputs)), _TREE_ROWS)
+        with_time = self._trees(rows, first=time, without=(group,))
+        without_time = self._trees(rows, without=(group, time))
+        if with_time is None or without_time is None:
+            return True
+        relations = Relations(np.arange(len(rows)), times=read_times(self._columns[time].iloc[rows]))
+        gain = 0.0
+        for share in _CUTS:
+            is_late = relations.held_out(np.zeros(len(rows)), share)
+            if is_late.any():
+                cut = np.flatnonzero(~is_late), np.flatnonzero(is_late)
+                gain += np.square(without_time.residuals(*cut)).mean() - np.square(with_time.residuals(*cut)).mean()
+        return bool(gain > 0)
 
     def _recurring(self, but: str | None) -> list[Recurrence]:
         if len(self._columns) < 2:  # a group's column is no input, and one must be left
@@ -146,7 +171,7 @@ class SplitFinder:
         """Trees err alike on the rows of a new group. A model that knew the group would be rid of that error."""
         groups = group_numbers(self._columns[column.name])
         rows = _sample_of_groups(groups)
-        trees = self._trees(rows, without=column.name) if column.is_label else self._trees(rows, first=column.name)
+        trees = self._trees(rows, without=(column.name,)) if column.is_label else self._trees(rows, first=column.name)
         if trees is None:
             return 0.0
         return _shared_error(trees.residuals_of_halves(groups[rows]), pd.factorize(groups[rows])[0])
@@ -155,7 +180,7 @@ class SplitFinder:
         """Later rows may be harder for want of their neighbours, or harder in any case. Both flatter the figure."""
         groups = group_numbers(self._columns[group]) if group else np.arange(len(self._inputs))
         rows = _sample_of_groups(groups)
-        trees = self._trees(rows, first=name, without=group)
+        trees = self._trees(rows, first=name, without=(group,))
         relations = Relations(groups[rows], times=read_times(self._columns[name].iloc[rows]))
         is_late = relations.held_out(np.zeros(len(rows)), _LATEST)
         if trees is None or not is_late.any():
@@ -167,9 +192,9 @@ class SplitFinder:
         excess = max(_clear_mean(later - reference, groups[rows][is_late]) for reference in references)
         return excess / max(float(at_random.mean()), _NO_ERROR)
 
-    def _trees(self, rows: np.ndarray, first: str | None = None, without: str | None = None) -> _Trees | None:
+    def _trees(self, rows: np.ndarray, first: str | None = None, without: tuple[str | None, ...] = ()) -> _Trees | None:
         """Return trees for these rows, with `first` among their inputs, or None if no input is of use."""
-        others = [name for name in self._columns if name not in (first, without)]
+        others = [name for name in self._columns if name not in (first, *without)]
         names = [others[place] for place in _sample(np.arange(len(others)), _TREE_COLUMNS)]
         frame = self._inputs.iloc[rows].rename(columns=str)[[first, *names] if first else names]
         try:
@@ -177,6 +202,14 @@ class SplitFinder:
         except UserError:  # if the whole table has the fault, its own preparation names it
             return None
         return _Trees(preparation.encode(frame), preparation.categorical, self._targets[rows])
+
+
+def _fixing(recurring: list[Recurrence]) -> str | None:
+    """Return the column that fixes the target. Of several, a label comes first, and then the one of larger groups."""
+    fixing = [each for each in recurring if each.fixes_target]
+    if not fixing:
+        return None
+    return min(fixing, key=lambda each: (not each.is_label, each.values)).name
 
 
 def _class_bits(labels: np.ndarray) -> np.ndarray:

@@ -36,6 +36,8 @@ MAX_ONE_HOT = 64  # categories of one column with an input of their own; rarer o
 ONE_HOT_BUDGET = 2_048  # inputs that the categories of all columns share
 LARGEST_VALUE = 1e30  # of the encoded matrix
 
+GROUPS, TIMES = "groups", "times"  # the reasons for which a split leaves its own columns out
+
 _COPY = "copies of the target"
 
 
@@ -143,8 +145,8 @@ class Preparation:
 
     @property
     def identifiers(self) -> tuple[str, ...]:
-        """The names of the columns that were left out because they only name their rows or their groups."""
-        return tuple(name for name, reason in self.left_out if reason in ("identifiers", "groups"))
+        """The names of the columns that were left out because they only name their rows, groups or times."""
+        return tuple(name for name, reason in self.left_out if reason in ("identifiers", GROUPS, TIMES))
 
     @property
     def categorical(self) -> tuple[bool, ...]:

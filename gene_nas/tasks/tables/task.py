@@ -1,5 +1,6 @@
 """Predicting one column of a table from the others."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -17,7 +18,7 @@ from gene_nas.tasks.tables.cells import find_columns, name_key
 from gene_nas.tasks.tables.features import TableFeatures
 from gene_nas.tasks.tables.finding import SplitFinder
 from gene_nas.tasks.tables.giveaways import gives_away_by_gaps, gives_away_by_values
-from gene_nas.tasks.tables.preparation import Preparation, read_target
+from gene_nas.tasks.tables.preparation import GROUPS, TIMES, Preparation, read_target
 from gene_nas.tasks.tables.relations import group_numbers, read_times, row_copies
 from gene_nas.tasks.task import Task
 
@@ -67,15 +68,13 @@ class TableTask(Task):
             target = read_target(data, target.name, "classes" if target.class_names else "numbers", target.class_names)
         return _Rows(data.iloc[target.rows], target.values, Relations(np.arange(len(target.rows))))
 
-    def find_split(self, given: Split, finds_group: bool, finds_time: bool) -> Split:
+    def find_split(self, given: Split, left_open: Collection[str]) -> Split:
         given = self.spelled(given)
-        if not (finds_group or finds_time):
-            return given
         rows = self.train
         if given.join_copies:
             rows = rows.part(self._copies([rows]) == np.arange(len(rows)))
         inputs = rows.frame.drop(columns=find_columns(rows.frame, [self._target.name]))
-        return SplitFinder(inputs, rows.labels, self.has_classes).complete(given, finds_group, finds_time)
+        return SplitFinder(inputs, rows.labels, self.has_classes).complete(given, left_open)
 
     def spelled(self, rule: Split) -> Split:
         names: dict[str, Any] = {}
@@ -150,13 +149,15 @@ class TableTask(Task):
         self.train, self.validation, self.test = (self._encoded(each) for each in (rows, self.validation, self.test))
 
     def _fitted_preparation(self, rows: _Rows) -> Preparation:
-        """The group's column is no input, since its values in use will be new."""
-        group = self.rule.group
-        frame = rows.frame.drop(columns=find_columns(rows.frame, [group])) if group else rows.frame
+        """The group's column is no input, since its values in use will be new, and the time's may be none."""
+        reasons = {}
+        if self.rule.group:
+            reasons[self.rule.group] = GROUPS
+        if self.rule.time and not self.rule.time_as_input:
+            reasons[self.rule.time] = TIMES
+        frame = rows.frame.drop(columns=find_columns(rows.frame, list(reasons)))
         preparation = Preparation.fit(frame, self._target.name, rows.labels, not self.has_classes)
-        if not group:
-            return preparation
-        return replace(preparation, left_out=(*preparation.left_out, (group, "groups")))
+        return replace(preparation, left_out=(*preparation.left_out, *reasons.items()))
 
     def _encoded(self, rows: _Rows | None) -> Any:
         if rows is None:
