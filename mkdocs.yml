@@ -22,6 +22,7 @@ nav:
   - Tutorials:
       - docs/tutorials/photos.md
       - docs/tutorials/table.md
+      - docs/tutorials/text.md
       - docs/tutorials/model-family.md
       - docs/tutorials/training-loop.md
   - Guides:

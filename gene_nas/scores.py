@@ -35,6 +35,7 @@ LABELS = {
     "influence_loss": "influence loss",
     "momentum_gene": "momentum Gene",
     "recent_loss": "recent loss",
+    "head_loss": "head's loss",
     "macs": "multiply-adds",
     "latency_ms": "latency, ms",
     ESTIMATED_LATENCY: "estimated ms",
@@ -147,9 +148,11 @@ SCORES = {
     "te-nas": Score({"ntk_condition": -1, "linear_regions": 1}, "ranks"),
     "az-nas": Score(_AZ_NAS, "log ranks"),
     "consensus": Score({**_AZ_NAS, "naswot": 1, "logsynflow": 1, "gradient_norm": -0.75}, "log ranks"),
+    "head-loss": Score({"head_loss": -1}),
     "validation-loss": Score({"validation_loss": -1}),
     "gene-plus-validation": Score({"gene": -1, "validation_loss": -1}),
     **{name: Score({validation_name(name): sign}, tie_break="validation_loss") for name, sign in QUALITIES.items()},
 }
 INSTEAD_OF_VALIDATION = ("gene", "influence-loss", "momentum-gene")  # a search by these holds no samples out for it
-TRAINING_FREE = tuple(name for name, score in SCORES.items() if not score.needs_training)
+OF_PRETRAINED = ("head-loss",)  # these read the frozen features of a pretrained network
+TRAINING_FREE = tuple(name for name, score in SCORES.items() if not (score.needs_training or name in OF_PRETRAINED))

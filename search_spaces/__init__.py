@@ -11,15 +11,19 @@ from search_spaces.nas_bench_101 import NasBench101
 from search_spaces.nas_bench_macro import NasBenchMacro
 from search_spaces.nats_size import NatsSize
 from search_spaces.nb201 import NasBench201
+from search_spaces.pretrained import Pretrained
 from search_spaces.protocol import (
     ArchitectureError,
     InputNeeds,
+    InputPreparation,
     NetworkShape,
     PublicTable,
     Rung,
     SearchSpace,
     Size,
     TaskShape,
+    Transfer,
+    UnavailableError,
 )
 from search_spaces.space import NamedModels, NumberedSpace, Space
 
@@ -28,6 +32,7 @@ __all__ = [
     "ChoiceSpace",
     "Choices",
     "InputNeeds",
+    "InputPreparation",
     "Naap440",
     "NamedModels",
     "NasBench101",
@@ -36,12 +41,15 @@ __all__ = [
     "NatsSize",
     "NetworkShape",
     "NumberedSpace",
+    "Pretrained",
     "PublicTable",
     "Rung",
     "SearchSpace",
     "Size",
     "Space",
     "TaskShape",
+    "Transfer",
+    "UnavailableError",
     "convnet",
     "mlp",
 ]
@@ -49,4 +57,4 @@ __all__ = [
 BENCHMARKS: dict[str, type[SearchSpace]] = {
     space.name: space for space in (NasBench201, NatsSize, Naap440, NasBenchMacro, NasBench101)
 }
-BUILT_IN: dict[str, Callable[..., Any]] = {**BENCHMARKS, "mlp": mlp, "convnet": convnet}
+BUILT_IN: dict[str, Callable[..., Any]] = {**BENCHMARKS, "mlp": mlp, "convnet": convnet, "pretrained": Pretrained}

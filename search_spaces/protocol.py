@@ -14,6 +14,10 @@ class ArchitectureError(ValueError):
     """A string or an index that names no architecture of the space."""
 
 
+class UnavailableError(ValueError):
+    """A backbone that cannot be had or cannot serve. The message says why, as a clause."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class NetworkShape:
     """What a network needs besides its architecture. The defaults are NAS-Bench-201's on CIFAR-10."""
@@ -47,10 +51,48 @@ class InputNeeds:
             dimensions whose targets are classes is read as images. Otherwise only 8-bit arrays are images, and the
             model gets all others as they are.
         longest_side: The size at which larger photos are held.
+        most_bytes: The memory that the training photos may take. Many are held smaller, to keep to it.
+        reads_text: Whether a table is read as its text alone.
     """
 
     form: Literal["table", "images"] | None = None
     longest_side: int | None = None
+    most_bytes: int | None = None
+    reads_text: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputPreparation:
+    """How one candidate wants its inputs prepared, in place of the task's own way.
+
+    Attributes:
+        size: The height and the width to which images are stretched.
+        mean: For each channel, on a scale to 1. With None, it and `deviation` are the training images' own.
+        tokenizer: The content of a `tokenizer.json` that truncates and pads.
+    """
+
+    size: tuple[int, ...] | None = None
+    mean: tuple[float, ...] | None = None
+    deviation: tuple[float, ...] | None = None
+    tokenizer: str | None = None
+
+
+class Transfer(NamedTuple):
+    """How a pretrained candidate starts, before any step of training.
+
+    Its model has an `encoder`, `features(*inputs)` and `set_head(centre, weight, bias)`, as those of `pretrained` do.
+
+    Attributes:
+        key: Names what `encoder` builds. Candidates with the same key and preparation share its outputs.
+        encoder: Builds the frozen backbone, which gives a list with the features at each of several depths.
+        place: Which of those are the candidate's.
+        teacher: Another candidate, whose frozen features this one first learns to give.
+    """
+
+    key: str
+    encoder: Callable[[], nn.Module]
+    place: int
+    teacher: str | None = None
 
 
 class Rung(NamedTuple):

@@ -8,7 +8,17 @@ from itertools import filterfalse, islice
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from search_spaces.protocol import ArchitectureError, InputNeeds, NetworkShape, Rung, SearchSpace, Size
+from search_spaces.protocol import (
+    ArchitectureError,
+    InputNeeds,
+    InputPreparation,
+    NetworkShape,
+    Rung,
+    SearchSpace,
+    Size,
+    TaskShape,
+    Transfer,
+)
 
 if TYPE_CHECKING:
     from numpy.random import RandomState
@@ -38,6 +48,11 @@ class Space(ABC):
         full_training: Other fields of that schedule's recipe, such as `weight_decay`.
         screen_under_limits: The screen of a scalable space under a limit or for a front, in place of a mix of screens.
         input_needs: How raw data is to be read. With None, its models are asked.
+        screen: The score of its own screen, which then passes `default_finalists` candidates.
+        fine_tunes: Whether its models are pretrained. They get a short schedule, and are built as seldom as can be.
+        default_backbones: The names that it opens for "images" and for "text", if it has `with_backbone`.
+        backbones: Those that are open, each as `NAME@REVISION`.
+        fallback: The built-in space that takes its place as a default, if no backbone can be had.
     """
 
     count: int | None = None
@@ -48,6 +63,12 @@ class Space(ABC):
     full_epochs: int | None = 200
     full_training: Mapping[str, Any] = MappingProxyType({})
     input_needs: InputNeeds | None = InputNeeds("images")
+    screen: str | None = None
+    default_finalists: int | None = None
+    fine_tunes = False
+    default_backbones: Mapping[str, tuple[str, ...]] = MappingProxyType({})
+    backbones: tuple[str, ...] = ()
+    fallback: str | None = None
 
     @abstractmethod
     def sample(self, random: RandomState) -> str:
@@ -121,8 +142,43 @@ class Space(ABC):
         """Return how long a candidate is trained, as a multiple of the recipe's length. With 0 it takes no step."""
         return 1
 
+    def pool(self, is_timed: bool) -> Sequence[int]:
+        """Return the numbers of the candidates that a search of the whole space starts with."""
+        return range(self.count or 0)
 
-class _ListedSpace(Space):
+    def baseline(self, ranking: Sequence[str]) -> tuple[str, str] | None:
+        """Return a name and a frozen finalist to hold the winner against, given the screen's ranking."""
+        return None
+
+    def preparation(self, arch: str) -> InputPreparation | None:
+        """Return how a candidate's inputs are prepared, if it does not leave that to the task."""
+        return None
+
+    def transfer(self, arch: str) -> Transfer | None:
+        """Return how a candidate's head is fitted, if it is pretrained."""
+        return None
+
+    def for_task(self, task: TaskShape, resolution: int | None) -> Space:
+        """Return the space for a task, whose images the user may have asked to see at one resolution."""
+        return self
+
+    def with_backbone(self, name: str, revision: str | None, kind: str, module: nn.Module | None) -> Space:
+        """Return the space with one more backbone for "images" or "text", or raise `UnavailableError`.
+
+        `name` is on the Hugging Face hub, or a folder's absolute path, or else says where `module` came from.
+        """
+        raise NotImplementedError
+
+    def blueprint(self, arch: str) -> dict[str, Any] | None:
+        """Return what a trained model must store, as plain values, for `from_blueprint` to build it anywhere."""
+        return None
+
+    def from_blueprint(self, blueprint: Mapping[str, Any], module: nn.Module | None) -> Space:
+        """Return a space that builds a stored model. Raises `UnavailableError` if that needs the user's `module`."""
+        raise NotImplementedError
+
+
+class ListedSpace(Space):
     """A space whose candidates are numbered from 0."""
 
     count: int
@@ -149,7 +205,7 @@ class _ListedSpace(Space):
         return self.arch(self.index(arch) if isinstance(arch, str) else int(arch))
 
 
-class NumberedSpace(_ListedSpace):
+class NumberedSpace(ListedSpace):
     """A benchmark, or any other `SearchSpace`, as the engine sees it."""
 
     scalable = True
@@ -187,7 +243,7 @@ class NumberedSpace(_ListedSpace):
         return bool(self.networks.is_connected(arch))
 
 
-class NamedModels(_ListedSpace):
+class NamedModels(ListedSpace):
     """A mapping from names to factories, each of which takes the number of outputs and returns a new model.
 
     >>> space = NamedModels({"small": print, "large": print})

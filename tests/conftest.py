@@ -15,6 +15,7 @@ from hypothesis import settings
 from gene_nas.devices import resolve_device, visible_devices
 from gene_nas.tasks.images.datasets import load_dataset
 
+os.environ["HF_HUB_CACHE"] = os.devnull  # the hub's client reads it once, and no test may find weights there
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # on tensors this small, threads only wait for each other

@@ -18,6 +18,7 @@ from gene_nas.cli import app, main
 from gene_nas.planning.recipes import full_recipe
 from gene_nas.tasks.download import cache_dir
 from gene_nas.tasks.images.cifar import CIFARS
+from tests.pretrained.conftest import bert  # noqa: F401
 from tests.tasks.files import write_cifar
 from tools import reference
 
@@ -86,7 +87,7 @@ def files(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page not in chain(*SEQUELS.values())])
-def test_the_examples_run_in_their_order(page, files, tmp_path, monkeypatch):
+def test_the_examples_run_in_their_order(page, files, tmp_path, monkeypatch, request):
     home = tmp_path / "home"
     if page.startswith("docs/tutorials/"):
         home.mkdir()  # a tutorial takes nothing for granted
@@ -98,13 +99,19 @@ def test_the_examples_run_in_their_order(page, files, tmp_path, monkeypatch):
     small = {"channels": 2, "cells_per_stage": 1}
     for module in ("recipes", "training"):
         monkeypatch.setattr(f"gene_nas.planning.{module}.full_recipe", lambda *of: full_recipe(*of).override(**small))
+    shorter_by = SHORTER
+    if page == "docs/tutorials/text.md":  # a tiny backbone stands for the hub's, and a frozen winner has no epochs
+        monkeypatch.setattr(
+            search_spaces.Pretrained, "default_backbones", {"text": [str(request.getfixturevalue("bert"))]}
+        )
+        shorter_by = SHORTER | {"^train": "--threads 1"}
     names = {"__name__": "__main__"}
     for language, code in chain(*map(blocks, [page, *SEQUELS.get(page, [])])):
         if language == "python":
             exec(compile(code, page, "exec"), names)
         for line in commands(code) if language == "sh" else ():
             if not NOT_RUN.search(line):
-                shorter = " ".join(flags for pattern, flags in SHORTER.items() if re.search(pattern, line))
+                shorter = " ".join(flags for pattern, flags in shorter_by.items() if re.search(pattern, line))
                 with pytest.raises(SystemExit) as stop:
                     main(shlex.split(f"{line} {shorter}"))
                 assert stop.value.code == 0, line

@@ -73,6 +73,7 @@ _PUBLIC_MEMBERS = {
     "GeneMonitor": (),
     "GenePredictor": ("query",),
     "ChoiceSpace": (),
+    "Pretrained": (),
 }
 # Users build these classes, whose docstrings have no list of arguments.
 _BUILT = ("ChoiceSpace", "GenePredictor", "NamedModels", "NetworkShape", "NumberedSpace")

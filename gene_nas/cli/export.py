@@ -32,6 +32,8 @@ def export(
         display.print_json({"out": str(exported.path), "bytes": size, **metadata})
         return
     display.say(f"Wrote {exported.path} ({_size_text(size)}). In ONNX Runtime it gives the model's outputs.")
+    if exported.tokenizer:
+        display.say(f"Its tokenizer is {exported.tokenizer}")
     for described in metadata["input"].split("; "):
         display.say("Input {!r}: {}".format(*described.split(": ", 1)))
     for step in metadata.get("preparation", ()):

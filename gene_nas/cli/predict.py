@@ -16,14 +16,17 @@ _SECONDS_BEFORE_PROGRESS = 10
 Trained = Annotated[Path, Argument(metavar="FOLDER", help="The folder that train wrote, or its model.safetensors.")]
 OwnSpace = Annotated[
     str | None,
-    Option("--space", metavar="FILE.py:NAME", help="For a model of your own, the space that it was trained from."),
+    Option(
+        "--space", metavar="FILE.py:NAME", help="For a model of your own, the space or the backbone that it came from."
+    ),
 ]
 
 
 def predict(
     folder: Trained,
     inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Image files, folders of images, tables, or .npy and .npz files.")
+        list[str],
+        Argument(metavar="INPUT...", help="Image files, folders of images, tables, texts, or .npy and .npz files."),
     ],
     out: Annotated[
         Path | None, Option(metavar="FILE.csv", help="The file to write. [default: standard output]")

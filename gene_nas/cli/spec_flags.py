@@ -60,7 +60,7 @@ def _parameter(option: Option, section: str) -> inspect.Parameter:
         callback=lambda value: option.spelled(value),
         rich_help_panel=section,
     )
-    kind = _TYPED_AS.get(option.kind, option.kind)
+    kind = list[str] if flag.repeats else _TYPED_AS.get(option.kind, option.kind)
     annotation = Annotated[kind | None, described]  # type: ignore[valid-type]
     return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 

@@ -33,6 +33,8 @@ def print_plan(plan: TrainingPlan, data_dir: str | None) -> None:
     else:
         say(f"The model will not be tested: {_why_untested(plan)}")
     say(f"The folder is {plan.folder.path}")
+    if transfer := plan.space.transfer(plan.spec.arch):
+        say("Distilling the strongest backbone, and fitting the head" if transfer.teacher else "Fitting the head")
 
 
 def _why_untested(plan: TrainingPlan) -> str:
@@ -46,6 +48,9 @@ def _why_untested(plan: TrainingPlan) -> str:
 
 def watch(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> None:
     """Print about ten lines, at points of the validation curve or else at ends of epochs. In between, show a bar."""
+    if not trainer.total_steps:
+        say("The head is fitted. Testing the model and its baselines, and saving it")
+        return
     recipe, per_epoch = trainer.recipe, trainer.steps_per_epoch
     epochs = trainer.total_steps // per_epoch
 
@@ -106,11 +111,12 @@ def _print_model(result: dict[str, Any], plan: TrainingPlan) -> None:
     else:
         print(f"\nThe model is saved. To load it in Python, with this package or with torch alone:\n  {loading}")
         print(f"  torch.export.load({str(folder.exported)!r}).module()")
-    say(f"Input: {result['input']}{', as model.encode(data_frame) gives it' if interface.table else ''}")
+    raw = "data_frame" if interface.table else "texts" if interface.text else None
+    say(f"Input: {result['input']}" + (f", as model.encode({raw}) gives it" if raw else ""))
     order = f", in the order {', '.join(names[:10])}{', ...' if len(names) > 10 else ''}" if names else ""
     say(f"Output: {interface.describe_output()}{order}")
     path, space = shlex.quote(str(folder.path)), f" --space {shlex.quote(own_space)}" if own_space else ""
-    new = "NEW.csv" if interface.table else "IMAGES" if interface.images else "NEW.npy"
+    new = "NEW.csv" if raw else "IMAGES" if interface.images else "NEW.npy"
     meaning = "an image file or a folder of them" if interface.images else f"your file of new {plan.task.noun}s"
     print(f"\nBelow, {new} stands for {meaning}.")
     print(f"Next: gene-nas predict {path} {new}{space}")

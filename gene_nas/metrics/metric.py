@@ -23,6 +23,7 @@ from gene_nas.tasks.sources import Pair
 from gene_nas.tasks.task import Model, Task, as_model, reference_tensor
 from search_spaces import NetworkShape, Space
 from search_spaces.strided import guard_strided_convolutions
+from search_spaces.tuning import tuning_optimizer
 
 _FUNCTION_SAMPLES, _TRAINED_FUNCTION_SAMPLES = 128, 2048
 
@@ -68,6 +69,9 @@ class Candidate:
     trained: nn.Module | None = None
     _handed_back: tuple[nn.Module, tuple] | None = field(default=None, init=False, repr=False, compare=False)
 
+    def __post_init__(self) -> None:
+        self.task = self.task.prepared(self.space.preparation(self.arch))
+
     @property
     def params(self) -> dict[str, Any]:
         """Its choices, in a space of choices."""
@@ -104,6 +108,8 @@ class Candidate:
         moved(model, self.device)
         if optimizer is None and self.task.optimizer is not None:
             optimizer = self.task.optimizer(model.parameters())
+        if optimizer is None and recipe.init == "auto" and not recipe.overrides_lr:
+            optimizer = tuning_optimizer(model)
         return model, optimizer
 
     def network(self, **changes: Any) -> nn.Module:

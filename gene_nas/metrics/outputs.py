@@ -27,12 +27,12 @@ def predictions(outputs: Any) -> Tensor:
     return candidates[0]
 
 
-def agree(actual: Tensor, expected: Tensor) -> bool:
+def agree(actual: Tensor, expected: Tensor, tolerance: float = 0) -> bool:
     """Say whether two results differ by no more than rounding, for their scale. A NaN agrees with a NaN."""
     if actual.shape != expected.shape:
         return False
     if not (expected.is_floating_point() and expected.numel()):
         return torch.equal(actual, expected)
-    tolerance = max(_TOLERANCE, _ROUNDING_ERRORS * torch.finfo(expected.dtype).eps)
+    tolerance = max(tolerance, _TOLERANCE, _ROUNDING_ERRORS * torch.finfo(expected.dtype).eps)
     scale = max(expected.nan_to_num(0, 0, 0).abs().max().item(), 1e-2)
     return torch.allclose(in_float64(actual), in_float64(expected), rtol=0, atol=tolerance * scale, equal_nan=True)

@@ -3,7 +3,7 @@
 import io
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from typing import TypeVar
@@ -15,9 +15,11 @@ from torch.export import ExportedProgram
 from gene_nas.gradients.samples import Samples, apply, call, count, take, tensors
 from gene_nas.metrics.fast_paths import without_fast_paths
 from gene_nas.metrics.outputs import agree
+from gene_nas.tasks.interface import Interface
 from search_spaces.copying import copied
 
 BATCH = "batch"  # the name of the free dimension
+TOKENS = "tokens"
 
 _TRACED_BATCH = 2  # a dimension of one is taken for fixed
 _CHECKED_BATCHES = (1, 3)
@@ -36,10 +38,33 @@ class Examples:
     Attributes:
         samples: A batch of any size. It may hold NaN.
         free_batch: Whether the file takes any batch size. Otherwise it takes one sample.
+        free_length: Whether the inputs are tokens and their mask, of any length.
+        tolerance: By which share of the largest output the file may be off, if by more than rounding.
     """
 
     samples: Samples
     free_batch: bool = True
+    free_length: bool = False
+    tolerance: float = 0
+
+    @classmethod
+    def of(cls, samples: Samples, interface: Interface) -> "Examples":
+        """Return the samples of a model with this interface."""
+        return cls(samples, free_batch=not interface.mixes_batch, free_length=interface.text is not None)
+
+    @property
+    def free_axes(self) -> dict[int, str]:
+        """The names of the inputs' dimensions that may have any size."""
+        axes = {0: BATCH} if self.free_batch else {}
+        return axes | {1: TOKENS} if self.free_length else axes
+
+    def checked_batches(self) -> Iterator[Samples]:
+        """Yield the batches on which the file must give the model's outputs."""
+        yield from map(self.batch, self.checked_sizes)
+        if self.free_length:
+            shorter = apply(lambda tensor: tensor[:, 1:].contiguous(), self.batch(self.checked_sizes[-1]))
+            tensors(shorter)[-1][0, 1:] = 0  # all but one of the first sample's tokens are padding
+            yield shorter
 
     @property
     def checked_sizes(self) -> list[int]:
@@ -67,16 +92,18 @@ def portable(model: nn.Module) -> nn.Module:
     return twin
 
 
-def exported_program(model: nn.Module, batch: Samples, free_batch: bool, strict: bool) -> ExportedProgram:
+def exported_program(model: nn.Module, batch: Samples, free_axes: Mapping[int, str], strict: bool) -> ExportedProgram:
     """Follow a model with `torch.export`, which fails if it branches on its values or on a free batch size.
 
     Plain tracing takes `len(batch)` for a constant. Strict tracing does not, but is slower and follows less Python.
     """
     shapes = torch.export.ShapesCollection()
-    if free_batch:
-        size = torch.export.Dim(BATCH)
-        for tensor in tensors(batch):
-            shapes[tensor] = {0: size}
+    # The model itself says how many tokens it can take.
+    sizes = {
+        axis: torch.export.Dim(name) if axis == 0 else torch.export.Dim.DYNAMIC for axis, name in free_axes.items()
+    }
+    for tensor in tensors(batch) if sizes else ():
+        shapes[tensor] = sizes
     args, kwargs = call(lambda *args, **kwargs: (args, kwargs), batch)
     program = torch.export.export(model, args, kwargs, dynamic_shapes=shapes, strict=strict)  # type: ignore[arg-type]
     program.example_inputs = apply(torch.zeros_like, (args, kwargs))  # they are saved, and the user's data is private
@@ -85,12 +112,12 @@ def exported_program(model: nn.Module, batch: Samples, free_batch: bool, strict:
 
 def require_same_outputs(run: Callable[[Samples], list[Tensor]], model: nn.Module, examples: Examples) -> None:
     """Raise `ExportError` unless `run`, which stands for an exported file, gives the model's outputs."""
-    for size in examples.checked_sizes:
-        actual = run(examples.batch(size))
-        expected = tensors(call(model, examples.batch(size)))
+    for batch in examples.checked_batches():
+        actual = run(apply(Tensor.clone, batch))
+        expected = tensors(call(model, batch))
         # An exported `squeeze()` is fixed to the dimensions that it removed from the traced batch.
-        if not all(agree(a.squeeze(), e.squeeze()) for a, e in zip(actual, expected, strict=True)):
-            raise other_outputs(size)
+        if not all(agree(a.squeeze(), e.squeeze(), examples.tolerance) for a, e in zip(actual, expected, strict=True)):
+            raise other_outputs(count(batch))
 
 
 def other_outputs(size: int) -> ExportError:

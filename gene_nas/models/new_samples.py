@@ -97,8 +97,13 @@ def _wrong_kind(problem: str, saved: ModelRecord) -> UserError:
     return UserError(f"{problem}, and the model takes an .npy or .npz file with {interface.describe_input()}")
 
 
-def _numbered(count: int) -> pd.DataFrame:
+def numbered_places(count: int) -> pd.DataFrame:
     return pd.DataFrame({"row": np.arange(1, count + 1)})
+
+
+def table_places(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return each row's line in its file, or else its number."""
+    return pd.DataFrame({"line": frame.index}) if frame.index.name == "line" else numbered_places(len(frame))
 
 
 def _table(frame: pd.DataFrame, table: Preparation, source: str) -> NewSamples:
@@ -106,7 +111,7 @@ def _table(frame: pd.DataFrame, table: Preparation, source: str) -> NewSamples:
         raise UserError(f"{source} has no rows")
     matrix = table.encode(frame)
     notices = [*_skipped_lines(frame), *table.describe_gaps(frame, matrix)]
-    places = pd.DataFrame({"line": frame.index}) if frame.index.name == "line" else _numbered(len(frame))
+    places = table_places(frame)
     keys = [name_key(label) for label in frame.columns]
     for name in table.identifiers:
         if keys.count(name_key(name)) == 1:
@@ -176,7 +181,7 @@ def _image_array(given: Any, images: ImageFormat, source: str) -> NewSamples:
             return _pixels(as_bytes(array[part], size, pixel_range).copy())
         return _pixels(as_floats(array[part], size, pixel_range, opaque))
 
-    return NewSamples(source, _numbered(len(array)), read)
+    return NewSamples(source, numbered_places(len(array)), read)
 
 
 def _require_scale(array: np.ndarray, pixel_range: Range, mean: float, source: str) -> None:
@@ -242,7 +247,7 @@ def _tensors(given: Any, stored: list[InputFormat] | None, source: str) -> NewSa
     def read(part: slice) -> Samples:
         return as_batch([torch.from_numpy(_native(array[part])) for array in arrays], formats)
 
-    return NewSamples(source, _numbered(counts.pop()), read)
+    return NewSamples(source, numbered_places(counts.pop()), read)
 
 
 def _tensor_array(given: Any, wanted: InputFormat, source: str) -> np.ndarray:

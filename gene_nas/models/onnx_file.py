@@ -5,7 +5,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,10 +35,12 @@ class ExportedModel:
         path: The file.
         metadata: What the file's metadata holds, such as `input`, `preparation`, `output` and `class_names`.
             docs/reference/formats.md lists it.
+        tokenizer: For a model of text, the `tokenizer.json` that was written beside the file.
     """
 
     path: Path
     metadata: dict[str, Any]
+    tokenizer: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,11 @@ def write_onnx(model: Predictor, saved: ModelRecord, path: Path) -> ExportedMode
     except ExportError as error:
         raise UserError(f"{saved.arch!r} cannot be exported to ONNX, and nothing was written: {error}") from error
     write_output(path, file.content)
-    return ExportedModel(path, file.metadata)
+    if saved.interface.text is None:
+        return ExportedModel(path, file.metadata)
+    tokenizer = path.with_suffix(".tokenizer.json")
+    write_output(tokenizer, saved.interface.text.tokenizer.encode())
+    return ExportedModel(path, file.metadata, tokenizer)
 
 
 def onnx_file(model: Predictor, formats: Sequence[InputFormat] | None) -> OnnxFile:
@@ -87,7 +93,8 @@ def _tensor_graph(model: Predictor, formats: Sequence[InputFormat] | None) -> tu
         formats = [InputFormat(keyword=None, dtype="float32", shape=images.input_shape, bounds=(0, 1))]
     if not formats:
         raise ExportError(NESTED_INPUTS)
-    examples = Examples(made_up_batch(formats, _MADE_UP_SAMPLES), free_batch=not model.interface.mixes_batch)
+    tolerance = max(getattr(layer, "export_tolerance", 0) for layer in model.modules())
+    examples = replace(Examples.of(made_up_batch(formats, _MADE_UP_SAMPLES), model.interface), tolerance=tolerance)
     return onnx_graph.convert(model, examples), onnx_graph.named_arrays(examples.batch(1))
 
 
@@ -121,6 +128,9 @@ def _metadata(interface: Interface, formats: Sequence[InputFormat] | None) -> di
         inputs = onnx_inputs.describe_inputs(interface.table, interface.batch_name)
     elif interface.images:
         inputs = {"input": f"input: {interface.describe_input()}", **interface.images.preparation()}
+    elif interface.text:
+        shape = f"int64 of shape ({interface.batch_name}, tokens)"
+        inputs = {"input": f"input_ids: {shape}; attention_mask: {shape}", **interface.text.preparation()}
     else:
         assert formats
         shapes = [interface.describe_tensor(each.dtype, each.shape) for each in formats]

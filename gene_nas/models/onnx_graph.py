@@ -4,6 +4,7 @@ import importlib.util
 import io
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -55,9 +56,6 @@ def convert(model: nn.Module, examples: Examples) -> bytes:
     """
     model = portable(model)
     flat = first_that_works(partial(_Flattened, model, examples.traced_batch()))
-    # A recording takes every branch for fixed, so `torch.export` must show that the model has none.
-    follow = partial(exported_program, flat, tuple(tensors(examples.traced_batch())), examples.free_batch)
-    program = first_that_works(partial(follow, strict=False), partial(follow, strict=True))
 
     def checked(exporter: Callable[[], bytes]) -> bytes:
         graph = exporter()
@@ -65,6 +63,12 @@ def convert(model: nn.Module, examples: Examples) -> bytes:
         return graph
 
     recorded = partial(checked, partial(_recorded_graph, flat, examples))
+    if any(getattr(layer, "is_recordable", False) for layer in model.modules()):  # it vouches for itself
+        with suppress(ExportError):
+            return first_that_works(recorded)
+    # A recording takes every branch for fixed, so `torch.export` must show that the model has none.
+    follow = partial(exported_program, flat, tuple(tensors(examples.traced_batch())), examples.free_axes)
+    program = first_that_works(partial(follow, strict=False), partial(follow, strict=True))
     translated = partial(checked, partial(_translated_graph, flat, program, examples.free_batch))
     if _reads_values(flat, examples):  # in a shortcut that it leaves out for `torch.export`, and perhaps for no other
         return first_that_works(translated, recorded)
@@ -121,7 +125,9 @@ def _reads_values(model: _Flattened, examples: Examples) -> bool:
 def _recorded_graph(model: _Flattened, examples: Examples) -> bytes:
     # A table's features need this operator, which ONNX has and this exporter does not know.
     torch.onnx.register_custom_op_symbolic("aten::asinh", lambda graph, x: graph.op("Asinh", x), _OPSET)
-    free_axes = {name: {0: BATCH} for name in (*model.input_names, *model.output_names)}
+    free_axes = dict.fromkeys(model.input_names, examples.free_axes)
+    if examples.free_batch:
+        free_axes |= {name: {0: BATCH} for name in model.output_names}
     file = io.BytesIO()
     # The exporter switches on a log in C++, to which it prints the whole graph if it fails.
     with model.register_forward_pre_hook(lambda *_: torch._C._jit_set_onnx_log_enabled(False)):
@@ -133,7 +139,7 @@ def _recorded_graph(model: _Flattened, examples: Examples) -> bytes:
             opset_version=_OPSET,
             input_names=model.input_names,
             output_names=model.output_names,
-            dynamic_axes=free_axes if examples.free_batch else None,
+            dynamic_axes=free_axes if examples.free_axes else None,
         )
     return _with_all_inputs(file.getvalue(), examples)
 
@@ -143,11 +149,11 @@ def _with_all_inputs(graph: bytes, examples: Examples) -> bytes:
     import onnx
 
     model = onnx.load_from_string(graph)
-    size = BATCH if examples.free_batch else 1
     del model.graph.input[:]
     for name, array in named_arrays(examples.batch(1)).items():
         kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        model.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, [size, *array.shape[1:]]))
+        shape = [examples.free_axes.get(axis, size) for axis, size in enumerate(array.shape)]
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, shape))
     return model.SerializeToString()
 
 

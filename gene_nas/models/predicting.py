@@ -14,10 +14,12 @@ from gene_nas.gradients.samples import apply, call, count
 from gene_nas.metrics.validation import probabilities
 from gene_nas.models.loading import LoadedModel
 from gene_nas.models.new_samples import NewSamples, open_samples
+from gene_nas.models.new_texts import open_texts
 from gene_nas.models.predictions import Predictions, as_decimals
 from gene_nas.models.predictor import Predictor
 
 _MOST_SAMPLES = 256  # of a batch
+_MOST_TEXTS = 16  # of a batch, which is padded to its longest
 _MOST_VALUES = 2**18  # of a batch
 
 
@@ -25,7 +27,8 @@ def predict_inputs(
     loaded: LoadedModel, given: Sequence[Any], device: torch.device, on_progress: Callable[[float], None] | None
 ) -> Predictions:
     """Run the model over all the inputs in turn. `on_progress` gets the share of the samples that is done."""
-    inputs = [open_samples(each, loaded.saved) for each in given]
+    text = loaded.saved.interface.text
+    inputs = open_texts(given, text) if text else [open_samples(each, loaded.saved) for each in given]
     model = loaded.model.to(device)
     size = _batch_size(model)
     total = sum(len(each.places) for each in inputs)
@@ -42,6 +45,8 @@ def predict_inputs(
 
 
 def _batch_size(model: Predictor) -> int:
+    if model.interface.text:
+        return _MOST_TEXTS
     values = max(math.prod(model.input_shape), math.prod(model.interface.shape.input_shape))
     return min(max(_MOST_VALUES // values, 1), _MOST_SAMPLES)
 

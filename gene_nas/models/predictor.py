@@ -1,6 +1,6 @@
 """A trained network with its preprocessing, as users take it away."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,6 +25,7 @@ from gene_nas.tasks.images.pixels import OUTLIER_LIMITS
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.tables.features import TableFeatures
+from gene_nas.tasks.tables.text import tokenized
 from gene_nas.tasks.task import Task, reference_tensor, try_model
 
 _SAMPLE_OUTPUTS = 10
@@ -123,6 +124,22 @@ class TablePredictor(Predictor):
         return outputs * deviation + torch.tensor([mean], dtype=torch.float64, device=outputs.device)
 
 
+class TextPredictor(Predictor):
+    """From the tokens that `encode` made to a logit for each class, or to one number in the target's own units."""
+
+    def encode(self, texts: Iterable[str]) -> dict[str, Tensor]:
+        """Return texts as the model takes them, as in `model(**model.encode(["a text"]))`."""
+        assert self.interface.text
+        return tokenized([texts] if isinstance(texts, str) else texts, self.interface.text.tokenizer)
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        outputs = self._run(input_ids, attention_mask)
+        if self.class_names:
+            return outputs
+        mean, deviation = self.interface.target_scale
+        return outputs * deviation + mean
+
+
 def shipped_interface(network: nn.Module, task: Task, recipe: Recipe) -> Interface:
     """Return the task's interface, with whether this network must be given one sample at a time."""
     inputs, _ = next(task.chunks(task.train, recipe, reference_tensor(network), _TRIED_SAMPLES))
@@ -138,6 +155,8 @@ def make_predictor(network: nn.Module, interface: Interface) -> Predictor:
         return ImagePredictor(network, interface).eval()
     if interface.table:
         return TablePredictor(network, interface).eval()
+    if interface.text:
+        return TextPredictor(network, interface).eval()
     return Predictor(network, interface).eval()
 
 

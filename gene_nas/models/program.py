@@ -42,7 +42,7 @@ def export_program(model: nn.Module, examples: Examples, about: Mapping[str, obj
     def saved(strict: bool) -> bytes:
         batch = examples.traced_batch()
         module = _with_keywords(model, batch) if isinstance(batch, Mapping) else model
-        program = exported_program(module, batch, examples.free_batch, strict)
+        program = exported_program(module, batch, examples.free_axes, strict)
         _remove_provenance(program)
         file = io.BytesIO()
         torch.export.save(program, file, extra_files={"about.json": json.dumps(about)})

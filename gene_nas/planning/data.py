@@ -1,9 +1,10 @@
 """Finding the data that an argument names, and loading it as a task. Each kind of source is one class."""
 
 import copy
+import math
 import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, TypeAlias
@@ -21,16 +22,20 @@ from gene_nas.storage.migrations import ImageReader
 from gene_nas.tasks.images.arrays import require_labelled
 from gene_nas.tasks.images.built_in import BUILT_IN_IMAGES
 from gene_nas.tasks.images.datasets import built_in_task
+from gene_nas.tasks.images.folder import list_split
+from gene_nas.tasks.images.layout import find_splits
 from gene_nas.tasks.images.npz import read_npz
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.sources import made_dense
 from gene_nas.tasks.tables.reading import TABLE_SUFFIXES, read_table
 from gene_nas.tasks.tables.task import TableTask
+from gene_nas.tasks.tables.text import TextTask, holds_only_text
 from gene_nas.tasks.task import Task
 from search_spaces import InputNeeds, TaskShape
 
 DataLike: TypeAlias = PathLike | Task | pd.DataFrame | tuple[Any, Any] | Any
 
+_FOR_PHOTOS_AND_TEXT = "pretrained"
 _FOR_IMAGES = "convnet"
 _FOR_ROWS = "mlp"
 _SOME_IMAGES = TaskShape((3, 32, 32), 2)
@@ -76,8 +81,7 @@ class DataSource(ABC):
         """Whether it is read as images when no space asks for anything else."""
         return False
 
-    @property
-    def default_space(self) -> str:
+    def default_space(self, target: str | None) -> str:
         return _FOR_IMAGES if self.has_images else _FOR_ROWS
 
     @property
@@ -114,8 +118,7 @@ class _BuiltIn(DataSource):
     def has_images(self) -> bool:
         return True
 
-    @property
-    def default_space(self) -> str:
+    def default_space(self, target: str | None) -> str:
         return BUILT_IN_IMAGES[self.name].default_space
 
     def _read(self, how: Loading) -> Task:
@@ -136,7 +139,13 @@ class _Folder(DataSource):
     def rough_shape(self) -> TaskShape:
         return _SOME_IMAGES
 
+    def default_space(self, target: str | None) -> str:
+        return _FOR_PHOTOS_AND_TEXT
+
     def _read(self, how: Loading) -> Task:
+        if how.inputs.most_bytes:
+            paths, _, _ = list_split(find_splits(self.path)[0])
+            how = _within_memory(how, len(paths))
         return _image_task(self.path, how)
 
 
@@ -146,19 +155,32 @@ class _Table(DataSource):
 
     table: Path | pd.DataFrame
 
+    _frames: dict[str | None, pd.DataFrame] = field(default_factory=dict)  # so that a file is read once
+
     has_columns = True
 
+    def _frame(self, target: str | None) -> pd.DataFrame:
+        if isinstance(self.table, pd.DataFrame):
+            return self.table
+        if target not in self._frames:
+            self._frames[target] = read_table(self.table, [target] if target else [])
+        return self._frames[target]
+
+    def default_space(self, target: str | None) -> str:
+        if target and holds_only_text(self._frame(target), target):
+            return _FOR_PHOTOS_AND_TEXT
+        return _FOR_ROWS
+
     def _read(self, how: Loading) -> Task:
-        frame = self.table
-        if isinstance(frame, Path):
-            frame = read_table(frame, [how.target] if how.target else [])
+        frame = self._frame(how.target)
         if how.target is None:
             columns = ", ".join(map(str, frame.columns[:30]))
             raise UserError(f"a table needs `target`, the column to predict: {self.name} has {columns}")
         test = how.test_rows
         if isinstance(test, str | os.PathLike):
             test = read_table(Path(test).expanduser(), [how.target])
-        return TableTask(frame, how.target, how.target_kind, test=test)
+        kind = TextTask if how.inputs.reads_text else TableTask
+        return kind(frame, how.target, how.target_kind, test=test)
 
 
 @dataclass(frozen=True)
@@ -187,7 +209,7 @@ class _Arrays(DataSource):
     def _read(self, how: Loading) -> Task:
         inputs, targets = self.sets["train"]
         if self.has_images and (how.inputs.form == "images" or np.asarray(inputs).dtype == np.uint8):
-            return _image_task(self.path or (inputs, targets), how)
+            return _image_task(self.path or (inputs, targets), _within_memory(how, len(inputs)))
         if self._is_matrix and how.inputs.form == "table":
             return self._as_table(how)
         return self._as_they_are(how)
@@ -226,8 +248,7 @@ class _OwnTask(DataSource):
 
     is_own_code = True
 
-    @property
-    def default_space(self) -> str:
+    def default_space(self, target: str | None) -> str:
         return _FOR_IMAGES if len(self.task.input_shape) == 3 else _FOR_ROWS
 
     def _read(self, how: Loading) -> Task:
@@ -292,6 +313,15 @@ def _from_object(value: Any, name: str | None = None) -> DataSource:
     except UserError as error:
         raise UserError(f"unknown dataset of the type {type(value).__name__}: {error}") from error
     return _OwnTask(name or "task", task)
+
+
+def _within_memory(how: Loading, count: int) -> Loading:
+    """Lower the size at which so many photos are held, until they fit the memory that the space allows."""
+    needs = how.inputs
+    if not (needs.most_bytes and needs.longest_side and count):
+        return how
+    side = min(needs.longest_side, math.isqrt(needs.most_bytes // (3 * count)))
+    return replace(how, inputs=replace(needs, longest_side=side))
 
 
 def _image_task(source: Path | tuple[Any, Any], how: Loading) -> ImageTask:

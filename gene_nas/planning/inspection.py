@@ -43,9 +43,17 @@ class PlanFacts:
     task: Task
     space: Space
 
+    @property
+    def takes_steps(self) -> bool:
+        arch = getattr(self.spec, "arch", None)  # only a training has one
+        if arch is None or self.space.relative_length(arch):
+            return True
+        transfer = self.space.transfer(arch)
+        return bool(transfer and transfer.teacher)
+
     @cached_property
     def brings_optimizer(self) -> bool:
-        if self.task.optimizer is not None:
+        if self.task.optimizer is not None or self.space.fine_tunes:
             return True
         if not may_bring_optimizer(self.space, self.task):
             return False

@@ -1,5 +1,6 @@
 """The recipes of a new search and of its winner: the preset's on a benchmark, and the task's on a user's problem."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from gene_nas.planning.proxy import fitted_to_space
 from gene_nas.spec import Recipe
 from gene_nas.spec.presets import PRESETS, preset_recipe
 from gene_nas.spec.recipe import Optimisation
-from gene_nas.spec.schedules import benchmark_recipe, with_warmup
+from gene_nas.spec.schedules import TUNING_DEFAULTS, benchmark_recipe, tuning_recipe, with_warmup
 from gene_nas.tasks.task import Task
 from search_spaces import NetworkShape, Space
 
@@ -28,15 +29,38 @@ def is_own_problem(space: Space, task: Task) -> bool:
 
 def full_recipe(space: Space, task: Task, train_size: int) -> Recipe:
     """Return how a winner is trained in full on so many samples, unless the user says otherwise."""
+    if space.fine_tunes:
+        return tuning_recipe(train_size).override(augment=task.has_images, flip=task.may_mirror)
     if not (task.has_images and space.full_epochs):
-        return task.defaults.full_recipe(train_size).override(flip=task.may_mirror)
+        return task.defaults.full_recipe(train_size).override(flip=task.may_mirror, init=_default_init(space))
     keeps_batch = task.built_in and task.built_in.is_benchmark
-    recipe = benchmark_recipe(space.full_epochs, None if keeps_batch else train_size)
+    recipe = benchmark_recipe(space.full_epochs, None if keeps_batch else train_size).override(
+        init=_default_init(space)
+    )
     if space.scalable:
         recipe = recipe.override(resolution=_full_resolution(task))
     for name in space.full_training:
         require_choice("field in the space's full_training", name, _OF_A_BENCHMARK)
     return recipe.override(flip=task.may_mirror, **space.full_training)
+
+
+def _default_init(space: Space) -> str:
+    """A scalable space builds new networks. Any other may hand over trained ones, which SGD's rate would ruin."""
+    return "pytorch" if space.scalable else "auto"
+
+
+def of_the_candidate(recipe: Recipe, space: Space, arch: str, task: Task) -> Recipe:
+    """Return the winner's recipe with the length that this candidate needs, in a space where that differs."""
+    size = len(task.train)
+    if space.fine_tunes and space.transfer(arch) is None:
+        from_scratch = task.defaults.full_recipe(size)
+        return recipe.override(
+            epochs=from_scratch.epochs, batch_size=from_scratch.batch_size, warmup_steps=0, decay=from_scratch.decay
+        )
+    length = space.relative_length(arch)
+    if length in (0, 1) or recipe.epochs is None:
+        return recipe
+    return with_warmup(recipe.override(epochs=math.ceil(length * recipe.epochs)), size)
 
 
 def _full_resolution(task: Task) -> int | None:
@@ -99,14 +123,15 @@ def _preset_recipe(preset: str, space: Space, task: Task) -> Recipe:
     if not task.has_images:
         recipe = recipe.override(augment=False)
     if not (space.scalable and task.has_images):
-        recipe = replace(recipe, resolution=None, init="pytorch")
+        recipe = replace(recipe, resolution=None, init=_default_init(space))
     return recipe
 
 
 def _race_recipe(flags: Flags, preset: str, space: Space, task: Task, final: Recipe) -> Recipe:
     """Return the default recipe of a race, which trains candidates as `final` will train the winner."""
     size = len(task.train)
-    recipe = task.defaults.race_recipe(final, size)
+    defaults = TUNING_DEFAULTS if space.fine_tunes else task.defaults
+    recipe = defaults.race_recipe(final, size)
     if recipe.warmup_steps:
         of_this_length = recipe.override(steps=flags.get("steps"), epochs=flags.get("epochs"))
         recipe = recipe.override(warmup_steps=with_warmup(of_this_length, size).warmup_steps)

@@ -12,6 +12,7 @@ from typing import Any
 from gene_nas.devices import parse_device
 from gene_nas.errors import UserError
 from gene_nas.planning import splitting, strategies
+from gene_nas.planning.backbones import with_backbones
 from gene_nas.planning.data import DataSource, Loading, find_data, name_of_test
 from gene_nas.planning.flags import STORED, Flags
 from gene_nas.planning.inspection import PlanFacts, input_needs
@@ -21,7 +22,7 @@ from gene_nas.planning.recipes import is_own_problem, leave_rate_open, search_re
 from gene_nas.planning.search_plan import SearchPlan
 from gene_nas.planning.spaces import SpaceSource, find_space
 from gene_nas.planning.user_code import require_findable
-from gene_nas.scores import VALIDATED
+from gene_nas.scores import OF_PRETRAINED, VALIDATED
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.latency_sources import LatencyFunction
 from gene_nas.search.named_samplers import named_sampler
@@ -79,7 +80,7 @@ def _plan(flags: Flags, sources: _Sources, out: Path, stored: RunRecord | None) 
     spec, task = _resumed(flags, sources, stored) if stored else _new(flags, sources)
     held_out = len(task.test or ())
     task.test = None  # no search may see it
-    space = sources.space.bind(task.shape(spec.recipe))
+    space = sources.space.bind(task.shape(spec.recipe), spec.recipe.resolution)
     may_change = sources.space.is_own_code or sources.data.is_own_code
     problem = Problem(
         space, task, sources.own.metrics, sources.sampler, may_change, loaded_latency(sources.latency, space)
@@ -88,7 +89,7 @@ def _plan(flags: Flags, sources: _Sources, out: Path, stored: RunRecord | None) 
     _require_runnable(problem, spec)
     leave_rate_open(flags, spec.recipe, space, task)
     resources = _resources(flags, stored)
-    fits_length = stored is None and _fits_length(flags, spec, resources)
+    fits_length = stored is None and not space.fine_tunes and _fits_length(flags, spec, resources)
     return SearchPlan(spec, resources, out, problem, held_out, fits_length, flags)
 
 
@@ -97,9 +98,11 @@ def _new_sources(flags: Flags, space: SpaceSource | None, data: DataSource | Non
     if image_space and data.has_images:
         name = flags.choose("space", image_space, "the preset's, on images")
     else:
-        name = flags.choose("space", data.default_space, "for this kind of data")
+        default = space.name if space else data.default_space(flags.get("target"))
+        name = flags.choose("space", default, "for this kind of data")
     latency = named_latency(flags, None)
-    return _Sources(space or find_space(name), data, *named_own_code(flags, None), latency)
+    own_code = named_own_code(flags, None)
+    return _Sources(with_backbones(flags, space or find_space(name), data), data, *own_code, latency)
 
 
 def _stored_sources(flags: Flags, space: SpaceSource | None, data: DataSource | None, before: SearchSpec) -> _Sources:
@@ -109,6 +112,7 @@ def _stored_sources(flags: Flags, space: SpaceSource | None, data: DataSource | 
         data = find_data(require_findable(before.dataset, "dataset"), data_dir)
     elif data.is_benchmark:
         data = find_data(data.name, data_dir)
+    space = with_backbones(flags, space, data, before.backbones)
     latency = named_latency(flags, before.strategy)
     return _Sources(space, data, *named_own_code(flags, before.strategy), latency)
 
@@ -141,7 +145,7 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
     if validation:  # the winner trains on those samples too
         final_size += len(task.validation or ())
     recipe, final_recipe = search_recipes(flags, preset, traits, task, final_size)
-    space = sources.space.bind(task.shape(recipe))
+    space = sources.space.bind(task.shape(recipe), recipe.resolution)
 
     strategy = strategies.choose_strategy(flags, sources.own, preset, space, task)
     cells = strategies.listed_pool(flags, space, strategy, seed, has_spares=bool(strategy.all_limits))
@@ -156,6 +160,7 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
         test=test,
         **splitting.fields_of(whole.rule),
         space=sources.space.name,
+        backbones=traits.backbones,
         noun="cell" if space.is_benchmark else "model",
         preset=preset,
         samples=strategies.choose_samples(flags, space, task, strategy, cells),
@@ -184,6 +189,7 @@ def _resumed(flags: Flags, sources: _Sources, stored: RunRecord) -> tuple[Search
         strategy = replace(strategy, screen=NO_SCREEN, halvings=0)
     changes: dict[str, Any] = flags.fields(SearchSpec) | {
         "space": sources.space.name,
+        "backbones": sources.space.traits.backbones,
         "dataset": sources.data.name,
         "data_dir": sources.data.stored_data_dir,
         "test": name_of_test(flags.get("test", before.test)),
@@ -197,7 +203,7 @@ def _resumed(flags: Flags, sources: _Sources, stored: RunRecord) -> tuple[Search
     rule = whole.spelled(splitting.given_rule(flags, splitting.rule_of(vars(before)), STORED))
     spec = replace(spec, **splitting.fields_of(rule))
     task = splitting.searched_task(whole, before)
-    space = sources.space.bind(task.shape(spec.recipe))
+    space = sources.space.bind(task.shape(spec.recipe), spec.recipe.resolution)
     was_drawn_from_list = space.scalable and before.cells
     if "cells" in flags or ("samples" in flags and not was_drawn_from_list):
         has_spares = len(before.cells) > before.samples
@@ -233,6 +239,8 @@ def _require_measurable(problem: Problem, name: str, measurements: list[str]) ->
             f"the score {name} needs networks that it can resize and take apart: choose another, or a benchmark as "
             "`space`"
         )
+    if name in OF_PRETRAINED and not problem.space.fine_tunes:
+        raise UserError(f"the score {name} reads the features of a backbone: choose another, or pretrained as `space`")
     if problem.task.validation is None and any(each in VALIDATED for each in measurements):
         raise UserError(f"{name} needs validation samples, and there are none: give more data, or `score` gene")
 

@@ -28,22 +28,23 @@ class SpaceSource:
 
     name: str
     definition: Any
+    holds_own_modules: bool = False  # as backbones
 
     @property
     def is_own_code(self) -> bool:
         """Whether it is the user's code, which workers must be sent and which may change before a resume."""
-        return self.name not in BUILT_IN
+        return self.name not in BUILT_IN or self.holds_own_modules
 
     @cached_property
     def traits(self) -> Space:
         """The space for no task in particular, to read its attributes."""
         return self.bind(TaskShape((), 0))
 
-    def bind(self, task: TaskShape) -> Space:
+    def bind(self, task: TaskShape, resolution: int | None = None) -> Space:
         if _is_function_of_trial(self.definition):
             return ChoiceSpace(self.definition, task)
         if isinstance(self.definition, Space):
-            return self.definition
+            return self.definition.for_task(task, resolution)
         if isinstance(self.definition, Mapping):
             return NamedModels(self.definition)
         return NumberedSpace(self.definition)

@@ -73,6 +73,9 @@ def choose_strategy(flags: Flags, own: OwnMetrics, preset: str, space: Space, ta
     if Strategy(**flags.fields(Strategy), own=own.scores).bounds_size:
         strategy = under_limits(strategy, space.screen_under_limits)
         flags.note(strategy, "under a limit or for a front, in this space")
+    if space.screen:
+        strategy = strategy.override(screen=space.screen, finalists=space.default_finalists)
+        flags.note(strategy, "the space's")
     if is_unstaged(flags):
         strategy = replace(strategy, score=Strategy.score, screen=NO_SCREEN, halvings=0)
         flags.note(strategy, "every candidate is trained to the end, as in the paper")
@@ -153,9 +156,10 @@ def listed_pool(flags: Flags, space: Space, strategy: Strategy, seed: int, has_s
         return tuple(listed[place] for place in places)
     if space.scalable or space.count is None or strategy.sampler != Strategy.sampler:
         return ()
-    if flags.get("samples", space.count) < space.count:
+    pool = space.pool(is_timed=LATENCY in strategy.bounded)
+    if flags.get("samples", len(pool)) < len(pool):
         return ()
-    return tuple(range(space.count))
+    return tuple(pool)
 
 
 def listed_samples(flags: Flags, cells: tuple[int | str, ...]) -> int:

@@ -14,10 +14,11 @@ from gene_nas.devices import resolve_device
 from gene_nas.errors import UserError
 from gene_nas.metrics.metric import Candidate
 from gene_nas.planning import splitting
+from gene_nas.planning.backbones import with_backbones
 from gene_nas.planning.data import DataSource, Loading, find_data, name_of_test
 from gene_nas.planning.flags import STORED, Flags
 from gene_nas.planning.inspection import PlanFacts, input_needs
-from gene_nas.planning.recipes import full_recipe, given_fields, leave_rate_open, of_the_problem
+from gene_nas.planning.recipes import full_recipe, given_fields, leave_rate_open, of_the_candidate, of_the_problem
 from gene_nas.planning.spaces import SpaceSource, find_space
 from gene_nas.planning.strategies import fitting_metric
 from gene_nas.planning.training_plan import TrainingPlan
@@ -106,7 +107,7 @@ def _find_subject(run_or_cell: Any, flags: Flags) -> _Subject:
     if space.traits.count is not None:
         _arch(run_or_cell, space.traits)  # a mistake shows before the data is loaded
     data = find_data(flags.get("dataset", "digits"), flags.get("data_dir"))
-    return _Subject(run_or_cell, None, space, data, is_confirmed)
+    return _Subject(run_or_cell, None, with_backbones(flags, space, data), data, is_confirmed)
 
 
 def _by_stored_names(limits: dict[str, float], run: RunState) -> dict[str, float]:
@@ -140,7 +141,9 @@ def _sources_of_run(before: SearchSpec, flags: Flags) -> tuple[SpaceSource, Data
     dataset = flags.get("dataset") if "dataset" in flags else require_findable(before.dataset, "dataset")
     is_same_name = isinstance(dataset, str) and dataset_name(dataset) == before.dataset
     data_dir = flags.get("data_dir", before.data_dir if is_same_name else None)
-    return find_space(space), find_data(dataset, data_dir)
+    source = find_space(space)
+    data = find_data(dataset, data_dir)
+    return with_backbones(flags, source, data, before.backbones), data
 
 
 def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> TrainingPlan:
@@ -159,9 +162,13 @@ def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> Tra
         holdout = _default_holdout(flags, whole, before)
     split_alike = searched if searched and searched.rule.parts_like(whole.rule) else None
     task = _split(whole, holdout, split_alike, before)
-    recipe = _recipe(subject, flags, stored, task)
-    space = subject.space.bind(task.shape(recipe))
+    recipe = _recipe(subject, flags, stored, task, _default_recipe(subject, flags, task))
+    space = subject.space.bind(task.shape(recipe), recipe.resolution)
     arch = _arch(subject.candidate, space, is_winner=subject.run is not None)
+    if space.fine_tunes:
+        default = of_the_candidate(_default_recipe(subject, flags, task), space, arch, task)
+        flags.note(default, "fits this model")
+        recipe = _recipe(subject, flags, stored, task, default)
     if subject.run and searched and not subject.is_confirmed:
         _require_the_searched_model(subject.space, searched, arch, subject.run)
     spec = TrainingSpec(
@@ -174,6 +181,7 @@ def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> Tra
         test=test,
         **splitting.fields_of(whole.rule),
         space=subject.space.name,
+        backbones=space.backbones,
         arch=arch,
         metric=_metric(flags, stored, before, task),
         seed=seed,
@@ -189,7 +197,8 @@ def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> Tra
         spec=spec,
         resources=resources,
         space=space,
-        task=task,
+        task=task.prepared(space.preparation(arch)),
+        baseline=space.baseline(subject.run.screen_ranking()) if subject.run and before else None,
         new_groups_task=whole.on_new_groups(holdout or splitting.HOLDOUT, task) if task.test else None,
         folder=TrainingFolder(Path(out).expanduser()),
         device=resolve_device(resources.device),
@@ -312,9 +321,8 @@ def _split(whole: Task, holdout: float, searched: Task | None, before: SearchSpe
     return task
 
 
-def _recipe(subject: _Subject, flags: Flags, stored: TrainingRecord | None, task: Task) -> Recipe:
+def _recipe(subject: _Subject, flags: Flags, stored: TrainingRecord | None, task: Task, default: Recipe) -> Recipe:
     """Return the recipe with the flags. In a new training the rate follows the batch, and a warm-up the length."""
-    default = _default_recipe(subject, flags, task)
     if stored:
         recipe = replace(default, **{name: stored.settings[name] for name in RECIPE_FIELDS})
         flags.note(recipe, STORED)
@@ -323,7 +331,7 @@ def _recipe(subject: _Subject, flags: Flags, stored: TrainingRecord | None, task
     if not task.has_images:
         warmup_steps = with_warmup(recipe, len(task.train)).warmup_steps
         return recipe.override(warmup_steps=flags.choose("warmup_steps", warmup_steps, "a fifteenth of the steps"))
-    if recipe.batch_size != default.batch_size and not recipe.overrides_lr:
+    if recipe.batch_size != default.batch_size and not (recipe.overrides_lr or subject.space.traits.fine_tunes):
         lr = default.lr * recipe.batch_size / default.batch_size
         recipe = recipe.override(lr=flags.choose("lr", lr, "in proportion to the batch"))
     return recipe.override(flip=recipe.flip and task.train.flips)
@@ -359,7 +367,9 @@ def _require_the_searched_model(source: SpaceSource, searched: Task, arch: str, 
     if arch not in known:
         return
     recipe = run.settings.recipe
-    candidate = Candidate(source.bind(searched.shape(recipe)), arch, searched, recipe, recipe, 0, CPU)
+    candidate = Candidate(
+        source.bind(searched.shape(recipe), recipe.resolution), arch, searched, recipe, recipe, 0, CPU
+    )
     try:
         change = difference(take_fingerprint(candidate), known[arch])
     except Exception as error:  # the user's code can raise anything

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gene_nas.errors import UserError
 from gene_nas.metrics import baselines
+from gene_nas.metrics.frozen import head_loss
 from gene_nas.metrics.gene.influence import InfluenceMetric
 from gene_nas.metrics.metric import Candidate, Metric
 from gene_nas.models.latency import latency
@@ -29,6 +30,7 @@ class BuiltInMetric(Metric):
 METRICS: tuple[BuiltInMetric | InfluenceMetric, ...] = (
     BuiltInMetric("az-nas", baselines.az_nas, ("expressivity", "progressivity", "trainability"), resizes=True),
     BuiltInMetric("gradient-norm", baselines.gradient_norm, ("gradient_norm",)),
+    BuiltInMetric("head-loss", head_loss, ("head_loss",)),
     InfluenceMetric(),
     BuiltInMetric("latency", latency, ("latency_ms",)),
     BuiltInMetric("lga", baselines.lga, ("lga",), needs_training=True),

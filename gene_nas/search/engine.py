@@ -69,7 +69,7 @@ def search(
             runner = StageRunner(problem, folder, state, pool, watch)
             latencies = latencies_for(problem, state, pool, folder.timings, resources.timeout)
             _Search(problem, state, pool, runner, latencies).run(sampler, deadline)
-            _assess_baselines(state, pool, folder)
+            _assess_baselines(problem, state, pool, folder)
             if state.finished:
                 folder.drop_checkpoints()
         finally:
@@ -156,7 +156,7 @@ class _Search:
         return False
 
 
-def _assess_baselines(state: RunState, pool: WorkerPool, folder: RunFolder) -> None:
+def _assess_baselines(problem: Problem, state: RunState, pool: WorkerPool, folder: RunFolder) -> None:
     """Once there is a winner, see how a constant and a plain model do on the same validation samples."""
     settings, ranking = state.settings, state.ranking()
     if state.record.baselines is None and ranking and ranking[0].assessment:
@@ -164,7 +164,12 @@ def _assess_baselines(state: RunState, pool: WorkerPool, folder: RunFolder) -> N
             -1, "baselines", settings.recipe, settings.train_seed, quality=settings.strategy.metric, is_baseline=True
         )
         (trial,) = pool.run([job])
-        state.record = replace(state.record, baselines=trial.assessment)
+        baselines = trial.assessment
+        if baselines is not None and (frozen := problem.space.baseline(state.screen_ranking())):
+            name, arch = frozen
+            if assessment := next((each.assessment for each in ranking if each.arch == arch), None):
+                baselines[name] = assessment
+        state.record = replace(state.record, baselines=baselines)
         folder.write_record(state.record)
         if trial.reason:
             _logger.warning("The baselines could not be assessed: %s", trial.reason)

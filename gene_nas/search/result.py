@@ -142,6 +142,15 @@ class RunState:
             f"{' and '.join(least)}. Search with these limits, or with `front`"
         )
 
+    def screen_ranking(self) -> list[str]:
+        """Return the screened candidates in the screen's order, less those that later failed or broke a limit."""
+        if not self.strategy.screens:
+            return []
+        fallen = {trial.index for trial in self.trials.values() if trial.status in ("failed", "over_limit")}
+        screened = {line.index: line for line in self.lines if not line.stage and line.index not in fallen}
+        ranking = rank(screened.values(), self.strategy.score_named(self.strategy.screen), "screened")
+        return [trial.arch for trial in ranking]
+
     def counts(self) -> dict[str, int]:
         """Count the candidates by their fate. Each is counted once."""
         counts = Counter(map(fate, self.trials.values()))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from gene_nas.scores import SIZES
 from gene_nas.search.pool import WorkerPool
 from gene_nas.search.problem import Problem
 from gene_nas.search.ranking import with_scores, within
@@ -97,11 +98,13 @@ class StageRunner:
         wanted = [
             n for n in measurements if self._problem.needs_training(n) or stage.repeat or n not in candidate.measures
         ]
+        is_unbuilt = stage.status == "screened" and self._problem.space.fine_tunes  # a backbone is slow to build
         job = self._problem.job(settings, candidate, wanted, None if is_last and stage.stop else stage.stop)
         return replace(
             job,
             seed=job.seed + stage.repeat,
             checkpoint=self._folder.read_checkpoint(candidate.index, stage.start),
+            takes_size=job.takes_size and not (is_unbuilt and set(wanted).isdisjoint(SIZES)),
             takes_fingerprint=self._problem.may_change and not stage.number,
         )
 

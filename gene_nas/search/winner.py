@@ -30,11 +30,21 @@ from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.task import Task, reference_tensor
 from gene_nas.training.fidelity import require_trained_function
 from gene_nas.training.fingerprint import take_fingerprint
-from gene_nas.training.judging import ValidationCurve, epoch_losses, judge_model, judge_second_training
+from gene_nas.training.judging import (
+    MOST_CURVE_SAMPLES,
+    ValidationCurve,
+    epoch_losses,
+    full_length,
+    judge_model,
+    judge_second_training,
+)
 from gene_nas.training.trainer import Trainer
+from gene_nas.training.transfer import assess_frozen, fit_to_task
 from search_spaces import Space
 
 Watcher = Callable[[Trainer, ValidationCurve, Iterator[None]], None]
+
+_TUNING_CURVE_SAMPLES = 200  # a backbone is slow
 
 
 @dataclass(frozen=True)
@@ -66,11 +76,13 @@ class TrainingJob:
     folder: TrainingFolder
     device: torch.device
     seen_by_search: bool  # whether the search that chose the model had the test samples
+    baseline: tuple[str, str] | None = None  # a name and a frozen candidate, in place of the task's plain model
 
     def settings(self) -> dict[str, Any]:
         """Return what determines the weights. The user's own data and space may move: they are known by content."""
         spec = self.spec
-        return {
+        backbones = {"backbones": list(spec.backbones)} if spec.backbones else {}
+        return backbones | {
             "space": spec.built_in_space,
             "arch": spec.arch,
             "dataset": None if spec.has_own_data else spec.dataset,
@@ -101,13 +113,18 @@ def run_training(plan: TrainingJob, watch: Watcher) -> TrainingResult:
         )
         network, optimizer = candidate.initial(recipe)
         batches = task.batches(recipe, plan.spec.seed, reference_tensor(network))
-        curve = ValidationCurve(task, plan.spec.metric)
-        trainer = Trainer(network, optimizer, candidate.loss_fn, batches, recipe, plan.spec.seed, [curve])
+        curve = ValidationCurve(
+            task, plan.spec.metric, _TUNING_CURVE_SAMPLES if plan.space.fine_tunes else MOST_CURVE_SAMPLES
+        )
+        length = full_length(candidate)
+        trainer = Trainer(network, optimizer, candidate.loss_fn, batches, recipe, plan.spec.seed, [curve], length)
         pack(network, _model_record(plan, network))  # what cannot be saved fails now, and not after hours
         with folder.locked():
             record = record_to_continue(folder, record)
             if not record.result:
                 load_checkpoint(trainer, folder)
+                if not trainer.step:
+                    fit_to_task(candidate, network)
                 watch(trainer, curve, checkpointed_steps(trainer, folder))
                 record = replace(record, result=_finish(plan, trainer, curve, threads))
             weights, saved = unpack(folder.model)
@@ -155,6 +172,7 @@ def _model_record(plan: TrainingJob, network: nn.Module) -> ModelRecord:
     interface = shipped_interface(network, task, spec.recipe)
     shape = spec.recipe.network_shape(task.outputs)
     saved = ModelRecord(space=spec.built_in_space, arch=spec.arch, shape=shape, interface=interface, seed=spec.seed)
+    saved = replace(saved, blueprint=plan.space.blueprint(spec.arch))
     if interface.images or interface.table:
         return saved
     return replace(saved, inputs=input_formats(task.shipped_example(reference_tensor(network))))
@@ -168,7 +186,16 @@ def _finish(plan: TrainingJob, trainer: Trainer, curve: ValidationCurve, threads
     require_trained_function(network, task.example(plan.spec.recipe, like)[0])
     saved = _model_record(plan, network)
     is_benchmark = task.built_in and task.built_in.is_benchmark
-    result = judge_model(trainer, task, plan.spec.metric, plan.spec.seed, plain_baseline=not is_benchmark)
+    result = judge_model(
+        trainer, task, plan.spec.metric, plan.spec.seed, plain_baseline=not (is_benchmark or plan.baseline)
+    )
+    if result["quality"] and plan.baseline:
+        name, arch = plan.baseline
+        frozen = replace(_candidate(plan, task), arch=arch)
+        is_itself = arch == plan.spec.arch
+        result["baselines"][name] = (
+            result["quality"] if is_itself else assess_frozen(frozen, task.test, plan.spec.metric)
+        )
     if result["quality"]:
         result["notices"] += baselines_that_win(result["quality"], result["baselines"], task.test_name)
     if plan.new_groups_task:
@@ -208,7 +235,7 @@ def _describe_optimizer(trainer: Trainer) -> dict[str, Any]:
 def _export(model: Predictor, plan: TrainingJob) -> str | None:
     """Write `model.pt2`, or return why that cannot be. A network that cannot be exported still has its weights."""
     try:
-        examples = Examples(plan.task.shipped_example(reference_tensor(model)), not model.interface.mixes_batch)
+        examples = Examples.of(plan.task.shipped_example(reference_tensor(model)), model.interface)
         write_whole(plan.folder.exported, export_program(model, examples, model.interface.about()))
     except ExportError as error:
         plan.folder.exported.unlink(missing_ok=True)

@@ -13,6 +13,7 @@ import torch
 
 from gene_nas.devices import backend_of, describe, is_broken, is_gpu_full, reproducible, require_working, resolve_device
 from gene_nas.errors import DivergedError, UnmeasurableError, UserError
+from gene_nas.metrics.frozen import SEARCHED_SAMPLES
 from gene_nas.metrics.gene.metric import GeneMetric
 from gene_nas.metrics.metric import Candidate, Metric
 from gene_nas.metrics.size import count_size
@@ -25,6 +26,7 @@ from gene_nas.tasks.task import Task, reference_tensor
 from gene_nas.training.baselines import assess_baselines
 from gene_nas.training.fingerprint import take_fingerprint
 from gene_nas.training.trainer import Trainer
+from gene_nas.training.transfer import fit_to_task
 from gene_nas.trial import Failure, Job, Trial
 from search_spaces import Space
 
@@ -100,13 +102,15 @@ class Worker:
 
     def _baselines(self, job: Job) -> dict[str, Any]:
         assert job.quality
-        return assess_baselines(self.task, self.task.validation, job.quality, job.recipe, job.seed, self.device)
+        task = self.task
+        plain = not self.space.fine_tunes  # that has a baseline among its finalists
+        return assess_baselines(task, task.validation, job.quality, job.recipe, job.seed, self.device, plain)
 
     def _describe(self, job: Job, candidate: Candidate, trial: Trial) -> Trial:
         """Add the size, if the space does not know it, and the fingerprint."""
         if job.takes_size and trial.parameters is None:
             model, _ = candidate.build(candidate.final_recipe)
-            size = count_size(model, self.task.example(candidate.final_recipe, reference_tensor(model))[0])
+            size = count_size(model, candidate.task.example(candidate.final_recipe, reference_tensor(model))[0])
             if size.uncounted and "macs" in job.required:
                 raise UserError(f"its multiply-adds cannot be counted, since it uses {', '.join(size.uncounted)}")
             trial = replace(trial, parameters=size.parameters, macs=None if size.uncounted else size.macs)
@@ -134,7 +138,8 @@ class Worker:
     ) -> Trial:
         watchers = [metric for metric in metrics if metric.watches]
         model, optimizer = candidate.initial(job.recipe)
-        batches = self.task.batches(job.recipe, job.seed, reference_tensor(model))
+        fit_to_task(candidate, model, SEARCHED_SAMPLES)
+        batches = candidate.task.batches(job.recipe, job.seed, reference_tensor(model))
         gene = next((watcher for watcher in watchers if isinstance(watcher, GeneMetric)), None)  # its probes serve both
         length = self.space.relative_length(job.arch)
         added = [gene := GeneMetric()] if tracks_gene and length and not gene else []
@@ -163,7 +168,7 @@ class Worker:
         return replace(trial, beats_constant=beats(score.train_loss, constant))
 
     def _validated(self, job: Job, candidate: Candidate, trial: Trial) -> Trial:
-        task, model = self.task, candidate.model
+        task, model = candidate.task, candidate.model
         size = max(job.recipe.batch_size, _EVALUATED_AT_ONCE) if task.categorical is not None else None
         chunks = task.chunks(task.validation, job.recipe, reference_tensor(model), size)
         evaluation = evaluate(model, chunks, candidate.loss_fn, task.interface(job.recipe))

@@ -34,6 +34,10 @@ class Facts(Protocol):
     def brings_optimizer(self) -> bool:
         """Whether the task or the space's models replace the recipe's SGD."""
 
+    @property
+    def takes_steps(self) -> bool:
+        """Whether anything is trained by the recipe. A frozen backbone is not."""
+
 
 class Need(NamedTuple):
     """A condition without which a flag would do nothing. `otherwise` ends the sentence "It cannot apply, since"."""
@@ -56,6 +60,7 @@ class Flag:
         needs: The conditions under which the flag applies. Where one fails, giving the flag is an error.
         name: The Python argument, if that is not the field's name.
         for_train: Whether `train` has the flag too, if it shares the part with `search`.
+        repeats: Whether the flag is given once for each of a tuple's strings.
     """
 
     help: str
@@ -67,6 +72,7 @@ class Flag:
     needs: tuple[Need, ...] = ()
     name: str | None = None
     for_train: bool = True
+    repeats: bool = False
 
 
 class Option(NamedTuple):
@@ -86,7 +92,7 @@ class Option(NamedTuple):
     @property
     def key(self) -> str:
         """Its name on the command line and in a TOML file, where a mapping is given an entry at a time."""
-        singular = self.name.removesuffix("s") if self.kind is dict else self.name
+        singular = self.name.removesuffix("s") if self.kind is dict or self.flag.repeats else self.name
         return singular.replace("_", "-")
 
     def spelled(self, value: Any) -> Any:

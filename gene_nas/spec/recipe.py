@@ -26,6 +26,8 @@ _SGD = Need(
     "the models or the task bring their own optimiser, in place of the default SGD",
 )
 _CLASSES = Need(lambda facts: facts.task.has_classes, "the targets are numbers, and not classes")
+_FROM_SCRATCH = Need(lambda facts: not facts.space.fine_tunes, "the networks of this space are pretrained")
+_STEPS = Need(lambda facts: facts.takes_steps, "this model is frozen, and only its head is fitted")
 
 
 def _schedule(name: str) -> Need:
@@ -76,26 +78,39 @@ class Optimisation(Part):
 
     heading: ClassVar = "Training"
 
-    init: Annotated[str, Flag("How the weights are initialised.", choices=("kaiming", "pytorch"))] = "kaiming"
-    epochs: Annotated[int | None, Flag("The length in epochs.", check=between(1, 10_000))] = 2
+    init: Annotated[
+        str,
+        Flag(
+            "How the weights are initialised. auto is pytorch, but fine-tunes a model that is trained already.",
+            choices=("kaiming", "pytorch", "auto"),
+            needs=(_FROM_SCRATCH,),
+        ),
+    ] = "kaiming"
+    epochs: Annotated[int | None, Flag("The length in epochs.", check=between(1, 10_000), needs=(_STEPS,))] = 2
     steps: Annotated[
         int | None,
         Flag("The length in optimiser steps.", check=between(1, 10_000_000), for_train=False),
     ] = None
-    batch_size: Annotated[int, Flag("Samples per step.", check=between(1))] = 256
-    augment: Annotated[bool, Flag("Crop and mirror the training images at random.", needs=(_IMAGES,))] = True
+    batch_size: Annotated[int, Flag("Samples per step.", check=between(1), needs=(_STEPS,))] = 256
+    augment: Annotated[bool, Flag("Crop and mirror the training images at random.", needs=(_IMAGES, _STEPS))] = True
     flip: Annotated[
         bool,
-        Flag("Let augmentation mirror an image.", "where that is shown to be harmless", needs=(_IMAGES, _MIRRORABLE)),
+        Flag(
+            "Let augmentation mirror an image.",
+            "where that is shown to be harmless",
+            needs=(_IMAGES, _MIRRORABLE, _STEPS),
+        ),
     ] = True
     lr: Annotated[
         float,
-        Flag("The peak learning rate.", "the model's own, or else the recipe's", check=require_positive),
+        Flag(
+            "The peak learning rate.", "the model's own, or else the recipe's", check=require_positive, needs=(_STEPS,)
+        ),
     ] = 0.01
-    warmup_steps: Annotated[int, Flag("Steps of linear warm-up.", check=between(0))] = 0
+    warmup_steps: Annotated[int, Flag("Steps of linear warm-up.", check=between(0), needs=(_STEPS,))] = 0
     decay: Annotated[
         str,
-        Flag("The learning rate after the warm-up.", choices=("constant", "linear", "cosine")),
+        Flag("The learning rate after the warm-up.", choices=("constant", "linear", "cosine"), needs=(_STEPS,)),
     ] = "constant"
     momentum: Annotated[float, Flag("The Nesterov momentum of SGD.", check=between(0, 0.9999), needs=(_SGD,))] = 0.9
     weight_decay: Annotated[

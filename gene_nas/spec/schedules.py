@@ -14,6 +14,10 @@ _IMAGE_BATCH = 64
 _IMAGE_EPOCHS = 60
 _MOST_IMAGE_STEPS = 30_000
 
+_TUNING_BATCH = 32
+_TUNING_EPOCHS = 4
+_MOST_TUNING_STEPS = 2000
+
 _SMALLEST_ROW_BATCH = 32
 _LARGEST_ROW_BATCH = 1024
 _ROW_EPOCHS = 50
@@ -60,6 +64,13 @@ def row_recipe(train_size: int) -> Recipe:
     return with_warmup(recipe, train_size)
 
 
+def tuning_recipe(train_size: int) -> Recipe:
+    """Return the fine-tuning of a pretrained network, whose own optimiser sets the rates."""
+    recipe = Recipe(resolution=None, init="pytorch", batch_size=_TUNING_BATCH, decay="linear")
+    epochs = min(_TUNING_EPOCHS, _MOST_TUNING_STEPS // recipe.steps_per_epoch(train_size))
+    return with_warmup(recipe.override(epochs=max(epochs, 1)), train_size)
+
+
 def with_warmup(recipe: Recipe, train_size: int) -> Recipe:
     """Return the recipe with a warm-up over the first fifteenth of its steps."""
     return recipe.override(warmup_steps=recipe.total_steps(train_size) // 15)
@@ -73,6 +84,8 @@ class TaskDefaults:
         samples: How many candidates are drawn.
         full_recipe: The winner's training, for a number of training samples.
         probe_gradients: How many samples give gradients for Gene.
+        probe_size: How many give its training loss.
+        probe_growth: The factor between the steps at which gradients are taken.
         race_epochs: The length of a race, if that is fixed.
         most_race_epochs: Otherwise a race is as long as the winner's training, up to this and `most_race_steps`.
     """
@@ -80,6 +93,8 @@ class TaskDefaults:
     samples: int
     full_recipe: Callable[[int], Recipe]
     probe_gradients: int
+    probe_size: int = Recipe.probe_size
+    probe_growth: float = 1.5
     race_epochs: int | None = None
     most_race_epochs: float = math.inf
     most_race_steps: float = math.inf
@@ -87,10 +102,10 @@ class TaskDefaults:
     def race_recipe(self, final: Recipe, train_size: int) -> Recipe:
         """Return the recipe that trains candidates as `final` will train the winner, though perhaps for less long."""
         recipe = final.override(
-            probe_size=min(Recipe.probe_size, train_size),
+            probe_size=min(self.probe_size, train_size),
             probe_gradients=self.probe_gradients,
             probe_schedule="geometric",
-            probe_growth=1.5,
+            probe_growth=self.probe_growth,
         )
         if self.race_epochs:
             return recipe.override(epochs=self.race_epochs)
@@ -105,6 +120,14 @@ IMAGE_DEFAULTS = TaskDefaults(
     probe_gradients=32,
     most_race_epochs=24,
     most_race_steps=1500,
+)
+TUNING_DEFAULTS = TaskDefaults(
+    samples=24,
+    full_recipe=tuning_recipe,
+    probe_gradients=8,
+    probe_size=64,
+    probe_growth=3.0,
+    most_race_steps=300,
 )
 # The search with no arguments has to end in well under a minute.
 FIRST_RUN_DEFAULTS = TaskDefaults(samples=16, full_recipe=image_recipe, probe_gradients=32, race_epochs=12)

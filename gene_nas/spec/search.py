@@ -17,6 +17,13 @@ _DRAWS = Need(
     lambda facts: facts.spec.strategy.sampler != "exhaustive",
     "the `sampler` exhaustive tries every candidate",
 )
+BACKBONE = Flag(
+    "A pretrained network to search: a name on the Hugging Face hub, a folder, or your own module. Can be repeated.",
+    "two MobileNetV3 and DINOv2-small, or MiniLM for text",
+    "NAME[@REVISION]|DIR|FILE.py:NAME",
+    needs=(Need(lambda facts: bool(facts.space.backbones), "this space has no backbones: give `space` pretrained"),),
+    repeats=True,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,10 +42,11 @@ class Pool(Part):
         str,
         Flag(
             "What to search. Your own is a function of a trial, or a mapping from names to factories.",
-            "mlp for a table, nb201 for CIFAR, convnet for other images",
+            "pretrained for photos or text, mlp for a table, nb201 for CIFAR, else convnet",
             "|".join([*BUILT_IN, "FILE.py:NAME"]),
         ),
     ]
+    backbones: Annotated[tuple[str, ...], BACKBONE] = ()
     noun: str = "model"
     preset: Annotated[
         str,

@@ -5,7 +5,17 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
 from gene_nas.errors import UserError, require_choice, require_positive
-from gene_nas.scores import LATENCY, QUALITIES, SCORES, SIZES, TRAINED, TRAINING_FREE, Score, validation_name
+from gene_nas.scores import (
+    LATENCY,
+    OF_PRETRAINED,
+    QUALITIES,
+    SCORES,
+    SIZES,
+    TRAINED,
+    TRAINING_FREE,
+    Score,
+    validation_name,
+)
 from gene_nas.spec.flags import Flag, Need, Part, between
 
 SAMPLERS = ("random", "evolution", "tpe", "exhaustive")
@@ -180,7 +190,7 @@ class Stages(Part):
         str,
         Flag(
             "A training-free score or a FILE.py:NAME that picks the finalists, or none.",
-            "the preset's on a benchmark space, else none",
+            "the preset's on a benchmark space, head-loss for pretrained, else none",
             "NAME",
             spell=score_name,
         ),
@@ -215,7 +225,7 @@ class Strategy(Stages, Objective):
     def __post_init__(self) -> None:
         super().__post_init__()
         own_screens = [name for name, score in self.own.items() if not score.needs_training]
-        require_choice("screen", self.screen, (NO_SCREEN, *TRAINING_FREE, *own_screens))
+        require_choice("screen", self.screen, (NO_SCREEN, *TRAINING_FREE, *OF_PRETRAINED, *own_screens))
 
     @property
     def score_names(self) -> list[str]:

@@ -9,6 +9,7 @@ from gene_nas.spec.data import Data
 from gene_nas.spec.flags import Flag, Option, Part, options_of
 from gene_nas.spec.recipe import NetworkSize, Optimisation, Recipe
 from gene_nas.spec.resources import Resources
+from gene_nas.spec.search import BACKBONE
 from gene_nas.spec.strategy import METRIC, Limits
 from search_spaces import BUILT_IN
 
@@ -28,6 +29,7 @@ class TrainingSpec(Data):
     heading: ClassVar = "Model"
 
     space: Annotated[str, Flag("As in search.", "the run's, else nb201", "SPACE")]
+    backbones: Annotated[tuple[str, ...], replace(BACKBONE, help="As in search.", default="the run's")] = ()
     arch: str
     metric: Annotated[str, METRIC]
     seed: Annotated[int, Flag("Seeds the weights and the batches.", "0", check=require_seed)]

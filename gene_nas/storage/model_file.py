@@ -6,6 +6,7 @@ docs/reference/formats.md describes it.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
@@ -59,6 +60,7 @@ class ModelRecord:
     seed: int = 0  # it built the network, and draws again any random tensor that the state leaves out
     sample_outputs: list[float] | None = None
     inputs: list[InputFormat] | None = None  # of a model that takes neither images nor a table
+    blueprint: dict[str, Any] | None = None  # what else its space needs, such as the configuration of a backbone
 
 
 def pack(network: nn.Module, record: ModelRecord) -> bytes:

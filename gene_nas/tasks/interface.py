@@ -1,7 +1,7 @@
 """What a trained model takes and gives. It is saved with the weights, so that the model works without its task."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from gene_nas.tasks.images.image_set import WHITE
@@ -45,14 +45,32 @@ class ImageFormat:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TextFormat:
+    """A row's text is its cells in `columns`, on a line each. `tokenizer` is the content of a `tokenizer.json`."""
+
+    columns: tuple[str, ...]
+    tokenizer: str = field(repr=False)
+
+    def preparation(self) -> dict[str, Any]:
+        """Return the steps by which `predict` makes texts the model's input, and the values that they name."""
+        steps = [
+            "Join a row's cells in the columns by line breaks, in that order.",
+            "Encode the texts with the tokenizer, by the library tokenizers. It cuts off a long text and pads a batch.",
+            "Give each encoding's ids as input_ids, and its attention_mask as attention_mask.",
+        ]
+        return {"preparation": steps, "columns": list(self.columns)}
+
+
+@dataclass(frozen=True, kw_only=True)
 class Interface:
-    """The inputs and outputs of a trained model. With neither `images` nor `table`, it takes tensors as they are."""
+    """The inputs and outputs of a trained model. Without `images`, `table` or `text`, it takes plain tensors."""
 
     shape: TaskShape
     gives: Literal["logits", "probability", "numbers"]
     class_names: list[str] | None = None
     images: ImageFormat | None = None
     table: Preparation | None = None
+    text: TextFormat | None = None
     target: str | None = None  # the name of a table's target column
     target_scale: tuple[float, float] = (0.0, 1.0)  # the mean and the deviation that a regression's target lost
     input_dtype: str | None = "float32"  # of plain tensors; None if the model takes several
@@ -74,6 +92,8 @@ class Interface:
         if self.table:
             tensor = self.describe_tensor("float32", [len(self.table.columns)])
             return f"{tensor}, one number for each column that is used"
+        if self.text:
+            return f"input_ids and attention_mask, each int64 of shape ({self.batch_name}, tokens)"
         if self.input_dtype is None:
             return "the tensors that it was trained on, batch first"
         return self.describe_tensor(self.input_dtype, self.shape.input_shape)
@@ -95,6 +115,8 @@ class Interface:
         about = {"input": self.describe_input(), "class_names": self.class_names}
         if self.images:
             return about | self.images.preparation()
+        if self.text:
+            return about | self.text.preparation() | {"target": self.target, "tokenizer": self.text.tokenizer}
         if self.table:
             return about | {"target": self.target, "columns": [asdict(column) for column in self.table.used]}
         return about

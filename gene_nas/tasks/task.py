@@ -26,7 +26,7 @@ from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.seeding import CPU, seeded
 from gene_nas.tasks.sources import Pair, open_source
 from gene_nas.tasks.splits import Relations, Split, joined, strata
-from search_spaces import TaskShape
+from search_spaces import InputPreparation, TaskShape
 from search_spaces.copying import copied_with
 
 HELD_OUT = "held-out"
@@ -272,6 +272,16 @@ class Task:
 
     def _refit(self, fitted: Self | None) -> None:
         """Fit the preprocessing to the training samples."""
+
+    def prepared(self, preparation: InputPreparation | None) -> Self:
+        """Return the task with a candidate's own preparation of its inputs. Tensors are taken as they are."""
+        return self
+
+    def trained_on(self, samples: Any) -> Self:
+        """Return the task with other training samples."""
+        task = copy.copy(self)
+        task.train = samples
+        return task
 
     def class_counts(self) -> list[int] | None:
         """Count the training samples of each class, if each sample has one."""

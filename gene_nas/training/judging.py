@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 
 from gene_nas.errors import DivergedError
+from gene_nas.metrics.frozen import at_most
 from gene_nas.metrics.metric import Candidate, Metric, Training
 from gene_nas.metrics.validation import evaluate_training
 from gene_nas.tasks.task import Task, reference_tensor
 from gene_nas.training.baselines import assess_baselines
 from gene_nas.training.trainer import Trainer
+from gene_nas.training.transfer import fit_to_task
 
-_MOST_POINTS, _MOST_CURVE_SAMPLES = 50, 2000
+MOST_CURVE_SAMPLES = 2000
+
+_MOST_POINTS = 50
 
 
 class ValidationCurve(Metric):
@@ -23,13 +27,10 @@ class ValidationCurve(Metric):
 
     name = "validation_curve"
 
-    def __init__(self, task: Task, metric: str) -> None:
+    def __init__(self, task: Task, metric: str, most_samples: int = MOST_CURVE_SAMPLES) -> None:
         self._task, self.metric, self._samples = task, metric, task.validation or task.test
         self.split = task.validation_name if task.validation else task.test_name
-        if self._samples and len(self._samples) > _MOST_CURVE_SAMPLES:
-            self._samples = self._samples.part(
-                np.random.RandomState(0).permutation(len(self._samples))[:_MOST_CURVE_SAMPLES]
-            )
+        self._samples = self._samples and at_most(self._samples, most_samples)
         self.points: list[dict[str, Any]] = []
 
     @property
@@ -50,6 +51,11 @@ class ValidationCurve(Metric):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.points = state["points"]
+
+
+def full_length(candidate: Candidate) -> int:
+    """Return the share of its recipe that a full training takes: all of it, or none for a frozen backbone."""
+    return 1 if candidate.space.relative_length(candidate.arch) else 0
 
 
 def epoch_losses(trainer: Trainer) -> list[float]:
@@ -97,8 +103,11 @@ def judge_second_training(candidate: Candidate, metric: str) -> dict[str, Any]:
     task = candidate.task
     recipe = candidate.recipe
     network, optimizer = candidate.initial(recipe)
+    fit_to_task(candidate, network)
     batches = task.batches(recipe, candidate.seed, reference_tensor(network))
-    trainer = Trainer(network, optimizer, candidate.loss_fn, batches, recipe, candidate.seed)
+    trainer = Trainer(
+        network, optimizer, candidate.loss_fn, batches, recipe, candidate.seed, length=full_length(candidate)
+    )
     trainer.train_until(trainer.total_steps)
     result = judge_model(trainer, task, metric, candidate.seed, plain_baseline=True)
     return {"quality": result["quality"], "baselines": result["baselines"]}

@@ -40,6 +40,13 @@ def _suit_fused_step(optimizer: Optimizer, *_: Any) -> None:
                 optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
+def end_training(model: Any) -> None:
+    """Call `after_training` on each layer that has it, as one whose weights are then rounded does."""
+    for layer in model.modules():
+        if hasattr(layer, "after_training"):
+            layer.after_training()
+
+
 class Trainer:
     """Trains a model by a recipe, while metrics watch. It is the `Training` that they are given.
 
@@ -110,6 +117,8 @@ class Trainer:
                 watcher.before_step(self)
             seed_generators(step_seed(self._seed, step), self._device)
             loss = self.take_step(*self.batches.batch(step))
+            if step + 1 == self.total_steps:
+                end_training(self.model)
             if loss.is_cpu:  # small tensors that stay would fragment the heap
                 self._record(loss.item())
             else:  # a GPU is not waited for

@@ -16,7 +16,7 @@ from gene_nas.metrics.baselines.gradient_scores import alignment, loss_gradient_
 from gene_nas.metrics.baselines.naswot import agreements
 from gene_nas.metrics.baselines.synflow import flows
 from gene_nas.metrics.baselines.te_nas import linear_regions, ntk_condition
-from gene_nas.scores import SCORES
+from gene_nas.scores import OF_PRETRAINED, SCORES
 from gene_nas.search.catalogue import metrics_for
 from gene_nas.search.worker import Worker
 from gene_nas.spec.presets import preset_recipe
@@ -105,7 +105,9 @@ def test_trainability_is_best_for_a_block_that_keeps_lengths():
     assert isometry(x, x, v) == isometry(x, torch.zeros_like(x), v) == -math.inf
 
 
-@pytest.mark.parametrize("name", [name for name, score in SCORES.items() if not score.needs_validation])
+@pytest.mark.parametrize(
+    "name", [name for name, score in SCORES.items() if not score.needs_validation and name not in OF_PRETRAINED]
+)
 def test_a_worker_measures_what_a_score_reads(name, digits, device):
     criterion, worker = SCORES[name], Worker(NumberedSpace(SPACE), ImageTask(digits), device.type, 1)
     stop = None if criterion.needs_training else 0
@@ -117,7 +119,9 @@ def test_a_worker_measures_what_a_score_reads(name, digits, device):
 @pytest.mark.slow
 def test_a_cell_with_no_edges_can_be_measured(digits):
     arch = "|none~0|+|none~0|none~1|+|none~0|none~1|none~2|"
-    instruments = metrics_for(name for score in SCORES.values() for name in score.weights)
+    instruments = metrics_for(
+        name for key, score in SCORES.items() if key not in OF_PRETRAINED for name in score.weights
+    )
     trial = Worker(NumberedSpace(SPACE), ImageTask(digits), "cpu", 1).run(
         Job(SPACE.index(arch), arch, RECIPE, 0, instruments)
     )

@@ -18,7 +18,7 @@ from gene_nas.evaluation.comparison_table import Table
 from gene_nas.evaluation.truth import TRUTH_DATASETS
 from gene_nas.planning.own_metrics import OwnMetrics, ScoreLike
 from gene_nas.planning.spaces import PathLike, SpaceLike, find_space
-from gene_nas.scores import SCORES
+from gene_nas.scores import OF_PRETRAINED, SCORES
 from gene_nas.search.latency_sources import read_latencies
 from gene_nas.spec import Recipe, Resources, Strategy
 from gene_nas.spec.data import dataset_name
@@ -188,7 +188,11 @@ def _baselines(against: ScoreLike | Sequence[ScoreLike], own: OwnMetrics) -> lis
     names: list[str] = []
     for given in against if isinstance(against, Iterable) and not isinstance(against, str) else [against]:
         if given == "all":
-            names += [name for name, score in SCORES.items() if not (score.needs_validation or name in _ON_REQUEST)]
+            names += [
+                name
+                for name, score in SCORES.items()
+                if not (score.needs_validation or name in (*_ON_REQUEST, *OF_PRETRAINED))
+            ]
         else:
             names.append(own.add(given, "against", after_training=False))
             require_choice("score", names[-1], (*SCORES, *own.scores))

@@ -29,13 +29,17 @@ class DeviceImages:
         self._deviation = send(torch.tensor(training.deviation), device)[:, None, None]
         self.device = device
         self.flips = data.flips
-        self.image_size = data.image_size
+        self.network_size = training.network_size
+        self._input_size = training.input_size if training.shown_size else None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def pixels(self, picks: Tensor | slice, size: tuple[int, int]) -> Tensor:
-        return resized(self.images[picks].permute(0, 3, 1, 2).float(), size)
+        pixels = self.images[picks].permute(0, 3, 1, 2).float()
+        if self._input_size and pixels.shape[2:] != self._input_size:
+            pixels = F.interpolate(pixels, self._input_size, mode="bilinear", antialias=True)  # as `predict` reads them
+        return resized(pixels, size)
 
     def normalise(self, pixels: Tensor) -> Tensor:
         return ((pixels - self._mean) / self._deviation).contiguous(memory_format=torch.channels_last)
@@ -48,7 +52,7 @@ class ImageBatches:
         self._data = data
         self._recipe = recipe
         self._seed = seed
-        self._size = data.image_size(recipe.resolution)
+        self._size = data.network_size(recipe.resolution)
         self._padding = min(self._size) // _SIDE_PER_PADDING
         self._drawn: dict[int, Tensor] = {}
 

@@ -33,6 +33,7 @@ class ImageSet:
     pixel_range: tuple[float, float] = (0, WHITE)  # the values of black and white in its source
     skipped: tuple[str, ...] = ()  # the files and folders that gave no image
     class_names: tuple[str, ...] = ()  # by class number; left out, they are the numbers
+    shown_size: tuple[int, ...] | None = None  # at which a network with its own preparation sees them
 
     def __post_init__(self) -> None:
         if not self.class_names:
@@ -44,6 +45,18 @@ class ImageSet:
     def image_size(self, resolution: int | None = None) -> tuple[int, int]:
         """Return the height and the width at which a recipe with this `resolution` shows the images."""
         return (resolution, resolution) if resolution else (self.images.shape[1], self.images.shape[2])
+
+    def network_size(self, resolution: int | None) -> tuple[int, int]:
+        """Return that size, unless the network has one of its own."""
+        if self.shown_size:
+            return self.shown_size[0], self.shown_size[1]
+        return self.image_size(resolution)
+
+    @property
+    def input_size(self) -> tuple[int, int]:
+        """The size that a saved model takes. No side is larger than the network's own, if it has one."""
+        height, width = map(min, self.image_size(), self.network_size(None))
+        return height, width
 
     def part(self, picks: np.ndarray | slice) -> "ImageSet":
         """Return the images at `picks`, with the classes and the statistics of the whole set."""

@@ -1,6 +1,7 @@
 """Classifying images: they are resized, normalised and augmented on the worker's device."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -19,7 +20,7 @@ from gene_nas.tasks.interface import ImageFormat, Interface
 from gene_nas.tasks.sources import Pair
 from gene_nas.tasks.splits import Relations
 from gene_nas.tasks.task import Model, Task, as_model, reference_tensor, try_model
-from search_spaces import TaskShape
+from search_spaces import InputPreparation, TaskShape
 from search_spaces.copying import copied_with
 
 _TRIED_IMAGES = 2
@@ -49,7 +50,7 @@ class ImageTask(Task):
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
-        height, width = self.train.image_size()
+        height, width = self.train.input_size
         return 1 if self.train.grey else 3, height, width
 
     @property
@@ -81,6 +82,20 @@ class ImageTask(Task):
             return
         self.train = self.train.with_own_statistics()
 
+    def prepared(self, preparation: InputPreparation | None) -> Self:
+        if preparation is None:
+            return self
+        train = replace(self.train, shown_size=preparation.size)
+        if preparation.mean and preparation.deviation:
+            mean = tuple(WHITE * each for each in preparation.mean)
+            train = replace(train, mean=mean, deviation=tuple(WHITE * each for each in preparation.deviation))
+        return self.trained_on(train)
+
+    def trained_on(self, samples: ImageSet) -> Self:
+        task = super().trained_on(samples)
+        task._on_device = {}
+        return task
+
     def batches(self, recipe: Recipe, seed: int, like: Tensor) -> ImageBatches:
         if like.device not in self._on_device:
             self._on_device[like.device] = DeviceImages(self.train, self.train, like.device)
@@ -90,23 +105,26 @@ class ImageTask(Task):
         size = size or recipe.batch_size
         for start in range(0, len(samples), size):
             images = DeviceImages(samples.part(slice(start, start + size)), self.train, like.device)
-            yield images.normalise(images.pixels(slice(None), self.train.image_size(recipe.resolution))), images.labels
+            yield (
+                images.normalise(images.pixels(slice(None), self.train.network_size(recipe.resolution))),
+                images.labels,
+            )
 
     def fingerprint_pair(self, recipe: Recipe) -> Callable[[Tensor], Pair]:
-        noise = torch.randn(4, 3, *self.train.image_size(recipe.resolution))
+        noise = torch.randn(4, 3, *self.train.network_size(recipe.resolution))
         return lambda _: (noise, torch.arange(4) % 2)
 
     def shipped_example(self, like: Tensor) -> Tensor:
-        images = torch.tensor(self.train.images[:4, ..., : self.input_shape[0]], device=like.device)
-        return (images.permute(0, 3, 1, 2) / WHITE).contiguous()
+        images = DeviceImages(self.train.part(slice(4)), self.train, like.device)
+        return (images.pixels(slice(None), self.train.input_size)[:, : self.input_shape[0]] / WHITE).contiguous()
 
     def shape(self, recipe: Recipe) -> TaskShape:
-        return TaskShape((self.input_shape[0], *self.train.image_size(recipe.resolution)), self.outputs)
+        return TaskShape((self.input_shape[0], *self.train.network_size(recipe.resolution)), self.outputs)
 
     def interface(self, recipe: Recipe) -> Interface:
         images = ImageFormat(
             input_shape=self.input_shape,
-            network_size=self.train.image_size(recipe.resolution),
+            network_size=self.train.network_size(recipe.resolution),
             mean=self.train.mean,
             deviation=self.train.deviation,
             pixel_range=self.train.pixel_range,
@@ -116,7 +134,7 @@ class ImageTask(Task):
     def describe(self) -> list[str]:
         if self.built_in:
             return []
-        _, height, width = self.input_shape
+        height, width = self.train.image_size()
         colours = "grey" if self.train.grey else "colour"
         lines = [f"Held at {width} x {height} pixels in {colours}"]
         if not self.may_mirror:
