@@ -147,7 +147,7 @@ def listed_pool(flags: Flags, space: Space, strategy: Strategy, seed: int, has_s
     that are over a limit.
     """
     if "cells" in flags:
-        listed = listed_candidates(flags.get("cells"), space)
+        listed = _listed(flags, space)
         if flags.get("samples", len(listed)) >= len(listed):
             return listed
         places = np.random.RandomState(seed).permutation(len(listed))
@@ -160,6 +160,15 @@ def listed_pool(flags: Flags, space: Space, strategy: Strategy, seed: int, has_s
     if flags.get("samples", len(pool)) < len(pool):
         return ()
     return tuple(pool)
+
+
+def _listed(flags: Flags, space: Space) -> tuple[int | str, ...]:
+    try:
+        return listed_candidates(flags.get("cells"), space)
+    except UserError as error:
+        if "space" in flags or space.is_benchmark:
+            raise
+        raise UserError(f"{error}. If the list is of another space than the data's default, give `space`") from error
 
 
 def listed_samples(flags: Flags, cells: tuple[int | str, ...]) -> int:

@@ -53,7 +53,7 @@ def test_the_call_and_the_command_do_the_same(search, capsys):
 @pytest.mark.slow
 def test_the_fast_preset_selects_by_its_own_score_and_resumes_a_run_that_selects_by_gene(tmp_path):
     def selected_by(name, **options):
-        run_search(samples=3, workers=1, out=tmp_path / name, **TINY, **options)
+        run_search("nb201", samples=3, workers=1, out=tmp_path / name, **TINY, **options)
         return json.loads((tmp_path / name / "summary.json").read_text())["selected_by"]
 
     assert selected_by("new") == "reuse-flow-loss"
@@ -64,7 +64,9 @@ def test_the_fast_preset_selects_by_its_own_score_and_resumes_a_run_that_selects
 
 @pytest.mark.slow
 def test_all_the_models_are_trained_whatever_the_preset_screens(search):
-    ranking = search({f"mlp {width}": mlp(width) for width in range(1, 21)}, **TINY, preset="fast")
+    ranking = search(
+        {f"mlp {width}": mlp(width) for width in range(1, 21)}, steps=1, batch_size=4, probe_size=4, preset="fast"
+    )
     assert {trial.arch for trial in ranking} == {f"mlp {width}" for width in range(1, 21)}
     assert all(trial.parameters == 75 * (trial.index + 1) + 10 for trial in ranking)
 
@@ -173,7 +175,7 @@ def test_a_space_object_is_sampled_and_known_again(search):
 
 @pytest.mark.slow
 def test_exactly_the_listed_cells_are_trained_and_a_resume_notices_another_list(search):
-    options = TINY | {"preset": "fast"}
+    options = TINY | {"space": "nb201", "preset": "fast"}
     ranking = search(cells=[NasBench201().arch(21), *np.arange(20, 29)], **options)
     assert {(trial.index, trial.stage) for trial in ranking} == {(index, 0) for index in range(20, 29)}
     assert search(cells=range(28, 19, -1), **options, on_trial=pytest.fail) == ranking

@@ -171,7 +171,8 @@ def test_a_model_that_cannot_learn_never_wins(search, score, loss_fn):
 @pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["random", "evolution", "tpe"])
 def test_every_sampler_searches_choices_and_resumes_to_the_same(search, rows, sampler):
-    options, seen = {"sampler": sampler, "samples": 9, "generations": 3, "steps": 20, "max_params": 400}, []
+    generations = None if sampler == "random" else 3
+    options, seen = {"sampler": sampler, "samples": 9, "generations": generations, "steps": 20, "max_params": 400}, []
 
     def interrupt(trial):
         seen.append(trial)

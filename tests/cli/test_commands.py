@@ -83,7 +83,7 @@ def test_a_staged_search_says_what_chose_and_is_judged_on_its_whole_pool(run, tm
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", ["--no-stages", "--preset paper", "--preset smoke"])
+@pytest.mark.parametrize("flags", ["--space nb201 --no-stages", "--preset paper", "--preset smoke"])
 def test_plain_searches_train_every_cell_and_select_by_gene(run, flags):
     tiny = "--steps 1 --channels 1 --cells-per-stage 1 --batch-size 4 --probe-size 4 --workers 1 --json"
     summary = json.loads(run(f"search --samples 9 {flags} {tiny}")[1])

@@ -123,6 +123,7 @@ def test_two_flags_set_their_fields_and_no_others(kind, data, empty_folder):
         ("digits", {"latency": lambda path, candidate: 1}, "`latency` cannot apply.* `max_latency_ms`"),
         ("table", {"front": "validation_loss"}, "`front` takes a cost that is known before training"),
         ("table", {"front": "watts"}, "unknown measurement 'watts'"),
+        ("digits", {"cells": [6111]}, "another space than the data's default, give `space`"),
         ("digits", {"flip": True}, "`flip` cannot apply"),
         ("photos", {"channels": 8}, "`channels` cannot apply.* `space`"),
         ("photos", {"score": "az-nas"}, "az-nas needs networks that it can resize.* `space`"),
