@@ -65,7 +65,7 @@ def auc_interval(targets: np.ndarray, probabilities: np.ndarray, labels: np.ndar
 
 
 def clustered_interval(
-    metric_of: Callable[[np.ndarray], float], clusters: np.ndarray, is_share: bool
+    metric_of: Callable[[np.ndarray], float], clusters: np.ndarray, is_share: bool, sampling_error: float | None
 ) -> tuple[float, float]:
     """The interval of a metric whose errors are alike within clusters, such as the visits of one patient.
 
@@ -77,6 +77,9 @@ def clustered_interval(
         clusters: A number for each sample.
         is_share: Whether the metric lies between 0 and 1. It then gets Wilson's interval of as many independent
             samples as would be equally uncertain. An error gets an interval that is symmetric in its logarithm.
+        sampling_error: For clusters that are periods of time, the standard error that independent samples would give.
+            What the periods differ by beyond that is drift. It does not average out, so the interval is then that of
+            one more period.
     """
     distinct, numbers = np.unique(clusters, return_inverse=True)
     blocks = np.random.default_rng(0).permutation(len(distinct))[numbers] % _JACKKNIFE_BLOCKS
@@ -86,6 +89,8 @@ def clustered_interval(
         return np.nan, np.nan
     value = metric_of(np.ones(len(clusters), bool))
     variance = (len(estimates) - 1) * estimates.var()
+    if sampling_error is not None:
+        variance += len(estimates) * max(variance - sampling_error**2, 0)
     t = scipy.stats.t.ppf(0.975, len(estimates) - 1)
     if not is_share:
         factor = np.exp(t * variance**0.5 / value) if value else 1.0

@@ -16,6 +16,8 @@ from gene_nas.errors import require_choice
 if TYPE_CHECKING:
     import numpy as np
 
+_STANDARD_ERRORS_WIDE = 3.92  # a 95% interval
+
 
 @dataclass(frozen=True)
 class QualityMetric:
@@ -154,7 +156,11 @@ class Assessment:
 
 
 def assess(
-    metric_name: str, targets: np.ndarray, predictions: np.ndarray, clusters: np.ndarray | None = None
+    metric_name: str,
+    targets: np.ndarray,
+    predictions: np.ndarray,
+    clusters: np.ndarray | None = None,
+    are_periods: bool = False,
 ) -> Assessment:
     """Compute a metric with its 95% interval: Wilson's for accuracy, and a seeded bootstrap's for the others.
 
@@ -164,6 +170,7 @@ def assess(
         predictions: Probabilities of shape (samples, classes), or numbers of the targets' shape.
         clusters: A number for each sample, if those that share one may err alike. The interval then widens to the
             jackknife's over the clusters. One cluster alone gives no interval.
+        are_periods: Whether the clusters follow each other in time. The interval then allows for their drift.
 
     Raises:
         UserError: The metric is unknown.
@@ -201,8 +208,12 @@ def assess(
         errors = (np.abs(predictions - targets) ** power).reshape(samples, -1).mean(1)
         low, high = (end ** (1 / power) for end in intervals.mean_interval(errors))
     if clusters is not None:
+        sampling_error = (high - low) / _STANDARD_ERRORS_WIDE if are_periods else None
         wide = intervals.clustered_interval(
-            lambda kept: metric.compute(targets[kept], predictions[kept]), clusters, metric.higher_is_better
+            lambda kept: metric.compute(targets[kept], predictions[kept]),
+            clusters,
+            metric.higher_is_better,
+            sampling_error,
         )
         low = float(np.minimum(low, wide[0]))
         high = float(np.maximum(high, wide[1]))

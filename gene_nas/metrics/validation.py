@@ -73,7 +73,7 @@ def assessment(metric: str, targets: np.ndarray, predictions: np.ndarray, task: 
     clusters = task.clusters(samples)
     if clusters is not None and len(clusters) > len(targets):  # the loss ignores a negative class
         clusters = clusters[samples.labels.ravel() >= 0]
-    assessed = asdict(assess(metric, targets, predictions, clusters))
+    assessed = asdict(assess(metric, targets, predictions, clusters, are_periods=task.rule.time is not None))
     fields = {name: None if value != value else value for name, value in assessed.items()}
     if len(fields["support"] or ()) > _MOST_CONFUSED_CLASSES:
         fields["confusion"] = None

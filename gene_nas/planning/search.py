@@ -135,6 +135,7 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
     test = name_of_test(how.test_rows)
     whole = data.load(how)
     whole = whole.with_split(splitting.choose_rule(flags, data, whole))
+    splitting.require_test_rows(test, whole)
     is_own = is_own_problem(traits, whole)
     holdout = splitting.choose_holdout(flags, data, whole)
     validation = splitting.choose_validation(flags, sources.own, whole, is_own and PRESETS[preset].validates)

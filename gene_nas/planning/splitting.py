@@ -83,6 +83,12 @@ def require_one_test(flags: Flags) -> None:
         raise UserError("`test` gives the test rows, and so replaces `holdout`: leave one of them out")
 
 
+def require_test_rows(test: str | None, whole: Task) -> None:
+    """Refuse a table of test rows of which the split's rule has left none."""
+    if test and not whole.test:
+        raise UserError("every row of `test` is a copy of a training row: give other rows, or leave it out")
+
+
 def choose_holdout(flags: Flags, data: DataSource, whole: Task) -> float:
     """Return the share that a new search keeps unseen."""
     if whole.test or data.is_benchmark:

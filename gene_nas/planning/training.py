@@ -158,6 +158,7 @@ def _plan(subject: _Subject, flags: Flags, stored: TrainingRecord | None) -> Tra
     whole = subject.data.load(replace(how, test=not holdout, test_rows=test_rows))
     searched = _as_searched(whole, subject.run) if subject.run and before else None
     whole = whole.with_split(_rule(subject, flags, stored, whole))
+    splitting.require_test_rows(test, whole)
     if holdout is None:
         holdout = _default_holdout(flags, whole, before)
     split_alike = searched if searched and searched.rule.parts_like(whole.rule) else None
@@ -293,7 +294,7 @@ def _as_searched(whole: Task, run: RunState) -> Task | None:
 
 
 def _default_holdout(flags: Flags, whole: Task, before: SearchSpec | None) -> float:
-    if "test" in flags and whole.test:
+    if "test" in flags:
         return flags.choose("holdout", 0.0, "the test rows are given")
     if before and before.holdout is not None:
         return flags.choose("holdout", before.holdout, _OF_THE_SEARCH)

@@ -101,6 +101,8 @@ def test_a_table_takes_its_own_test_rows_and_a_giveaway_comes_first(visits, as_f
         assert notices[0].startswith("The column 'left_on' alone gives the target away")
     assert (trained.result["train_samples"], trained.result["tested_on"]) == (200, "test")
     assert trained.result["test_samples"] == 40
+    with pytest.raises(ValueError, match="every row of `test` is a copy"):
+        plan_training(result, test=visits[:50])
     if not as_file:
         with pytest.raises(ValueError, match="give `test` again"):
             plan_training("run", dataset=visits[:200])
@@ -113,6 +115,7 @@ def test_a_table_takes_its_own_test_rows_and_a_giveaway_comes_first(visits, as_f
         ({"dataset": "digits", "target": None, "test": "visits.csv"}, "digits is not a table"),
         ({"test": "visits.csv", "holdout": 0.1}, "replaces `holdout`"),
         ({"test": "missing.csv"}, "cannot read missing.csv"),
+        ({"test": "visits.csv"}, "every row of `test` is a copy"),
         ({"test": (1, 2)}, "a file or a data frame"),
         ({"group": [1, 2]}, "the name of a column"),
         ({"group": "patient", "new_groups": "visit"}, "`new_groups` cannot apply"),

@@ -128,3 +128,13 @@ def test_no_errors_in_few_clusters_prove_little_and_one_cluster_gives_no_interva
     assert assess("accuracy", targets, np.eye(2)[targets], np.arange(200) // 20).low < 0.75
     alone = assess("accuracy", targets, np.eye(2)[targets], np.zeros(200))
     assert alone.value == 1 and math.isnan(alone.low) and math.isnan(alone.high)
+
+
+def test_an_interval_over_periods_allows_for_their_drift_and_for_no_more():
+    periods = np.repeat(np.arange(10), 100)
+    steady = np.tile(np.random.default_rng(0).normal(size=100), 10)
+    assert assess("mae", np.zeros(1000), steady, periods, True) == assess("mae", np.zeros(1000), steady)
+    growing = steady * (1 + periods / 5)
+    last = np.abs(growing[-100:]).mean()
+    groups, drifting = (assess("mae", np.zeros(1000), growing, periods, each) for each in (False, True))
+    assert groups.high < last < drifting.high
