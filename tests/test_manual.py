@@ -97,7 +97,7 @@ def test_the_examples_run_in_their_order(page, files, tmp_path, monkeypatch, req
     monkeypatch.chdir(home)
     monkeypatch.setenv("HOME", str(home))
     small = {"channels": 2, "cells_per_stage": 1}
-    for module in ("recipes", "training"):
+    for module in ("recipes", "training_recipe"):
         monkeypatch.setattr(f"gene_nas.planning.{module}.full_recipe", lambda *of: full_recipe(*of).override(**small))
     shorter_by = SHORTER
     if page == "docs/tutorials/text.md":  # a tiny backbone stands for the hub's, and a frozen winner has no epochs
