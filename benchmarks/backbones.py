@@ -13,7 +13,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -147,11 +147,18 @@ def rival_accuracy(rival: Rival, folder: Path) -> float:
     return 100 * head.fit(*sets[0]).score(*sets[1])
 
 
+def median_text(texts: Iterable[str], tokens: Callable[[str], Tensor]) -> str:
+    """Return a text with the median number of tokens, for which a search's limit holds."""
+    by_length = sorted(texts, key=lambda text: tokens(text).numel())
+    return by_length[len(by_length) // 2]
+
+
 def rival_file(rival: Rival, folder: Path) -> tuple[bytes, dict[str, np.ndarray]]:
     """Return the bare network's ONNX file, with no preparation and no head, and the inputs of a median sample."""
     network = Frozen(rival)
     samples, prepared, _ = labelled(network, rival, folder, "train")
-    inputs = prepared([samples[len(samples) // 2]] * 2)
+    sample = samples[0] if rival.resolution else median_text(samples, lambda text: prepared([text])[0])
+    inputs = prepared([sample] * 2)
     examples = Examples(inputs, free_length=rival.resolution is None)
     return convert(network, examples), named_arrays(examples.batch(1))
 
@@ -167,12 +174,13 @@ def exported_figures(trained: Any, folder: Path, work: Path) -> dict[str, float]
     model = trained.model
     if not hasattr(model, "encode"):
         return {"winner_ms": latency_ms(graph, {"input": np.random.rand(1, *model.input_shape).astype(np.float32)})}
-    texts = sorted(pd.read_csv(folder / "train.csv", keep_default_na=False)["text"], key=len)
+    texts = pd.read_csv(folder / "train.csv", keep_default_na=False)["text"]
+    timed = median_text(texts, lambda text: model.encode(text)["input_ids"])
     test = pd.read_csv(folder / "test.csv", keep_default_na=False)
     session = open_session(graph)
     numbers = [session.run(None, named_arrays(model.encode(text)))[0].argmax() for text in test["text"]]
     return {
-        "winner_ms": latency_ms(graph, named_arrays(model.encode(texts[len(texts) // 2]))),
+        "winner_ms": latency_ms(graph, named_arrays(model.encode(timed))),
         "onnx_accuracy": 100 * float(np.mean(np.array(model.class_names)[numbers] == test["intent"])),
     }
 

@@ -103,7 +103,7 @@ def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
 def _print_model(result: dict[str, Any], plan: TrainingPlan) -> None:
     """Print what was saved, and the commands that use it."""
     folder, names, interface = plan.folder, result["class_names"], plan.task.interface(plan.spec.recipe)
-    own_space = None if plan.spec.built_in_space else plan.spec.space
+    own_space = plan.own_code
     loading = f"gene_nas.load_model({str(folder.path)!r}{f', {own_space!r}' if own_space else ''})"
     if result["export_error"]:
         print(f"\nThe model is saved. To load it in Python:\n  {loading}")

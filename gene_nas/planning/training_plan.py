@@ -7,6 +7,7 @@ from pathlib import Path
 from gene_nas.planning.dry_run import PREAMBLE, commented, flag_values, spec_toml, toml_value
 from gene_nas.planning.flags import GIVEN, Flags
 from gene_nas.planning.inspection import PlanFacts
+from gene_nas.planning.user_code import names_code
 from gene_nas.search.winner import TrainingJob, TrainingResult, Watcher, run_training
 from gene_nas.spec.strategy import Limits
 from gene_nas.training.judging import ValidationCurve
@@ -38,6 +39,14 @@ class TrainingPlan(TrainingJob):
     @property
     def out(self) -> Path:
         return self.folder.path
+
+    @property
+    def own_code(self) -> str | None:
+        """The user's space or backbone, without which the saved model cannot be built again."""
+        if self.spec.built_in_space is None:
+            return self.spec.space
+        backbone = self.space.params(self.spec.arch).get("backbone")
+        return backbone if names_code(backbone) else None
 
     def run(self) -> TrainingResult:
         """Do the training, as `train_model` does."""

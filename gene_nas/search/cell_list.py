@@ -1,5 +1,6 @@
 """The user's own list of cells."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -79,6 +80,8 @@ def _from_values(cells: Iterable[Any], space: Numbering) -> Iterator[int]:
         with located(f"cells[{place}]"):
             if isinstance(cell, str):
                 yield cell_index(cell.strip(), space)
+            elif isinstance(cell, Mapping):
+                yield cell_index(json.dumps(dict(cell), default=str), space)
             else:
                 yield numbered_index(str(cell), space)
 

@@ -47,7 +47,7 @@ def _from_hub(name: str, revision: str | None) -> Path:
         raise UnavailableError(EXTRA) from error
     with suppress(OSError, ValueError):
         folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=[*_FILES], local_files_only=True))
-        if (folder / WEIGHTS).is_file():
+        if _has_all_files(folder):
             return folder
     try:
         about = hub.model_info(name, revision=revision, timeout=_TIMEOUT)  # one try, where a download makes many
@@ -64,6 +64,14 @@ def _from_hub(name: str, revision: str | None) -> Path:
     except Exception as error:
         raise UnavailableError(f"its download broke off ({_cause(error)}), so try again") from error
     return Path(files[-1]).parent
+
+
+def _has_all_files(folder: Path) -> bool:
+    """Another program may have cached the weights without the preparation, which only timm keeps in config.json."""
+    present = {file for file in _FILES if (folder / file).is_file()}
+    if not {"config.json", WEIGHTS} <= present:
+        return False
+    return len(present) > 2 or b"pretrained_cfg" in (folder / "config.json").read_bytes()
 
 
 def _cause(error: Exception) -> str:

@@ -33,6 +33,13 @@ def _of_channels(values: Any) -> tuple[float, ...]:
     return tuple(torch.as_tensor(values, dtype=torch.float64).flatten().expand(3).tolist())
 
 
+@torch.no_grad()
+def sample_features(encoder: nn.Module, resolution: int) -> list[float]:
+    """Return the sum of an encoder's features at each depth, for one fixed image."""
+    image = torch.randn(1, 3, resolution, resolution, generator=torch.Generator().manual_seed(0))
+    return [features.sum().item() for features in encoder(image)]
+
+
 def module_encoder(module: nn.Module) -> ChainEncoder:
     """Return a copy of a module without its classifier, which is its last layer with weights if that is linear.
 

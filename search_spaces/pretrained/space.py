@@ -51,6 +51,7 @@ _FEWEST_VALIDATION_SAMPLES = 100  # with fewer, a choice among close finalists w
 _CONVNET_SIDE = 64
 _CONVNET_LENGTH = 5
 _CONVNETS_ON_PHOTOS = 1
+_FEATURES_REVISION = 1  # of how encoders pool, so that no cache gives those of another release
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,7 +208,8 @@ class Pretrained(ListedSpace):
             chosen.append(cut.arch)
             if can_compare and not (place and self._is_heavy(cut)):
                 chosen.append(replace(cut, tuning=TUNED).arch)
-            if can_compare and not place and self._teacher(cut):
+            # On photos, distilling cost more than all the other finalists, and did worse than tuning alone.
+            if can_compare and not place and cut.resolution is None and self._teacher(cut):
                 chosen.append(replace(cut, tuning=DISTILLED).arch)
         if baseline := self.baseline(ranking):
             chosen.append(baseline[1])
@@ -263,8 +265,13 @@ class Pretrained(ListedSpace):
         backbone = self.opened[cut.backbone]
         depths = depths_of(backbone)
         teacher = self._teacher(cut) if cut.tuning == DISTILLED else None
+        key = f"{backbone.pinned_name} {depths} {_FEATURES_REVISION}"
+        if backbone.name in self.modules:  # its code may change while its weights stay
+            from search_spaces.pretrained.own import sample_features
+
+            key += f" {sample_features(self._encoder(backbone, depths), cut.resolution or 0)}"
         return Transfer(
-            key=f"{backbone.pinned_name} {depths}",
+            key=key,
             encoder=partial(self._encoder, backbone, depths),
             place=depths.index(cut.depth),
             teacher=teacher.arch if teacher else None,

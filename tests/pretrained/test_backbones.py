@@ -134,6 +134,14 @@ def test_only_json_and_safetensors_are_fetched(mobilenet, monkeypatch, photos):
         plan_search(dataset=photos, backbones=["some/model"])
 
 
+def test_cached_weights_without_their_preparation_are_completed(tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "model.safetensors").touch()
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: tmp_path)
+    with pytest.raises(ValueError, match="hub cannot be reached"):
+        find_folder("some/model", None)
+
+
 def test_one_pass_gives_the_features_of_every_cut(mobilenet):
     backbone = read_backbone(str(mobilenet), None)
     images = torch.randn(2, 3, 64, 64)

@@ -65,6 +65,13 @@ def test_a_trained_folder_needs_no_backbone(photos, mobilenet, tmp_path):
     np.testing.assert_allclose(logits, trained.model(images).detach(), atol=1e-3)
 
 
+def test_a_network_from_scratch_can_be_the_winner(photos, mobilenet, tmp_path):
+    plan = plan_training({"backbone": "convnet", "width": 8}, "pretrained", photos, backbones=[mobilenet], out=tmp_path)
+    assert plan.spec.recipe.epochs == 60
+    trained = train_model(plan.spec.arch, "pretrained", photos, backbones=[mobilenet], epochs=1, out=tmp_path)
+    assert len(predict(trained.path, photos / "red")) == 30
+
+
 def test_text_is_searched_by_default(texts, bert, tmp_path):
     result = run_search(dataset=texts, target="kind", backbones=[bert], steps=3, workers=1, out=tmp_path / "run")
     assert not result.failures
