@@ -60,7 +60,8 @@ def search(dry_run: options.DryRun = False, json: options.Json = False, **flags:
     run.require_ranking()
     if not json:
         task = plan.problem.task
-        has_truth = plan.problem.space.is_benchmark and task.built_in is not None and task.built_in.is_benchmark
-        search_output.print_search(run, task.noun, has_truth)
+        is_benchmark = task.built_in is not None and task.built_in.is_benchmark
+        has_truth = plan.problem.space.is_benchmark and is_benchmark
+        search_output.print_search(run, task.noun, has_truth, has_test=is_benchmark or plan.held_out > 0)
     if run.mostly_failed:
         raise UserError(f"most of the trained {spec.noun}s failed, so the winner beat few: mend the cause, and resume")

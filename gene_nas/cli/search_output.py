@@ -80,10 +80,11 @@ def score_label(name: str, score: Score) -> str:
     return label(measurement) if measurement in ("gene", "validation_loss", *QUALITY_OF) else name
 
 
-def print_search(run: RunState, sample_noun: str, has_truth: bool = False) -> None:
+def print_search(run: RunState, sample_noun: str, has_truth: bool = False, has_test: bool = True) -> None:
     """Print a search's result: what must be known first, the evidence, the ranking, and the next command.
 
-    `has_truth` says that the candidates have published accuracies on this data.
+    `has_test` says that samples wait for the final test, and `has_truth` that the candidates have published accuracies
+    on this data.
     """
     ranking, strategy, noun = run.ranking(), run.strategy, run.noun
     best = ranking[0]
@@ -91,7 +92,7 @@ def print_search(run: RunState, sample_noun: str, has_truth: bool = False) -> No
         say(notice)
     if best.assessment:
         print_evidence(best.assessment, run.record.baselines, "validation", sample_noun)
-        say(selection_caveat(sample_noun, run.settings.holdout))
+        say(selection_caveat(sample_noun, has_test))
         print_classes(best.assessment, run.record.class_names, sample_noun, run.settings.recipe.class_weights)
     print()
     _print_ranking(run)

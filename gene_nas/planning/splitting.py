@@ -85,8 +85,17 @@ def require_one_test(flags: Flags) -> None:
 
 def require_test_rows(test: str | None, whole: Task) -> None:
     """Refuse a table of test rows of which the split's rule has left none."""
-    if test and not whole.test:
-        raise UserError("every row of `test` is a copy of a training row: give other rows, or leave it out")
+    if not test or whole.test:
+        return
+    reasons = "is a copy of a training row"
+    remedies = "give other rows"
+    if whole.rule.group:
+        reasons += f", or has no new value of {whole.rule.group!r}"
+        remedies += ", set `group` to none to test on known groups"
+    if whole.rule.time:
+        reasons += f", or is no later by {whole.rule.time!r} than the training rows"
+        remedies += ", set `time` to none to test on rows of any time"
+    raise UserError(f"every row of `test` {reasons}: {remedies}, or leave it out")
 
 
 def choose_holdout(flags: Flags, data: DataSource, whole: Task) -> float:

@@ -51,9 +51,9 @@ def scope(figures: Mapping[str, Any]) -> str:
 SECOND_TRAINING = "That figure is of a second training of the same network, which left out whole groups."
 
 
-def selection_caveat(noun: str, holdout: float | None) -> str:
-    """Return the warning that goes with a winner's validation figure. `holdout` is the share kept from the search."""
-    test = "tests it on unseen ones" if holdout else "tests it only if the data has a test set"
+def selection_caveat(noun: str, has_test: bool) -> str:
+    """Return the warning that goes with a winner's validation figure."""
+    test = "tests it on unseen ones" if has_test else "has no unseen ones to test it on"
     return f"The winner was chosen on these {noun}s, which flatters it. Its full training {test}."
 
 

@@ -78,7 +78,7 @@ class Task:
     rule = Split(join_copies=False)  # by which `split` sets samples aside
     copied = 0  # how many of the samples that `split` parted are copies of others
     _set_aside: tuple[str, ...] = ()  # which of the validation and the test set `split` made
-    _copy_notices: tuple[str, ...] = ()
+    _omissions: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -180,12 +180,16 @@ class Task:
             return
         start = sum(map(len, earlier))
         is_new = self._copies([*earlier, samples])[start:] >= start
-        if is_new.all():
+        self._keep(role, name, is_new, f"are copies of {self.noun}s that the model learns from")
+
+    def _keep(self, role: str, name: str, counts: np.ndarray, reason: str) -> None:
+        """Leave the samples that do not count out of a set, and note why."""
+        if counts.all():
             return
-        setattr(self, role, samples.part(is_new) if is_new.any() else None)
-        self._copy_notices += (
-            f"Of the {len(samples):,} {name} {self.noun}s, {np.count_nonzero(~is_new):,} are copies of {self.noun}s "
-            "that the model learns from, and do not count.",
+        samples = getattr(self, role)
+        setattr(self, role, samples.part(counts) if counts.any() else None)
+        self._omissions += (
+            f"Of the {len(samples):,} {name} {self.noun}s, {np.count_nonzero(~counts):,} {reason}, and do not count.",
         )
 
     def _copies(self, sets: list[Any]) -> np.ndarray:
@@ -226,7 +230,7 @@ class Task:
 
     def notices(self) -> list[str]:
         """Return what must be known of the data before any figure on it is trusted."""
-        return list(self._copy_notices)
+        return list(self._omissions)
 
     def split(self, holdout: float, validation: float = 0.0, fitted: Self | None = None) -> Self:
         """Return the task with a share of its samples held out for the test, and a share of the rest for validation.

@@ -94,7 +94,7 @@ def test_a_model_of_choices_is_named_and_an_untested_one_says_why(cli):
     rows = np.random.default_rng(0).normal(size=(60, 3))
     np.savez("rows.npz", x=rows, y=rows[:, 0] > 0)
     out = cli("search --dataset rows.npz --samples 1 --steps 2 --holdout 0 --workers 1 --out run")[1]
-    assert "tests it only if the data has a test set" in " ".join(out.split())
+    assert "has no unseen ones to test it on" in " ".join(out.split())
     _, out, err = cli("train run --epochs 1 --threads 1 --out o")
     assert ("Training model 0 of the space mlp" in err, "Choices: depth " in err, "{" in err) == (True, True, False)
     assert "the search held out no row. --holdout 0.2 tests" in " ".join(out.split())

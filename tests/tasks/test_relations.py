@@ -12,7 +12,10 @@ from gene_nas.tasks.images.datasets import load_own
 from gene_nas.tasks.images.image_set import held_out_set
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.splits import Relations, Split
+from gene_nas.tasks.tables.relations import read_times
+from gene_nas.tasks.tables.suspects import may_be_time
 from gene_nas.tasks.tables.task import TableTask
+from gene_nas.tasks.tables.text import TextTask
 
 
 @pytest.fixture
@@ -246,3 +249,75 @@ def test_what_is_constant_within_a_group_gives_nothing_away(random):
     frame["height"] = random.normal(size=60)[frame.who]
     assert parts(frame, Split(group="who")).notices() == []
     assert "'height' alone" in parts(frame.drop(columns="who"), Split()).notices()[0]
+
+
+def test_the_copies_of_an_oversampled_class_are_found_among_discrete_rows(random):
+    rows = pd.DataFrame(random.integers(4, size=(540, 5))).add_prefix("m").assign(y=np.arange(540) < 40)
+    task = parts(pd.concat([rows, *[rows[:40]] * 5], ignore_index=True), Split())
+    sets = (task.train, task.validation, task.test)
+    assert are_apart([list(map(bytes, task.rows(each)[each.labels.ravel() == 1])) for each in sets])
+    assert 200 <= task.copied < 205
+    assert parts(rows, Split()).copied == 0
+
+
+def test_one_other_label_does_not_free_a_set_of_copies(random):
+    rows = noise(random, 100).assign(y=np.arange(100) % 2)
+    assert parts(pd.concat([rows, rows, rows[:3].assign(y=1 - rows.y)], ignore_index=True), Split()).copied == 100
+
+
+@pytest.mark.parametrize("times", [2, 5])
+def test_copies_of_texts_are_found(random, times):
+    texts = pd.DataFrame({"message": [f"this is message {number}" for number in range(60)], "y": np.arange(60) % 2})
+    assert TextTask(pd.concat([texts] * times), "y", None).with_split(Split()).split(0.2).copied == 60 * (times - 1)
+    assert len(TextTask(texts[:50], "y", None, test=texts[40:]).with_split(Split()).test) == 10
+
+
+@pytest.mark.parametrize("gap", [None, "Unknown"])
+def test_rows_of_an_unknown_group_are_on_neither_side(random, gap):
+    frame = patients(random, visits=6)
+    frame["who"] = frame.who.map("P{}".format).where(np.arange(600) % 3 > 0, gap)
+    assert found(frame) == Split(group="who")
+    task = parts(frame, Split(group="who"))
+    assert len(task.train) + len(task.validation) + len(task.test) == 400
+    assert "200 have no value of 'who'" in task.notices()[-1]
+    assert len(TableTask(frame, "y", None).with_split(Split(group="who")).split(0).train) == 600
+
+
+@pytest.mark.parametrize("spelling", ["%Y%m%d", "%s", "%d%b%Y", "%A, %B %d, %Y", "%b %Y", "%b-%y", "%m/%Y", "%G-W%V"])
+def test_times_are_read_in_their_order_whatever_their_name(spelling):
+    days = pd.Series(pd.date_range("2019-01-01", periods=30, freq="MS"))
+    cells = days.dt.strftime(spelling) if spelling != "%s" else (days - pd.Timestamp(0)).dt.total_seconds()
+    assert (np.diff(read_times(cells)) > 0).all()
+    assert may_be_time(cells.rename("when").sample(frac=1, random_state=0))
+
+
+@pytest.mark.parametrize("spell", ["P{}".format, "INV-2019-{:04}".format, "at 10:30 XYZ in 2019, room {}".format, int])
+def test_other_columns_are_no_times(spell):
+    assert not may_be_time(pd.Series(range(1990, 2040), name="when").map(spell))
+
+
+@pytest.mark.slow
+def test_a_quarter_is_found_behind_other_dates(random):
+    frame = dated(random, trend=0).assign(quarter=[f"Q{row // 50 % 4 + 1} {2019 + row // 200}" for row in range(600)])
+    frame = frame.assign(day=random.permutation(frame.day), y=frame.y + np.arange(600) / 50)
+    frame.insert(0, "expiry", random.permutation(frame.day))
+    assert found(frame).time == "quarter"
+
+
+@pytest.mark.slow
+def test_few_subjects_get_a_second_figure_and_weekdays_do_not(random):
+    frame = patients(random, count=7, visits=60)
+    frame = frame.assign(who=frame.who.map("S{}".format), y=frame.who % 2 + 0.3 * random.normal(size=420))
+    assert found(frame) == Split(new_groups="who")
+    task = TableTask(frame, "y", None).with_split(Split(new_groups="who"))
+    assert len(task.on_new_groups(0.2, task.split(0.2)).test) == 3 * 60
+    assert found(frame.assign(**noise(random, 420))) == Split()
+
+
+@pytest.mark.parametrize("rule", [Split(group="who"), Split(time="who"), Split(group="who", time="who")])
+def test_test_rows_of_a_known_group_or_an_earlier_time_do_not_count(random, rule):
+    frame = patients(random, count=30)
+    test = frame[::4].astype({"who": float})
+    task = TableTask(frame[:80].drop(test.index[:20]), "y", None, test=test).with_split(rule).split(0)
+    assert len(task.test) == 10
+    assert "Of the 30 test rows, 20 " in task.notices()[-1]

@@ -19,6 +19,14 @@ _TIME = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.][0-9]+)?)?(?: ?[ap]m)?(?: ?(?:z|u
 _DATE = rf"(?:{_DAY}(?:(?:t|,? ){_TIME})?|(?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9])?(?: ?[ap]m)?)"
 _SERIAL = "[1-6][0-9]{4}(?:[.,][0-9]+)?"  # a spreadsheet's count of days, which shows when a cell loses its format
 _SERIAL_OF_1970 = 25_569
+_WITH_A_YEAR = r"(?:.*[^0-9])?(?:19|20)[0-9]{2}(?:[^0-9].*)?"
+_RESPELLINGS = (  # what pandas would not read, or would misread
+    (r"^(?:Q([1-4])|([1-4])Q)[ /-]?([0-9]{4})$", r"\3Q\1\2"),
+    *((rf"^([0-9]{{4}})[ /-]?Q{quarter}$", rf"\1-{3 * quarter - 2:02}") for quarter in (1, 2, 3, 4)),
+    (r"^([0-9]{2})?([A-Z]{3})-?([0-2][0-9])$", r"\1 \2 20\3"),
+    (r"^([0-9]{2})?([A-Z]{3})-?([3-9][0-9])$", r"\1 \2 19\3"),
+)
+_FEWEST_READ = 0.9  # of a column's different values
 _ADVICE = "Write the column's dates as year-month-day, as in 2024-12-31"
 
 
@@ -85,6 +93,29 @@ def read_dates(cells: pd.Series, usual_day_first: bool | None = None) -> np.ndar
     is_early = dates.str.contains("(?:^|[ t])(?:0?[0-9]|1[01]):").to_numpy(bool)
     days = days + 0.5 * (dates.str.contains("[0-9] ?pm").to_numpy(bool) & is_early)
     days = days - 0.5 * (dates.str.contains("[0-9] ?am").to_numpy(bool) & is_twelve)
+    values = np.full(len(cells), np.nan)
+    values[is_filled] = days[codes]
+    return values
+
+
+def read_other_dates(cells: pd.Series) -> np.ndarray | None:
+    """Dates and periods that a model's inputs take as words, as days since 1970, or None if the column holds none.
+
+    They serve only to put rows in order. A cell that cannot be read is a gap.
+
+    >>> read_other_dates(pd.Series(["Friday, January 02, 1970", "03Jan1970", "1970Q2", "02/1970", "1970-W02"])).tolist()
+    [1.0, 2.0, 90.0, 31.0, 4.0]
+    """
+    is_filled, text = _filled(cells)
+    codes, distinct = pd.factorize(text)
+    dates = pd.Series(distinct).str.upper()
+    for pattern, replacement in _RESPELLINGS:
+        dates = dates.str.replace(pattern, replacement, regex=True)
+    dates = dates.where(dates.str.fullmatch(_WITH_A_YEAR))
+    weeks = pd.to_datetime(dates.str.replace("-", "") + "1", format="%GW%V%u", utc=True, errors="coerce")
+    days = _days(pd.to_datetime(dates.where(weeks.isna()), format="mixed", utc=True, errors="coerce").fillna(weeks))
+    if np.isfinite(days).sum() <= _FEWEST_READ * len(days):
+        return None
     values = np.full(len(cells), np.nan)
     values[is_filled] = days[codes]
     return values

@@ -13,15 +13,18 @@ from threadpoolctl import threadpool_limits
 from gene_nas.errors import UserError
 from gene_nas.tasks.splits import Relations, Split
 from gene_nas.tasks.tables.preparation import Preparation
-from gene_nas.tasks.tables.relations import group_numbers, quantities, read_times
-from gene_nas.tasks.tables.suspects import Recurrence, may_be_time, recurrence
+from gene_nas.tasks.tables.relations import group_numbers, has_group, quantities, read_times
+from gene_nas.tasks.tables.suspects import Recurrence, looks_like_dates, may_be_time, recurrence
 
 _FEWEST_ROWS = 50
 _SCREENED_ROWS, _SCREENED_CELLS = 20_000, 400_000
 _TREE_ROWS, _TREE_COLUMNS = 3_000, 40
 _ROWS_OF_A_GROUP = 20  # that a sample keeps, at least
-_MOST_TRIED = 2  # columns of each kind
-_FEWEST_GROUPS = 15  # for a second figure, which a fifth of them must carry
+_MOST_TRIED = 2  # columns of each kind, but for dates
+_MOST_DATES = 10
+_MANY_GROUPS = 15  # fewer may be all that there are, as weekdays are
+_FEW_GROUPS_FLATTERY = 0.5
+_REVEALED = 0.25  # of the error that a new group's rows share is left in a random split, at most
 _WITNESSES = 10  # inputs that are asked whether a column numbers groups
 _ALIKE = 0.5  # of an input's variance is left within groups, at most
 _CLASS_BITS = 2
@@ -154,27 +157,55 @@ class SplitFinder:
         return False
 
     def _time(self, group: str | None) -> str | None:
-        names = [name for name in self._columns if name != group]
-        dates = [name for name in names if may_be_time(self._columns[name].iloc[self._screened])]
-        return _most_flattered({name: self._flattery_in_time(name, group) for name in dates[:_MOST_TRIED]})
-
-    def _new_groups(self, recurring: list[Recurrence]) -> str | None:
-        """Return the column by which a random split flatters most. A label comes before a quantity that follows it."""
-        telling = sorted((each for each in recurring if each.values >= _FEWEST_GROUPS), key=lambda each: each.within)
-        for is_label in (True, False):
-            tried = [each for each in telling if each.is_label == is_label][:_MOST_TRIED]
-            if found := _most_flattered({each.name: self._flattery_in_groups(each) for each in tried}):
+        """Return the time by which a random split flatters most. A date comes before a number, such as its weekday."""
+        screened = {name: cells.iloc[self._screened] for name, cells in self._columns.items() if name != group}
+        times = [name for name, cells in screened.items() if may_be_time(cells)]
+        dates = [name for name in times if looks_like_dates(screened[name])]
+        numbers = [name for name in times if name not in dates]
+        for tried in (dates[:_MOST_DATES], numbers[:_MOST_TRIED]):
+            if found := _most_flattered({name: self._flattery_in_time(name, group) for name in tried}):
                 return found
         return None
 
+    def _new_groups(self, recurring: list[Recurrence]) -> str | None:
+        """Return the column by which a random split flatters most. A label comes before a quantity that follows it."""
+        telling = sorted(recurring, key=lambda each: each.within)
+        many = [each for each in telling if each.values >= _MANY_GROUPS]
+        for is_label in (True, False):
+            tried = [each for each in many if each.is_label == is_label][:_MOST_TRIED]
+            if found := _most_flattered({each.name: self._flattery_in_groups(each) for each in tried}):
+                return found
+        few = [each.name for each in telling if each.values < _MANY_GROUPS][:_MOST_TRIED]
+        return _most_flattered({name: self._flattery_in_few_groups(name) for name in few})
+
+    def _grouped_sample(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the positions of a sample of the rows whose group is known, and their groups."""
+        known = np.flatnonzero(has_group(self._columns[name]))
+        groups = group_numbers(self._columns[name].iloc[known])
+        sample = _sample_of_groups(groups)
+        return known[sample], groups[sample]
+
+    def _flattery_in_few_groups(self, name: str) -> float:
+        """The other inputs tell which subject a row is of, so trees know it unasked. They do not tell a weekday."""
+        rows, groups = self._grouped_sample(name)
+        trees = self._trees(rows, without=(name,))
+        if trees is None:
+            return 0.0
+        on_new = trees.residuals_of_halves(groups)
+        at_random = trees.residuals_of_halves(np.arange(len(rows)))
+        groups = pd.factorize(groups)[0]
+        if _shared_error(at_random, groups) >= _REVEALED * _shared_error(on_new, groups):
+            return 0.0
+        flattery = np.square(on_new).mean() / max(np.square(at_random).mean(), _NO_ERROR) - 1
+        return float(flattery) if flattery > _FEW_GROUPS_FLATTERY else 0.0
+
     def _flattery_in_groups(self, column: Recurrence) -> float:
         """Trees err alike on the rows of a new group. A model that knew the group would be rid of that error."""
-        groups = group_numbers(self._columns[column.name])
-        rows = _sample_of_groups(groups)
+        rows, groups = self._grouped_sample(column.name)
         trees = self._trees(rows, without=(column.name,)) if column.is_label else self._trees(rows, first=column.name)
         if trees is None:
             return 0.0
-        return _shared_error(trees.residuals_of_halves(groups[rows]), pd.factorize(groups[rows])[0])
+        return _shared_error(trees.residuals_of_halves(groups), pd.factorize(groups)[0])
 
     def _flattery_in_time(self, name: str, group: str | None) -> float:
         """Later rows may be harder for want of their neighbours, or harder in any case. Both flatter the figure."""

@@ -7,19 +7,33 @@ import pandas as pd
 
 from gene_nas.errors import UserError
 from gene_nas.tasks.copies import find_copies, first_equal
-from gene_nas.tasks.tables.cells import GAPS, as_text, is_among, name_key
-from gene_nas.tasks.tables.dates import holds_dates, read_dates
+from gene_nas.tasks.tables.cells import GAPS, GAPS_AMONG_NUMBERS, as_text, is_among, name_key
+from gene_nas.tasks.tables.dates import holds_dates, read_dates, read_other_dates
 from gene_nas.tasks.tables.numbers import find_unit, holds_numbers, read_numbers, sample_of
 from gene_nas.tasks.tables.screening import is_numeric_identifier
 
+_WORD_BREAK = "[ \u0e00-\u0e7f\u3040-\u9fff]"  # a space, or a letter of a script that has none
+_MOST_OF_A_TEXT = 20  # rows on average: what recurs more often is a category
+
 
 def group_numbers(cells: pd.Series) -> np.ndarray:
-    """Return a number for each row, which rows with one value share. A row with a gap is alone."""
+    """Return a number for each row, which rows with one value share. A row without one is alone."""
     codes, values = pd.factorize(comparable(cells), use_na_sentinel=False)
     text = as_text(pd.Series(values)).str.lower()
     numbers = pd.factorize(text)[0][codes]
-    is_gap = is_among(text, GAPS | {"na"})[codes]
+    is_gap = is_among(text, GAPS_AMONG_NUMBERS)[codes]
     return np.where(is_gap, len(text) + np.arange(len(cells)), numbers)
+
+
+def has_group(cells: pd.Series) -> np.ndarray:
+    """Mark the rows whose group is known."""
+    return ~is_among(as_text(cells), GAPS_AMONG_NUMBERS)
+
+
+def has_new_group(cells: pd.Series, earlier: pd.Series) -> np.ndarray:
+    """Mark the rows whose group is known, and is none of those in another table's column."""
+    values = _joined_cells([earlier, cells])
+    return has_group(cells) & ~values.iloc[len(earlier) :].isin(values.iloc[: len(earlier)]).to_numpy(bool)
 
 
 def read_times(cells: pd.Series) -> np.ndarray:
@@ -28,12 +42,10 @@ def read_times(cells: pd.Series) -> np.ndarray:
     Raises:
         UserError: The column holds neither.
     """
-    unit = find_unit(cells)
-    if holds_numbers(cells, unit):
-        times = read_numbers(cells, unit)
-    elif holds_dates(cells):
-        times = read_dates(cells)
-    else:
+    times = _read_quantities(cells)
+    if times is None:
+        times = read_other_dates(cells)
+    if times is None:
         raise UserError(f"`time` needs a column of dates or numbers, and {cells.name!r} holds neither")
     return np.where(np.isnan(times), -np.inf, times)
 
@@ -41,9 +53,17 @@ def read_times(cells: pd.Series) -> np.ndarray:
 def quantities(cells: pd.Series) -> np.ndarray | None:
     """Return numbers or dates, and None for words. It is for the preparation of the whole table to name a bad cell."""
     try:
-        return read_times(cells)
+        values = _read_quantities(cells)
     except UserError:
         return None
+    return None if values is None else np.where(np.isnan(values), -np.inf, values)
+
+
+def _read_quantities(cells: pd.Series) -> np.ndarray | None:
+    unit = find_unit(cells)
+    if holds_numbers(cells, unit):
+        return read_numbers(cells, unit)
+    return read_dates(cells) if holds_dates(cells) else None
 
 
 def row_copies(frames: Sequence[pd.DataFrame], target: str, labels: np.ndarray) -> np.ndarray:
@@ -56,10 +76,14 @@ def row_copies(frames: Sequence[pd.DataFrame], target: str, labels: np.ndarray) 
     keys = np.arange(len(labels))
     alike = np.arange(len(labels))  # the rows that still equal another
     compared: list[pd.Series] = []
+    has_text = np.zeros(len(labels), bool)
     for parts in columns:
-        if _names_rows(parts[0]):
+        is_text = _holds_text(parts[0])
+        if not is_text and _names_rows(parts[0]):
             continue
         cells = _joined_cells(parts)
+        if is_text:
+            has_text |= ~is_among(as_text(cells), GAPS_AMONG_NUMBERS)
         codes = pd.factorize(cells.iloc[alike], use_na_sentinel=False)[0]
         if compared:
             codes = pd.factorize(keys[alike] * len(labels) + codes)[0]
@@ -68,7 +92,7 @@ def row_copies(frames: Sequence[pd.DataFrame], target: str, labels: np.ndarray) 
         alike = alike[np.bincount(codes)[codes] > 1]
         if len(alike) == 0:
             break
-    return find_copies(keys, labels, compared)
+    return find_copies(keys, labels, compared, has_text)
 
 
 def _shared_columns(frames: Sequence[pd.DataFrame], target: str) -> list[list[pd.Series]]:
@@ -96,6 +120,15 @@ def _joined_cells(parts: list[pd.Series]) -> pd.Series:
 def comparable(cells: pd.Series) -> pd.Series:
     """Return cells that can be hashed, which those of a column of objects need not be."""
     return as_text(cells) if cells.dtype == object else cells
+
+
+def _holds_text(cells: pd.Series) -> bool:
+    """Return whether a column holds many different texts of several words, some of which may be copies."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return False
+    sample = as_text(sample_of(cells))
+    distinct = sample.drop_duplicates()
+    return len(distinct) * _MOST_OF_A_TEXT > len(sample) and bool(distinct.str.count(_WORD_BREAK).mean() >= 3)
 
 
 def _names_rows(cells: pd.Series) -> bool:

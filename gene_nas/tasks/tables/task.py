@@ -1,5 +1,6 @@
 """Predicting one column of a table from the others."""
 
+import copy
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
@@ -19,11 +20,12 @@ from gene_nas.tasks.tables.features import TableFeatures
 from gene_nas.tasks.tables.finding import SplitFinder
 from gene_nas.tasks.tables.giveaways import gives_away_by_gaps, gives_away_by_values
 from gene_nas.tasks.tables.preparation import GROUPS, TIMES, Preparation, read_target
-from gene_nas.tasks.tables.relations import group_numbers, read_times, row_copies
+from gene_nas.tasks.tables.relations import group_numbers, has_group, has_new_group, read_times, row_copies
 from gene_nas.tasks.task import Task
 
 _ROWS_FOR_GIVEAWAYS = 5_000
 _MOST_GIVEAWAYS = 3
+_FEWEST_NEW_GROUPS, _MOST_OF_NEW_GROUPS = 3, 0.4  # for a second figure, and their share of all
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +76,11 @@ class TableTask(Task):
         if given.join_copies:
             rows = rows.part(self._copies([rows]) == np.arange(len(rows)))
         inputs = rows.frame.drop(columns=find_columns(rows.frame, [self._target.name]))
-        return SplitFinder(inputs, rows.labels, self.has_classes).complete(given, left_open)
+        finder = SplitFinder(inputs, rows.labels, self.has_classes)
+        found = finder.complete(given, left_open)
+        if "time" in left_open and self.test and self._is_later(found).mean() < 0.5:  # the user asks about no future
+            return finder.complete(given, set(left_open) - {"time"})
+        return found
 
     def spelled(self, rule: Split) -> Split:
         names: dict[str, Any] = {}
@@ -91,11 +97,40 @@ class TableTask(Task):
         task.validation = task.validation and task._related(task.validation)
         task.test = task.test and task._related(task.test)
         relations = task.train.relations
-        if rule.group and relations.units().max() == 0:
-            raise UserError(f"`group` needs several groups, and {rule.group!r} has one value in all rows")
+        if rule.group and len(np.unique(relations.units()[has_group(_column(task.train.frame, rule.group))])) < 2:
+            raise UserError(f"`group` needs several groups, and {rule.group!r} has one value at most")
         if rule.time and relations.times.min() == relations.times.max():
             raise UserError(f"`time` needs earlier and later rows, and {rule.time!r} is the same in all")
+        if task.test:
+            task._keep("test", "test", task._is_of_new_group(), f"have no new value of {task.rule.group!r}")
+        if task.test:
+            task._keep("test", "test", task._is_later(task.rule), f"are no later by {task.rule.time!r} than training's")
         return task
+
+    def _is_of_new_group(self) -> np.ndarray:
+        """Mark the test rows of groups that training lacks, or all if they do not name their groups."""
+        cells = _column(self.test.frame, self.rule.group)
+        if cells is None:
+            return np.ones(len(self.test), bool)
+        return has_new_group(cells, _column(self.train.frame, self.rule.group))
+
+    def _is_later(self, rule: Split) -> np.ndarray:
+        """Mark the test rows after the last training row or the last group's start, or all if they have no time."""
+        cells = _column(self.test.frame, rule.time)
+        if cells is None:
+            return np.ones(len(self.test), bool)
+        times = pd.Series(read_times(_column(self.train.frame, rule.time)))
+        if rule.group:
+            times = times.groupby(group_numbers(_column(self.train.frame, rule.group))).min()
+        return read_times(cells) > times.max()
+
+    def split(self, holdout: float, validation: float = 0.0, fitted: Self | None = None) -> Self:
+        """A row of an unknown group may be of any, so it is on neither side of a split by groups."""
+        task = copy.copy(self)
+        if self.rule.group and (holdout or validation):
+            is_known = has_group(_column(self.train.frame, self.rule.group))
+            task._keep("train", "given", is_known, f"have no value of {self.rule.group!r}, so may be of any group")
+        return Task.split(task, holdout, validation, fitted)
 
     def _related(self, rows: _Rows) -> _Rows:
         """Return the rows with their relations under the rule. A table of test rows need not have its columns."""
@@ -121,7 +156,9 @@ class TableTask(Task):
         if self.rule.new_groups is None:
             return None
         rule = Split(join_copies=self.rule.join_copies, group=self.rule.new_groups)
-        task = self.with_split(rule).split(holdout, fitted=fitted)
+        task = self.with_split(rule)
+        few = min(_FEWEST_NEW_GROUPS / (task.train.relations.units().max() + 1), _MOST_OF_NEW_GROUPS)
+        task = task.split(max(holdout, few), fitted=fitted)
         known = task.rows(task.train)
         new, targets = (each.numpy() for each in task.test.read(slice(None)))
         for column in np.flatnonzero(task.preparation.categorical):
