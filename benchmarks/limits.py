@@ -33,6 +33,8 @@ from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.trial import Trial
 
 _PERCENTILES = (50, 25, 10)
+# The limits whose finalists have been trained. Each further one costs about three core-minutes.
+_SEARCHED = {"nb201": (50, 25, 10), "naap-440": (50, 25, 10), "nas-bench-macro": (50, 25), "nas-bench-101": (25,)}
 _POOLS = 200
 _FRONT_PERCENTILES = (10, 25, 50, 75, 100)
 _FRONT_POOLS = 10  # for each device
@@ -148,7 +150,7 @@ def searches(samples: Sequence[Sample]) -> Table:
     """Search one pool for each limit on multiply-adds, with its trainings: all of the sample that fits."""
     rows = []
     for sample in (each for each in samples if each.dataset == "cifar10"):
-        for percentile in _PERCENTILES:
+        for percentile in _SEARCHED[sample.name]:
             pool = sample.within(sample.macs, percentile)
             rules = [sample.default, *(Strategy(score=name) for name in (sample.default.screen, "reuse-flow", "flops"))]
             choices = [replay(sample.cache, rule, sample.recipe, [pool], 0) for rule in rules]
