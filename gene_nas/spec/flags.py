@@ -112,7 +112,7 @@ class Option(NamedTuple):
         if self.kind in (int, float) and not isinstance(value, Real):
             raise UserError(f"{self.name} must be a number, not {value!r}")
         if self.kind is int and float not in self.kinds:
-            if not float(value).is_integer():
+            if value % 1:
                 raise UserError(f"{self.name} must be a whole number, not {value!r}")
             return int(value)
         return bool(value) if self.kind is bool else value

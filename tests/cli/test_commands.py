@@ -158,7 +158,7 @@ def test_a_web_server_or_a_silent_port_is_not_taken_for_ray(run, server, monkeyp
         ("search --no-stages --finalists 3", "--finalists cannot apply, since it needs a screen"),
         ("search --time-budget 0", "time_budget must be"),
         (f"{SEARCH} --halvings 2", "2 halvings need at least 4 steps"),
-        (f"{SEARCH} --max-params 10", "3 are over a limit"),
+        (f"{SEARCH} --max-params 10", "are over a limit, with at least 73,306 parameters"),
         ("search --space nb301", "unknown space 'nb301'"),
         ("search --cells nowhere.txt", "nowhere.txt is not a file"),
         ("search --cells list.txt --screen params", "leave out --screen"),

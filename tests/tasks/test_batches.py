@@ -62,7 +62,8 @@ def test_flipping_can_be_turned_off(device):
 
 
 def test_no_resolution_is_the_images_own_and_grey_fills_three_channels(device):
-    data = DeviceImages(replace(NUMBERED, images=IMAGES[:, :9, :14, :1].copy()), NUMBERED, device)
+    grey = replace(NUMBERED, images=IMAGES[:, :9, :14, :1].copy())
+    data = DeviceImages(grey, grey, device)
     assert ImageBatches(data, Recipe(resolution=None), 0).batch(0)[0].shape == (10, 3, 9, 14)
 
 
