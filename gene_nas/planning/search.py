@@ -98,7 +98,8 @@ def _new_sources(flags: Flags, space: SpaceSource | None, data: DataSource | Non
     if image_space and data.has_images:
         name = flags.choose("space", image_space, "the preset's, on images")
     else:
-        default = space.name if space else data.default_space(flags.get("target"))
+        of_the_split = [flags.get(name) for name in ("group", "time", "new_groups") if name in flags]
+        default = space.name if space else data.default_space(flags.get("target"), of_the_split)
         name = flags.choose("space", default, "for this kind of data")
     latency = named_latency(flags, None)
     own_code = named_own_code(flags, None)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
@@ -40,6 +41,25 @@ def test_without_the_hub_photos_get_convnet_and_a_warning(photos, caplog):
 def test_without_the_hub_text_is_refused(texts):
     with pytest.raises(UserError, match=r"all-MiniLM-L6-v2 cannot be used: the Hugging Face hub cannot be reached"):
         plan_search(dataset=texts, target="kind")
+
+
+@pytest.mark.parametrize(
+    ("changed", "flags"),
+    [
+        (lambda texts: texts.assign(sent=pd.date_range("2024-01-01", periods=200).astype(str)), {}),
+        (lambda texts: texts.assign(user=[f"u{number % 20}" for number in range(200)]), {"group": "User"}),
+        (lambda texts: pd.concat([texts.drop(columns="id")] * 3, ignore_index=True), {}),
+    ],
+)
+def test_dates_groups_and_repeats_leave_a_table_one_of_text(changed, flags, texts):
+    with pytest.raises(UserError, match="all-MiniLM-L6-v2 cannot be used"):
+        plan_search(dataset=changed(texts), target="kind", **flags)
+
+
+def test_a_table_with_other_columns_says_how_to_read_its_text(texts):
+    plan = plan_search(dataset=texts.assign(age=np.arange(200) % 7 / 3), target="kind", group="none")
+    assert plan.spec.space == "mlp"
+    assert "--space pretrained" in plan.problem.task.describe()[-1]
 
 
 def test_the_defaults_that_can_be_had_are_searched(photos, mobilenet, monkeypatch, caplog):

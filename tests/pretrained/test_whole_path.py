@@ -10,7 +10,6 @@ import torch
 from gene_nas import (
     export_model,
     load_model,
-    plan_search,
     plan_training,
     predict,
     run_search,
@@ -77,7 +76,6 @@ def test_text_is_searched_by_default(texts, bert, tmp_path):
     assert not result.failures
     assert {trial.params["tuning"] for trial in result} >= {"frozen", "tuned"}
     assert result.best.assessment["value"] > 0.9
-    assert plan_search(dataset=texts.assign(age=np.arange(200) % 7 / 3), target="kind").spec.space == "mlp"
 
 
 def test_a_distilled_int8_model_takes_raw_text_of_any_length(texts, bert, tmp_path):

@@ -249,7 +249,10 @@ class TableTask(Task):
             [f"Left out for having no {self._target.name}: {self._unlabelled:,} rows"] if self._unlabelled else []
         )
         kind = "classes" if self.has_classes else "a number"
-        return [f"Target: {self._target.name}, taken as {kind}", *unlabelled, *self.preparation.describe()]
+        lines = [f"Target: {self._target.name}, taken as {kind}", *unlabelled, *self.preparation.describe()]
+        if any(reason == "free text" for _, reason in self.preparation.left_out):
+            lines.append("To learn from the text in place of the other columns, give --space pretrained")
+        return lines
 
 
 def _column(frame: pd.DataFrame, name: str | None) -> pd.Series | None:

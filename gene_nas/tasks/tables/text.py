@@ -17,7 +17,8 @@ from gene_nas.spec import Recipe
 from gene_nas.tasks.interface import Interface, TextFormat
 from gene_nas.tasks.sources import Pair
 from gene_nas.tasks.splits import Split
-from gene_nas.tasks.tables.cells import as_text, find_columns, listing
+from gene_nas.tasks.tables.cells import as_text, find_columns, listing, name_key
+from gene_nas.tasks.tables.dates import holds_dates
 from gene_nas.tasks.tables.numbers import find_unit, holds_numbers
 from gene_nas.tasks.tables.preparation import Preparation, read_target
 from gene_nas.tasks.tables.screening import why_not_categories
@@ -26,21 +27,26 @@ from gene_nas.tasks.task import Task
 from search_spaces import InputPreparation, TaskShape
 
 _INSPECTED_ROWS = 5000
+_MOST_WORDY_CATEGORIES = 50
+_FEWEST_SPACES = 3
 _EXAMPLES = 4
 _LENGTH_NOISE = 0.1  # of the samples, by which one may stray from its place in the order of lengths
 
 
-def holds_only_text(frame: pd.DataFrame, target: str) -> bool:
-    """Return whether a table has free text, and no other column that a model could learn from."""
+def holds_only_text(frame: pd.DataFrame, target: str, of_the_split: Iterable[str]) -> bool:
+    """Return whether a table has free text, and beside it nothing to learn from but dates and the split's columns."""
     rows = frame.sample(min(len(frame), _INSPECTED_ROWS), random_state=0)
-    if not _free_text(_word_columns(rows, target)):
+    texts = _free_text(_word_columns(rows, target))
+    if not texts:
         return False
     labels = read_target(rows, target)
+    unread = {name_key(name) for name in (*texts, *of_the_split)}
+    others = rows.iloc[labels.rows][[name for name in rows if name_key(name) not in unread]]
     try:
-        Preparation.fit(rows.iloc[labels.rows], labels.name, labels.values, labels.class_names is None)
+        preparation = Preparation.fit(others, labels.name, labels.values, labels.class_names is None)
     except UserError:  # no column is left
         return True
-    return False
+    return all(column.kind == "date" for column in preparation.used)
 
 
 def _word_columns(frame: pd.DataFrame, target: str) -> dict[str, pd.Series]:
@@ -51,7 +57,18 @@ def _word_columns(frame: pd.DataFrame, target: str) -> dict[str, pd.Series]:
 
 
 def _free_text(columns: dict[str, pd.Series]) -> list[str]:
-    return [name for name, text in columns.items() if why_not_categories(text) == "free text"]
+    return [name for name, text in columns.items() if _is_free_text(text)]
+
+
+def _is_free_text(text: pd.Series) -> bool:
+    """Sentences may recur, as after oversampling. Only a few that recur are the names of categories."""
+    if why_not_categories(text) == "free text":
+        return True
+    return (
+        text.nunique() > _MOST_WORDY_CATEGORIES
+        and text.str.count(" ").mean() >= _FEWEST_SPACES
+        and not holds_dates(text)
+    )
 
 
 def _text_columns(frame: pd.DataFrame, target: str) -> tuple[str, ...]:
