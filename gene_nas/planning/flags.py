@@ -1,6 +1,6 @@
 """The flags that a user gave, and the record of where every other value came from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,12 +92,19 @@ class Flags:
         origin = self._defaults[name].origin
         return origin if origin == STORED else f"default: {origin}"
 
-    def require_applicable(self, facts: Facts) -> None:
-        """Refuse a flag that would do nothing. One may switch off what is absent, or repeat a stored value."""
+    def inapplicable(self, facts: Facts) -> Iterator[str]:
+        """Yield a sentence for each flag that would do nothing.
+
+        One may switch off what is absent, or repeat a stored value.
+        """
         for name, value in self._given.items():
             obstacle = self.options[name].obstacle(facts)
             if obstacle and not (_switches_off(value) or self._repeats_stored(name)):
-                raise UserError(f"`{name}` cannot apply, since {obstacle}")
+                yield f"`{name}` cannot apply, since {obstacle}"
+
+    def require_applicable(self, facts: Facts) -> None:
+        if sentence := next(self.inapplicable(facts), None):
+            raise UserError(sentence)
 
     def _repeats_stored(self, name: str) -> bool:
         default = self._defaults.get(name)

@@ -42,13 +42,13 @@ class PlanFacts:
     spec: Any
     task: Task
     space: Space
+    arch: str | None = None  # the one candidate, where that is known
 
     @property
     def takes_steps(self) -> bool:
-        arch = getattr(self.spec, "arch", None)  # only a training has one
-        if arch is None or self.space.relative_length(arch):
+        if self.arch is None or self.space.relative_length(self.arch):
             return True
-        transfer = self.space.transfer(arch)
+        transfer = self.space.transfer(self.arch)
         return bool(transfer and transfer.teacher)
 
     @cached_property

@@ -75,7 +75,10 @@ def _plan(subject: Subject, flags: Flags, stored: TrainingRecord | None) -> Trai
         seed=given_or_stored(flags, stored, "seed") or 0,
         recipe=recipe,
     )
-    flags.require_applicable(PlanFacts(spec, task, space))
+    facts = PlanFacts(spec, task, space, arch)
+    # Nobody can foresee a run's winner, so a flag that only this winner does not need is no mistake.
+    flags.require_applicable(replace(facts, arch=None) if run else facts)
+    unused_flags = [f"{sentence}." for sentence in flags.inapplicable(facts)]
     leave_rate_open(flags, recipe, space, task)
     out = flags.choose("out", _default_folder(spec, space, run), "named after the model")
     threads = flags.choose("threads", torch.get_num_threads(), "all cores")
@@ -93,7 +96,7 @@ def _plan(subject: Subject, flags: Flags, stored: TrainingRecord | None) -> Trai
         subject=str(run.path) if run else arch,
         name=_name(space, arch, run),
         search_held_out_none=search is not None and not search.holdout,
-        warnings=_warnings(run, space, arch, spec.holdout or 0),
+        warnings=_warnings(run, space, arch, spec.holdout or 0) + unused_flags,
         flags=flags,
     )
 

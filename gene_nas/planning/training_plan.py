@@ -64,5 +64,5 @@ class TrainingPlan(TrainingJob):
         subject = commented(f"run-or-cell = {toml_value(self.subject)}", GIVEN)
         limits = Limits(**self.flags.fields(Limits))
         values = flag_values(spec, limits, spec.recipe, self.resources) | {"out": self.out}
-        text = spec_toml(values, self.flags, PlanFacts(spec, self.task, self.space))
+        text = spec_toml(values, self.flags, PlanFacts(spec, self.task, self.space, spec.arch))
         return f"{PREAMBLE}\n{subject}\n# The candidate is {toml_value(spec.arch)}\n\n{text}"

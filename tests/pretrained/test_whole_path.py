@@ -49,6 +49,15 @@ def test_photos_with_the_users_own_backbone(photos, own_backbone, tmp_path):
         load_model(trained.path)
 
 
+def test_a_frozen_winner_is_trained_whatever_length_is_given(photos, own_backbone, tmp_path):
+    frozen = {"backbone": own_backbone, "tuning": "frozen"}
+    flags = {"backbones": [own_backbone], "resolution": 32, "workers": 1, "out": tmp_path / "run"}
+    result = run_search(dataset=photos, cells=[frozen], **flags)
+    plan = plan_training(result.path, epochs=2, out=tmp_path / "model")
+    assert any("`epochs` cannot apply, since this model is frozen" in warning for warning in plan.warnings)
+    assert plan.run().result["accuracy"] == 100
+
+
 def test_a_trained_folder_needs_no_backbone(photos, mobilenet, tmp_path):
     folder = shutil.copytree(mobilenet, tmp_path / "backbone")
     choices = json.dumps({"backbone": str(folder), "resolution": 96, "depth": 6})
