@@ -1,5 +1,7 @@
 """Checking that a search continues the run in its folder: the same settings, data and code."""
 
+import hashlib
+import json
 import logging
 import math
 from collections.abc import Mapping
@@ -30,6 +32,7 @@ def resumed_record(folder: RunFolder, settings: SearchSpec, problem: Problem) ->
         return RunRecord(
             settings=settings,
             data_sha256=digest,
+            latencies_sha256=_latencies_digest(problem),
             space_size=count,
             revisions=REVISIONS,
             precision=settings.recipe.precision,
@@ -45,8 +48,19 @@ def resumed_record(folder: RunFolder, settings: SearchSpec, problem: Problem) ->
             f"the run was started on other {task.noun}s, from {stored.settings.dataset}: "
             "give the same `dataset` and `data_dir`, or a new `out`"
         )
+    if _latencies_digest(problem) != stored.latencies_sha256:
+        raise UserError(
+            "the run was started with other times in its table `latency`: restore them, or give a new `out`"
+        )
     revised = [name for name, revision in REVISIONS.items() if stored.revisions.get(name, 1) != revision]
     return replace(stored, settings=settings, outdated=sorted({*stored.outdated, *revised}), revisions=REVISIONS)
+
+
+def _latencies_digest(problem: Problem) -> str | None:
+    """Return a digest of the table of latencies, if the search has one."""
+    if not isinstance(problem.latency, Mapping):
+        return None
+    return hashlib.sha256(json.dumps(dict(problem.latency), sort_keys=True).encode()).hexdigest()
 
 
 def _require_same_settings(folder: RunFolder, settings: SearchSpec, stored: SearchSpec) -> None:

@@ -24,6 +24,7 @@ class RunRecord:
 
     settings: SearchSpec
     data_sha256: str
+    latencies_sha256: str | None = None  # of a table of latencies
     image_reader: ImageReader = "standard"
     space_size: int | None = None
     fingerprints: dict[str, Fingerprint] = field(default_factory=dict)  # besides those in the journal

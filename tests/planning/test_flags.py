@@ -201,6 +201,18 @@ def test_a_training_takes_from_its_run_only_what_still_holds(data, empty_folder)
         plan_training("run", metric="f1", out="model")
 
 
+def test_a_run_goes_on_only_with_its_own_table_of_latencies(empty_folder):
+    table = empty_folder / "device.csv"
+    flags = {"cells": [6111, 21], "score": "params", "latency": table, "max_latency_ms": 5, "workers": 1, "out": "run"}
+    table.write_text("index,latency_ms\n6111,4\n21,2\n")
+    assert run_search("nb201", **flags).best.index == 6111
+    table.write_text("index,latency_ms\n21,2.0\n6111,4.0\n")
+    assert run_search("nb201", **flags).best.index == 6111
+    table.write_text("index,latency_ms\n6111,40\n21,2\n")
+    with pytest.raises(ValueError, match="other times in its table"):
+        run_search("nb201", **flags)
+
+
 @pytest.mark.parametrize(("function", "options"), [(run_search, SEARCH_OPTIONS), (train_model, TRAIN_OPTIONS)])
 def test_the_functions_name_their_flags_and_take_no_others(function, options):
     assert options.keys() <= inspect.signature(function).parameters.keys()
