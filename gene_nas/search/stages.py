@@ -121,7 +121,8 @@ def _survivors(ranking: list[Trial], places: int, stage: Stage, promote: Promote
     if promoted is None:
         return _best(ranking, places, stage)
     if stage.front:
-        promoted += front(ranking, stage.front)
+        for point in front(ranking, stage.front):
+            promoted += promote([point], 1) or [point]  # with the twins that the space gives it
     return list({trial.index: trial for trial in promoted if trial.index not in lost}.values())
 
 

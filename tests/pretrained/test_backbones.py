@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +20,10 @@ from torch import nn
 from gene_nas import plan_search, train_model
 from gene_nas.cli import main
 from gene_nas.errors import UserError
+from gene_nas.search.problem import Problem
+from gene_nas.search.stages import plan_stages, run_stages
+from gene_nas.spec import Strategy
+from gene_nas.trial import Trial
 from search_spaces import Pretrained, TaskShape
 from search_spaces.pretrained.backbone import read_backbone
 from search_spaces.pretrained.building import cut_encoder
@@ -181,6 +186,23 @@ def test_finalists_are_the_best_cuts_with_their_twins_and_the_baseline(mobilenet
 
     assert chosen(200) == [(9, "frozen"), (9, "tuned"), (11, "frozen"), (11, "tuned"), (12, "frozen"), (5, "convnet")]
     assert chosen(40) == [(9, "frozen"), (12, "frozen"), (5, "convnet")]
+
+
+def test_each_cut_on_a_front_is_tuned(mobilenet):
+    space = Pretrained().with_backbone(str(mobilenet), None, "images", None).for_task(TaskShape((3, 96, 96), 2), None)
+    screened = []
+    for depth, loss in ((11, 0.1), (12, 0.2), (9, 0.3), (6, 0.4)):
+        arch = space.canonical({"backbone": str(mobilenet), "depth": depth})
+        measures = {"head_loss": loss}
+        screened.append(Trial(index=space.index(arch), arch=arch, status="ok", parameters=depth, measures=measures))
+
+    def measure(stage, entrants):
+        return [replace(trial, status=stage.status) for trial in entrants]
+
+    stages = plan_stages(Strategy(screen="head-loss", front="parameters"), 1)
+    problem = Problem(space, SimpleNamespace(validation=None))
+    finalists = [space.params(trial.arch) for trial in run_stages(stages, screened, 1, measure, problem.finalists)]
+    assert {each["depth"] for each in finalists if each["tuning"] == "tuned"} == {11, 9, 6}
 
 
 def test_a_pretrained_model_of_the_users_is_moved_gently(tmp_path):
