@@ -66,6 +66,7 @@ class Pretrained(ListedSpace):
         modules: Those of them that are the user's own.
         resolution: The one resolution to try, if the user gave one.
         has_weights: Without them, networks are built for a trained model's file to fill.
+        recording: The operations of that model's encoder, which stand in for the user's own module.
     """
 
     opened: Mapping[str, Backbone] = field(default_factory=dict)
@@ -73,6 +74,7 @@ class Pretrained(ListedSpace):
     task: TaskShape = TaskShape((), 0)  # noqa: RUF009
     resolution: int | None = None
     has_weights: bool = True
+    recording: Mapping[str, Any] | None = None
 
     input_needs = InputNeeds("images", longest_side=224, most_bytes=600_000_000, reads_text=True)
     full_epochs = None
@@ -284,11 +286,14 @@ class Pretrained(ListedSpace):
 
     def build(self, arch: str, shape: NetworkShape) -> Built:
         from search_spaces.pretrained.building import with_head
+        from search_spaces.pretrained.recorded import RecordedEncoder
 
         cut = self._cut(arch)
         if cut is None:
             choices = {name: value for name, value in self.params(arch).items() if name != "backbone"}
             return ChoiceSpace(convnet, self._convnet_shape).build(json.dumps(choices), shape)
+        if self.recording:
+            return with_head(RecordedEncoder(self.recording), cut.resolution, shape.classes, is_int8=False)
         backbone = self.opened[cut.backbone]
         encoder = self._encoder(backbone, [cut.depth])
         network = with_head(encoder, cut.resolution, shape.classes, cut.precision == INT8)
@@ -302,15 +307,22 @@ class Pretrained(ListedSpace):
         return 2 * cut.depth // 3 if self._is_heavy(cut) else cut.depth // 3
 
     def blueprint(self, arch: str) -> dict[str, Any]:
+        from search_spaces.pretrained.recorded import record
+
         cut = self._cut(arch)
-        return {"backbone": cut and asdict(self.opened[cut.backbone]), "resolution": self.resolution}
+        blueprint = {"backbone": cut and asdict(self.opened[cut.backbone]), "resolution": self.resolution}
+        if cut and cut.resolution and cut.backbone in self.modules:
+            blueprint["recording"] = record(self._encoder(self.opened[cut.backbone], [cut.depth]), cut.resolution)
+        return blueprint
 
     def from_blueprint(self, blueprint: Mapping[str, Any], module: nn.Module | None) -> Pretrained:
         space = replace(self, resolution=blueprint["resolution"], has_weights=False)
         if blueprint["backbone"] is None:
             return space
         backbone = Backbone(**blueprint["backbone"])
-        if backbone.library == "own" and module is None:
-            raise UnavailableError(f"its backbone is your own, {backbone.name}")
-        modules = {} if module is None else {backbone.name: module}
-        return replace(space, opened={backbone.name: backbone}, modules=modules)
+        space = replace(space, opened={backbone.name: backbone})
+        if module is not None:
+            return replace(space, modules={backbone.name: module})
+        if backbone.library == "own" and not blueprint.get("recording"):
+            raise UnavailableError(f"the operations of your backbone {backbone.name} could not be stored")
+        return replace(space, recording=blueprint.get("recording"))

@@ -45,8 +45,12 @@ def test_photos_with_the_users_own_backbone(photos, own_backbone, tmp_path):
     assert trained.model.interface.images.mean == (127.5,) * 3
     assert write_report([result.path, trained.path], tmp_path / "report.html")
     assert set(predict(trained.path, photos / "red", space=own_backbone).predictions) == {"red"}
-    with pytest.raises(UserError, match="its backbone is your own"):
-        load_model(trained.path)
+    (tmp_path / "mine.py").unlink()
+    assert set(predict(trained.path, photos / "red").predictions) == {"red"}
+    images = torch.rand(3, 3, 32, 32)
+    exported = export_model(trained.path, tmp_path / "model.onnx")
+    (logits,) = open_session(exported.path.read_bytes()).run(None, {"input": images.numpy()})
+    np.testing.assert_allclose(logits, trained.model(images).detach(), atol=1e-3)
 
 
 def test_a_frozen_winner_is_trained_whatever_length_is_given(photos, own_backbone, tmp_path):
