@@ -47,7 +47,7 @@ def predict(
     >>> with tempfile.TemporaryDirectory() as out:
     ...     trained = train_model("linear", models, (x, x[:, 0] > 0), epochs=20, out=out)
     ...     predict(trained, torch.tensor([[0.9], [-0.9]])).predictions
-    ['1', '0']
+    [True, False]
     """
     given = listed_inputs(inputs)
     processor = resolve_device(device)

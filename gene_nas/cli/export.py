@@ -39,6 +39,8 @@ def export(
     for step in metadata.get("preparation", ()):
         display.say(f"- {step}")
     display.say(f"Output: {metadata['output']}")
+    if "class_number" in metadata:
+        display.say(f"Output 'class_number': {metadata['class_number']}")
     for key, title in _LISTS.items():
         if metadata.get(key):
             display.say(textwrap.shorten(f"{title}, in order: {', '.join(metadata[key])}", 200, placeholder=" ..."))

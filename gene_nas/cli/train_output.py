@@ -10,7 +10,7 @@ from gene_nas.cli.display import counted, print_classes, print_evidence, say
 from gene_nas.cli.progress import progress_bar
 from gene_nas.cli.search_output import print_data
 from gene_nas.metrics.quality import QUALITY_METRICS
-from gene_nas.report.evidence import SECOND_TRAINING, quality_text, scope
+from gene_nas.report.evidence import SECOND_TRAINING, quality_text, scope, threshold_sentence
 from gene_nas.report.wording import choices_text
 from gene_nas.training.judging import ValidationCurve
 from gene_nas.training.trainer import Trainer
@@ -97,6 +97,8 @@ def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
         say(f"{split.capitalize()} loss: {result['test_loss']:.4g}. {scope(result)}")
     else:
         say(f"No accuracy or other figure: {_why_untested(plan)}")
+    if sentence := threshold_sentence(result, plan.task.noun):
+        say(sentence)
     _print_model(result, plan)
 
 
@@ -115,6 +117,8 @@ def _print_model(result: dict[str, Any], plan: TrainingPlan) -> None:
     say(f"Input: {result['input']}" + (f", as model.encode({raw}) gives it" if raw else ""))
     order = f", in the order {', '.join(names[:10])}{', ...' if len(names) > 10 else ''}" if names else ""
     say(f"Output: {interface.describe_output()}{order}")
+    if result.get("threshold") or interface.decision.class_weights:
+        say("The greatest logit need not be the prediction: model.classify(logits) picks as predict does.")
     path, space = shlex.quote(str(folder.path)), f" --space {shlex.quote(own_space)}" if own_space else ""
     new = "NEW.csv" if raw else "IMAGES" if interface.images else "NEW.npy"
     meaning = "an image file or a folder of them" if interface.images else f"your file of new {plan.task.noun}s"

@@ -28,19 +28,22 @@ class QualityMetric:
         higher_is_better: Whether it is a share from 0 to 1, as against an error.
         for_classes: Whether it judges class probabilities, as against numbers.
         formula: The function of a non-empty array of targets and their finite predictions.
+        ranks: Whether it judges the order of the probabilities, as against the classes that are picked by them.
     """
 
     label: str
     higher_is_better: bool
     for_classes: bool
     formula: Callable[[np.ndarray, np.ndarray], float]
+    ranks: bool = False
 
-    def compute(self, targets: np.ndarray, predictions: np.ndarray) -> float:
+    def compute(self, targets: np.ndarray, predictions: np.ndarray, factors: Sequence[float] | None = None) -> float:
         """Return the metric, or NaN where it is undefined or a prediction is not finite.
 
         Args:
             targets: Class numbers, or numbers of any shape.
             predictions: Probabilities of shape (samples, classes), or numbers of the targets' shape.
+            factors: What each class's probability is multiplied by before the greatest is picked.
 
         Example:
             >>> QUALITY_METRICS["accuracy"].compute([0, 1], [[0.9, 0.1], [0.6, 0.4]])
@@ -51,6 +54,8 @@ class QualityMetric:
         targets, predictions = _as_arrays(targets, predictions, self.for_classes)
         if targets.size == 0 or not (np.isfinite(predictions).all() and np.isfinite(targets).all()):
             return math.nan
+        if factors and not self.ranks:
+            predictions = predictions * np.array(factors)
         with warnings.catch_warnings(action="ignore"):  # scikit-learn remarks on classes with few samples
             return float(self.formula(targets, predictions))
 
@@ -119,7 +124,7 @@ QUALITY_METRICS: dict[str, QualityMetric] = {
     "accuracy": QualityMetric("accuracy", True, True, _accuracy),
     "balanced-accuracy": QualityMetric("balanced accuracy", True, True, _balanced_accuracy),
     "f1": QualityMetric("macro F1", True, True, _f1),
-    "auc": QualityMetric("AUC", True, True, _auc),
+    "auc": QualityMetric("AUC", True, True, _auc, ranks=True),
     "rmse": QualityMetric("RMSE", False, False, _rmse),
     "mae": QualityMetric("MAE", False, False, _mae),
 }
@@ -161,6 +166,7 @@ def assess(
     predictions: np.ndarray,
     clusters: np.ndarray | None = None,
     are_periods: bool = False,
+    factors: Sequence[float] | None = None,
 ) -> Assessment:
     """Compute a metric with its 95% interval: Wilson's for accuracy, and a seeded bootstrap's for the others.
 
@@ -171,6 +177,7 @@ def assess(
         clusters: A number for each sample, if those that share one may err alike. The interval then widens to the
             jackknife's over the clusters. One cluster alone gives no interval.
         are_periods: Whether the clusters follow each other in time. The interval then allows for their drift.
+        factors: What each class's probability is multiplied by before the greatest is picked.
 
     Raises:
         UserError: The metric is unknown.
@@ -187,11 +194,12 @@ def assess(
     require_choice("metric", metric_name, tuple(QUALITY_METRICS))
     metric = QUALITY_METRICS[metric_name]
     targets, predictions = _as_arrays(targets, predictions, metric.for_classes)
-    value, samples = metric.compute(targets, predictions), len(targets)
+    value, samples = metric.compute(targets, predictions, factors), len(targets)
     recall = support = confusion = None
     if metric.for_classes:
         classes = predictions.shape[1]
-        counts = np.bincount(targets * classes + predictions.argmax(1), minlength=classes**2).reshape(classes, classes)
+        picked = (predictions * np.array(factors or 1)).argmax(1)
+        counts = np.bincount(targets * classes + picked, minlength=classes**2).reshape(classes, classes)
         support, confusion = counts.sum(1).tolist(), counts.tolist()
         recall = [confusion[label][label] / count if count else None for label, count in enumerate(support)]
 
@@ -210,7 +218,7 @@ def assess(
     if clusters is not None:
         sampling_error = (high - low) / _STANDARD_ERRORS_WIDE if are_periods else None
         wide = intervals.clustered_interval(
-            lambda kept: metric.compute(targets[kept], predictions[kept]),
+            lambda kept: metric.compute(targets[kept], predictions[kept], factors),
             clusters,
             metric.higher_is_better,
             sampling_error,
@@ -276,9 +284,11 @@ def boosted_tree_predictions(
     train_x, x, is_category = _for_trees(train_x, x, categorical)
     settings = {"categorical_features": is_category if is_category.any() else None, "random_state": 0}
     if classes is None:
-        outputs = train_y.reshape(len(train_y), -1).T
+        greatest = float(np.abs(train_y).max())
+        unit = 1.0 if 1e-15 < greatest < 1e15 else greatest or 1.0  # the trees' gradients are float32
+        outputs = train_y.reshape(len(train_y), -1).T / unit
         predictions = [HistGradientBoostingRegressor(**settings).fit(train_x, y).predict(x) for y in outputs]
-        return np.stack(predictions, axis=1).reshape(len(x), *train_y.shape[1:])
+        return unit * np.stack(predictions, axis=1).reshape(len(x), *train_y.shape[1:])
 
     train_y = train_y.astype(np.int64).ravel()
     counts = np.bincount(train_y, minlength=classes)

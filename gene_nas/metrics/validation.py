@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from gene_nas.metrics.batch_mixing import with_outputs
 from gene_nas.metrics.fast_paths import without_fast_paths
 from gene_nas.metrics.metric import Training
 from gene_nas.metrics.quality import QUALITY_METRICS, assess, constant_predictions
+from gene_nas.tasks.classes import Decision
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.sources import Pair
 from gene_nas.tasks.task import Task, reference_tensor, try_model
@@ -30,25 +31,33 @@ _QUALITY_MARGIN = 2  # standard errors of a share
 class Evaluation:
     """A model's loss on some samples, beside that of the best constant.
 
-    `predictions` are class probabilities, or numbers in the targets' own units. They and `targets` are None where a
-    sample has no single class or row of numbers, as in a tagging task.
+    `predictions` are true class probabilities, from which `decision` picks, or numbers in the targets' own units. They
+    and `targets` are None where a sample has no single class or row of numbers, as in a tagging task.
     """
 
     loss: float
     constant_loss: float
     predictions: np.ndarray | None = None
     targets: np.ndarray | None = None
+    decision: Decision = field(default_factory=Decision)
+
+    @property
+    def log_loss(self) -> float:
+        """The log loss of the class probabilities, in which all samples weigh alike."""
+        assert self.predictions is not None
+        right = self.predictions[np.arange(len(self.predictions)), self.targets]
+        return float(-np.log(right.clip(min=np.finfo(right.dtype).tiny)).mean())
 
     def quality(self, metric: str) -> float:
         if self.predictions is None or self.targets is None:
             return math.nan
-        return QUALITY_METRICS[metric].compute(self.targets, self.predictions)
+        return QUALITY_METRICS[metric].compute(self.targets, self.predictions, self.decision.factors)
 
     def assessment(self, metric: str | None, task: Task, samples: Any) -> dict[str, Any] | None:
         """Assess the predictions, which are those for one of the task's sets."""
         if metric is None or self.predictions is None or self.targets is None:
             return None
-        return assessment(metric, self.targets, self.predictions, task, samples)
+        return assessment(metric, self.targets, self.predictions, task, samples, self.decision)
 
     def beats_constant(self, metric: str | None) -> bool:
         """Return whether it does so in the loss, or else clearly in a metric of classes: a model may be too sure."""
@@ -63,7 +72,9 @@ class Evaluation:
         return self.quality(metric) > constant + _QUALITY_MARGIN * math.sqrt(constant * (1 - constant) / size)
 
 
-def assessment(metric: str, targets: np.ndarray, predictions: np.ndarray, task: Task, samples: Any) -> dict[str, Any]:
+def assessment(
+    metric: str, targets: np.ndarray, predictions: np.ndarray, task: Task, samples: Any, decision: Decision
+) -> dict[str, Any]:
     """Assess the predictions for those samples of one of the task's sets that have a target.
 
     Returns:
@@ -73,7 +84,8 @@ def assessment(metric: str, targets: np.ndarray, predictions: np.ndarray, task: 
     clusters = task.clusters(samples)
     if clusters is not None and len(clusters) > len(targets):  # the loss ignores a negative class
         clusters = clusters[samples.labels.ravel() >= 0]
-    assessed = asdict(assess(metric, targets, predictions, clusters, are_periods=task.rule.time is not None))
+    are_periods = task.rule.time is not None
+    assessed = asdict(assess(metric, targets, predictions, clusters, are_periods, decision.factors))
     fields = {name: None if value != value else value for name, value in assessed.items()}
     if len(fields["support"] or ()) > _MOST_CONFUSED_CLASSES:
         fields["confusion"] = None
@@ -102,7 +114,9 @@ def evaluate(model: nn.Module, chunks: Iterable[Pair], loss_fn: LossFn | None, i
         outputs, targets = map(torch.cat, zip(*plain, strict=True))
         if not sums[2]:
             sums = np.array([batch_loss(outputs, targets, loss_fn).item(), constant_loss(outputs, targets, loss_fn), 1])
-    return Evaluation(*(sums[:2] / sums[2]).tolist(), *_in_own_units(outputs, targets, interface))
+    mean_loss, of_a_constant = (sums[:2] / sums[2]).tolist()
+    predictions, truths = _in_own_units(outputs, targets, interface)
+    return Evaluation(mean_loss, of_a_constant, predictions, truths, interface.decision)
 
 
 def evaluate_training(training: Training, task: Task, samples: Any, chunk_size: int | None = None) -> Evaluation:
@@ -121,13 +135,15 @@ def _rows(outputs: Any, targets: Any) -> Tensor | None:
     return None
 
 
-def _in_own_units(outputs: Tensor, targets: Tensor, interface: Interface) -> tuple[np.ndarray, ...]:
+def _in_own_units(outputs: Tensor, targets: Tensor, interface: Interface) -> tuple[np.ndarray | None, ...]:
     outputs, targets = outputs.cpu().double().reshape(len(outputs), -1), targets.cpu().reshape(len(targets), -1)
     if interface.gives == "numbers":
         mean, deviation = interface.target_scale
         if outputs.shape != targets.shape:
-            return ()
+            return None, None
         return tuple((each.double().squeeze(1) * deviation + mean).numpy() for each in (outputs, targets))
+    if interface.decision.class_weights:
+        outputs = outputs - outputs.new_tensor(interface.decision.logit_bias(outputs.shape[1]))
     classes = targets.argmax(1) if targets.shape[1] > 1 else targets[:, 0].round().long()
     return probabilities(outputs, interface)[classes >= 0].numpy(), classes[classes >= 0].numpy()
 

@@ -25,7 +25,7 @@ from gene_nas.tasks.images.pixels import as_bytes, as_floats, full_opacity
 from gene_nas.tasks.interface import ImageFormat
 from gene_nas.tasks.tables.cells import as_text, find_columns, listing, name_key
 from gene_nas.tasks.tables.preparation import Preparation
-from gene_nas.tasks.tables.reading import TABLE_SUFFIXES, read_table
+from gene_nas.tasks.tables.reading import is_table, read_table
 
 NESTED_INPUTS = "the model's inputs are nested, or are not all tensors"
 
@@ -79,7 +79,7 @@ def open_samples(given: Any, saved: ModelRecord) -> NewSamples:
             given = read_arrays(path, name)
         elif table:
             return _table(read_table(path, table.columns, keeps_empty_rows=True), table, source)
-        elif images and suffix not in TABLE_SUFFIXES:
+        elif images and not is_table(path):
             return _image_files(path, images)
         else:
             raise _wrong_kind(f"{path} is no file of {'images' if images else 'arrays'}", saved)

@@ -17,6 +17,7 @@ from gene_nas.errors import MissingExtraError, UserError
 from gene_nas.models import onnx_graph
 from gene_nas.models.conversion import Examples, ExportError, first_that_works, other_outputs
 from gene_nas.models.new_samples import NESTED_INPUTS, input_names, made_up_batch
+from gene_nas.models.onnx_decision import describe_class_number, with_class_number
 from gene_nas.models.predictor import Predictor, TablePredictor
 from gene_nas.storage.model_file import InputFormat, ModelRecord
 from gene_nas.storage.output_file import write_output
@@ -84,6 +85,8 @@ def onnx_file(model: Predictor, formats: Sequence[InputFormat] | None) -> OnnxFi
         graph, sample = first_that_works(partial(_table_graph, model))
     else:
         graph, sample = _tensor_graph(model, formats)
+    if interface.decision.factors:
+        graph = with_class_number(graph, interface)
     metadata = _metadata(interface, formats)
     return OnnxFile(_annotated(graph, metadata), metadata, sample)
 
@@ -136,6 +139,7 @@ def _metadata(interface: Interface, formats: Sequence[InputFormat] | None) -> di
         shapes = [interface.describe_tensor(each.dtype, each.shape) for each in formats]
         inputs = {"input": "; ".join(map("{}: {}".format, input_names(formats), shapes))}
     outputs = {"output": interface.describe_output(), "class_names": interface.class_names, "target": interface.target}
+    outputs |= describe_class_number(interface)
     return inputs | {key: value for key, value in outputs.items() if value is not None}
 
 

@@ -80,7 +80,7 @@ def _as_predictions(rows: Tensor, model: Predictor, inputs: Sequence[NewSamples]
     shares = probabilities(rows, model.interface)
     spare_outputs = map(str, range(len(model.class_names), shares.shape[1]))
     names = [*model.class_names, *spare_outputs][: shares.shape[1]]
-    labels = [names[number] for number in shares.argmax(1).tolist()]
+    labels = [names[number] for number in model.classify(rows).tolist()]
     return Predictions(labels, shares.numpy(), names, _places(inputs), _notices(inputs))
 
 

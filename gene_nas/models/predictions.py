@@ -18,6 +18,7 @@ from gene_nas.models.new_arrays import split_name
 from gene_nas.models.new_samples import is_path
 from gene_nas.storage.output_file import output_path, require_no_other_table
 from gene_nas.storage.spreadsheet import as_text
+from gene_nas.tasks.classes import Label
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.tables.reading import has_columns
 
@@ -29,8 +30,8 @@ class Predictions:
     """What a model predicts for some samples, in the order in which they were given.
 
     Attributes:
-        predictions: Each sample's label as it was typed, or its number in the target's own units. A model that gives
-            several numbers has a list for each sample.
+        predictions: Each sample's label, or its number in the target's own units. A label has the type that it had in
+            training, which is text if it came from a text file. A model of several numbers has a list for each sample.
         probabilities: An array with a row for each sample and a column for each of `class_names`; None for numbers.
         class_names: The labels that the model knows; None for numbers.
         samples: A data frame that says which sample each is: its `file`, its `line` in a text file or its `row` from
@@ -40,7 +41,7 @@ class Predictions:
 
     predictions: list[Any]
     probabilities: np.ndarray | None
-    class_names: list[str] | None
+    class_names: list[Label] | None
     samples: pd.DataFrame
     notices: list[str]
 

@@ -16,6 +16,7 @@ from gene_nas.gradients.losses import logits
 from gene_nas.gradients.samples import call
 from gene_nas.metrics.batch_mixing import mixes_batch, one_at_a_time
 from gene_nas.metrics.fast_paths import without_fast_paths
+from gene_nas.metrics.validation import probabilities
 from gene_nas.models.new_samples import made_up_batch
 from gene_nas.spec import Recipe
 from gene_nas.storage.model_file import InputFormat
@@ -31,6 +32,7 @@ from gene_nas.tasks.task import Task, reference_tensor, try_model
 _SAMPLE_OUTPUTS = 10
 _TRIED_SAMPLES = 16
 _MOST_MEAN_IN_FLOAT32 = 1e3  # in deviations of a regression's target
+_DEVIATIONS_IN_FLOAT32 = 1e-30, 1e30
 
 
 class Predictor(nn.Module):
@@ -38,14 +40,27 @@ class Predictor(nn.Module):
 
     Attributes:
         network: The trained network.
-        class_names: The class of each logit; None for a regression.
+        class_names: The label of each logit, in the type that it had; None for a regression.
         input_shape: The shape of one sample.
     """
+
+    logit_bias: Tensor  # what training under class weights has added to the network's logits
 
     def __init__(self, network: nn.Module, interface: Interface) -> None:
         super().__init__()
         self.network, self.interface = network, interface
-        self.class_names, self.input_shape = interface.class_names, interface.shape.input_shape
+        self.class_names, self.input_shape = interface.labels, interface.shape.input_shape
+        if interface.decision.class_weights:
+            bias = reference_tensor(network).new_tensor(interface.decision.logit_bias(interface.shape.outputs))
+            self.register_buffer("logit_bias", bias, persistent=False)
+
+    def classify(self, outputs: Tensor) -> Tensor:
+        """Return the class number that `predict` picks for each row of this model's outputs.
+
+        It is the likeliest class, unless the model has class weights or a threshold.
+        """
+        shares = probabilities(outputs.detach().cpu().double().reshape(len(outputs), -1), self.interface)
+        return torch.from_numpy(self.interface.decision.classes(shares.numpy())).to(outputs.device)
 
     def forward(self, *inputs: Any, **named_inputs: Any) -> Tensor:
         return self._run(*inputs, **named_inputs)
@@ -58,7 +73,21 @@ class Predictor(nn.Module):
 
     def _logits(self, arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> Tensor:
         inputs, named_inputs = arguments
-        return logits(self.network(*inputs, **named_inputs))
+        outputs = logits(self.network(*inputs, **named_inputs))
+        return outputs - self.logit_bias if self.interface.decision.class_weights else outputs
+
+    def _in_own_units(self, outputs: Tensor) -> Tensor:
+        """Give a regression's outputs the scale of its target, in float64 if float32 cannot hold that."""
+        mean, deviation = self.interface.target_scale
+        least, most = _DEVIATIONS_IN_FLOAT32
+        if abs(mean) <= _MOST_MEAN_IN_FLOAT32 * deviation and least < deviation < most:
+            return outputs * deviation + mean
+        outputs = in_float64(outputs)
+        # The ONNX exporter would round a plain number to float32.
+        factor, offset = (
+            torch.tensor([each], dtype=torch.float64, device=outputs.device) for each in (deviation, mean)
+        )
+        return outputs * factor + offset
 
 
 class ImagePredictor(Predictor):
@@ -94,7 +123,7 @@ class ImagePredictor(Predictor):
 class TablePredictor(Predictor):
     """From rows that `encode` made to a logit for each class, or to one number in the target's own units.
 
-    That number is float64 if the target varies so little for its size that float32 would round the differences away.
+    That number is float64 if the target lies beyond the range of float32, or varies too little for its size.
     """
 
     precision: Tensor  # empty, and of the network's type
@@ -114,14 +143,7 @@ class TablePredictor(Predictor):
     def forward(self, rows: Tensor) -> Tensor:
         features = self.features(rows).to(self.precision.dtype)
         outputs = self._run(features).reshape(-1, self.interface.shape.outputs)
-        if self.class_names:
-            return outputs
-        mean, deviation = self.interface.target_scale
-        if abs(mean) <= _MOST_MEAN_IN_FLOAT32 * deviation:
-            return outputs * deviation + mean
-        # The ONNX exporter would round a plain number to float32.
-        outputs = in_float64(outputs)
-        return outputs * deviation + torch.tensor([mean], dtype=torch.float64, device=outputs.device)
+        return outputs if self.class_names else self._in_own_units(outputs)
 
 
 class TextPredictor(Predictor):
@@ -134,10 +156,7 @@ class TextPredictor(Predictor):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         outputs = self._run(input_ids, attention_mask)
-        if self.class_names:
-            return outputs
-        mean, deviation = self.interface.target_scale
-        return outputs * deviation + mean
+        return outputs if self.class_names else self._in_own_units(outputs)
 
 
 def shipped_interface(network: nn.Module, task: Task, recipe: Recipe) -> Interface:
@@ -173,7 +192,7 @@ def sample_outputs(predictor: Predictor, formats: Sequence[InputFormat] | None) 
                 return None
         else:
             return None
-    return outputs.float().nan_to_num().flatten()[:_SAMPLE_OUTPUTS].tolist()
+    return in_float64(outputs).nan_to_num().flatten()[:_SAMPLE_OUTPUTS].tolist()
 
 
 def _noise(predictor: Predictor, dtype: torch.dtype) -> Tensor:

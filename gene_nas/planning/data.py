@@ -1,6 +1,7 @@
 """Finding the data that an argument names, and loading it as a task. Each kind of source is one class."""
 
 import copy
+import itertools
 import math
 import os
 from abc import ABC, abstractmethod
@@ -20,6 +21,7 @@ from gene_nas.planning.user_code import blamed, load_object, names_code
 from gene_nas.spec.data import DATASETS, dataset_name
 from gene_nas.storage.image_readers import IMAGE_READERS
 from gene_nas.storage.migrations import ImageReader
+from gene_nas.tasks.classes import label_type_of
 from gene_nas.tasks.images.arrays import require_labelled
 from gene_nas.tasks.images.built_in import BUILT_IN_IMAGES
 from gene_nas.tasks.images.datasets import built_in_task
@@ -28,7 +30,8 @@ from gene_nas.tasks.images.layout import find_splits
 from gene_nas.tasks.images.npz import read_npz
 from gene_nas.tasks.images.task import ImageTask
 from gene_nas.tasks.sources import made_dense
-from gene_nas.tasks.tables.reading import TABLE_SUFFIXES, read_table
+from gene_nas.tasks.tables.cells import name_key
+from gene_nas.tasks.tables.reading import is_table, read_table
 from gene_nas.tasks.tables.task import TableTask
 from gene_nas.tasks.tables.text import TextTask, holds_only_text
 from gene_nas.tasks.task import Task
@@ -39,6 +42,7 @@ DataLike: TypeAlias = PathLike | Task | pd.DataFrame | tuple[Any, Any] | Any
 _FOR_PHOTOS_AND_TEXT = "pretrained"
 _FOR_IMAGES = "convnet"
 _FOR_ROWS = "mlp"
+_UNREAD_TABLES = (".txt", ".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".gz", ".bz2", ".xz", ".zst", ".json", ".jsonl")
 _SOME_IMAGES = TaskShape((3, 32, 32), 2)
 
 
@@ -210,14 +214,17 @@ class _Arrays(DataSource):
     def _read(self, how: Loading) -> Task:
         inputs, targets = self.sets["train"]
         if self.has_images and (how.inputs.form == "images" or np.asarray(inputs).dtype == np.uint8):
-            return _image_task(self.path or (inputs, targets), _within_memory(how, len(inputs)))
+            task = _image_task(self.path or (inputs, targets), _within_memory(how, len(inputs)))
+            task.label_type = label_type_of(np.ravel(targets)) if np.size(targets) == len(inputs) else "int"
+            return task
         if self._is_matrix and how.inputs.form == "table":
             return self._as_table(how)
         return self._as_they_are(how)
 
     def _as_table(self, how: Loading) -> Task:
-        frames = {name: _frame(*pair) for name, pair in self.sets.items()}
-        task = TableTask(frames.pop("train"), "target", how.target_kind, **frames)
+        target = _free_name(self.sets["train"][0])
+        frames = {name: _frame(*pair, target) for name, pair in self.sets.items()}
+        task = TableTask(frames.pop("train"), target, how.target_kind, **frames)
         if task.has_classes:
             labels = np.ravel(self.sets["train"][1])
             require_labelled(labels[pd.notna(labels)], "the dataset")
@@ -274,7 +281,7 @@ def find_data(given: DataLike, data_dir: PathLike | None) -> DataSource:
     name = str(path.absolute())
     if path.is_dir():
         return _Folder(name, path)
-    if path.suffix.lower() in (*TABLE_SUFFIXES, ".txt"):
+    if is_table(path) or path.suffix.lower() in _UNREAD_TABLES:
         return _Table(name, path)
     return _Arrays(name, read_npz(path), path)
 
@@ -334,7 +341,15 @@ def _is_regression(targets: np.ndarray) -> bool:
     return targets.dtype.kind == "f" and bool((targets[np.isfinite(targets)] % 1).any())
 
 
-def _frame(inputs: Any, targets: Any) -> pd.DataFrame:
+def _free_name(inputs: Any) -> str:
+    """Return a name for the targets' column that no column of the inputs has."""
+    taken = {name_key(name) for name in getattr(inputs, "columns", ())}
+    names = itertools.chain(["target"], (f"target {number}" for number in itertools.count(2)))
+    return next(name for name in names if name_key(name) not in taken)
+
+
+def _frame(inputs: Any, targets: Any, target: str) -> pd.DataFrame:
     if not isinstance(inputs, pd.DataFrame):
         inputs = pd.DataFrame(np.asarray(inputs)).add_prefix("x")
-    return inputs.reset_index(drop=True).assign(target=np.ravel(targets))
+    cells = targets.array if isinstance(targets, pd.Series) else np.ravel(targets)  # a series keeps its type
+    return inputs.reset_index(drop=True).assign(**{target: cells})

@@ -1,5 +1,6 @@
 """The evidence that a model is good, in words: its quality with the uncertainty, its baselines, and its classes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +28,18 @@ def quality_text(metric: str, value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
+def rise_text(value: float, greatest: float) -> str:
+    """Return a change of an error, with the decimals that give the greatest error four digits.
+
+    >>> rise_text(0.01234, 1.5), rise_text(-0.00001, 1.5), rise_text(1234.5, 51234.5)
+    ('0.012', '0.000', '1,234')
+    """
+    if not 1e-6 < greatest < 1e12:
+        return f"{value:.3g}"
+    decimals = max(0, 3 - math.floor(math.log10(greatest)))
+    return f"{value:z,.{decimals}f}"
+
+
 def with_interval(assessment: Assessment) -> str:
     """Return the value with its 95% interval."""
     value, low, high = (quality_text(assessment["metric"], assessment[name]) for name in ("value", "low", "high"))
@@ -49,6 +62,16 @@ def scope(figures: Mapping[str, Any]) -> str:
 
 
 SECOND_TRAINING = "That figure is of a second training of the same network, which left out whole groups."
+
+
+def threshold_sentence(result: Mapping[str, Any], noun: str) -> str:
+    """Return the sentence on a training's threshold between two classes, or nothing if it has none."""
+    if result.get("threshold") is None:
+        return ""
+    return (
+        f"{result['class_names'][1]!r} is predicted where its probability is above {result['threshold']:g}. That "
+        f"threshold was chosen on validation {noun}s. The figures, predict and the ONNX file all use it."
+    )
 
 
 def selection_caveat(noun: str, has_test: bool) -> str:

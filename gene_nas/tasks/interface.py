@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from gene_nas.tasks.classes import Decision, Label, LabelType, typed_labels
 from gene_nas.tasks.images.image_set import WHITE
 from gene_nas.tasks.tables.preparation import Preparation
 from search_spaces import TaskShape
@@ -68,6 +69,8 @@ class Interface:
     shape: TaskShape
     gives: Literal["logits", "probability", "numbers"]
     class_names: list[str] | None = None
+    label_type: LabelType = "str"  # that the labels had in Python
+    decision: Decision = field(default_factory=Decision)
     images: ImageFormat | None = None
     table: Preparation | None = None
     text: TextFormat | None = None
@@ -75,6 +78,11 @@ class Interface:
     target_scale: tuple[float, float] = (0.0, 1.0)  # the mean and the deviation that a regression's target lost
     input_dtype: str | None = "float32"  # of plain tensors; None if the model takes several
     mixes_batch: bool = False  # whether the network must be given one sample at a time
+
+    @property
+    def labels(self) -> list[Label] | None:
+        """The label of each class, in the type that it had."""
+        return typed_labels(self.class_names, self.label_type) if self.class_names else None
 
     @property
     def batch_name(self) -> str:
@@ -113,6 +121,8 @@ class Interface:
     def about(self) -> dict[str, Any]:
         """Return what `model.pt2` carries with it, as plain values."""
         about = {"input": self.describe_input(), "class_names": self.class_names}
+        if self.decision.factors:
+            about["decision_factors"] = list(self.decision.factors)
         if self.images:
             return about | self.images.preparation()
         if self.text:

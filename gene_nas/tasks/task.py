@@ -20,6 +20,7 @@ from gene_nas.gradients.samples import apply, call, tensors
 from gene_nas.spec import Recipe
 from gene_nas.spec.schedules import ROW_DEFAULTS
 from gene_nas.tasks.batches import Batches, SourceBatches
+from gene_nas.tasks.classes import Decision, LabelType
 from gene_nas.tasks.copies import find_copies
 from gene_nas.tasks.images.built_in import BuiltInImages
 from gene_nas.tasks.interface import Interface
@@ -76,6 +77,7 @@ class Task:
     validation_name, test_name = "validation", "test"  # as their source calls them
     categorical: list[bool] | None = None  # for each column of `rows`
     rule = Split(join_copies=False)  # by which `split` sets samples aside
+    threshold: float | None = None  # between two classes, once one has been chosen
     copied = 0  # how many of the samples that `split` parted are copies of others
     _set_aside: tuple[str, ...] = ()  # which of the validation and the test set `split` made
     _omissions: tuple[str, ...] = ()
@@ -148,6 +150,15 @@ class Task:
         if not self.has_classes:
             return None
         return self._class_names or [str(number) for number in range(max(self.outputs, 2))]
+
+    @cached_property
+    def label_type(self) -> LabelType:
+        """The type in which a trained model gives its labels back."""
+        if self._class_names or not self.has_classes:
+            return "str"
+        targets = self._first_pair[1]
+        is_truth = isinstance(targets, Tensor) and targets.dtype == torch.bool and self.outputs <= 2
+        return "bool" if is_truth else "int"
 
     def _loss_is(self, losses: tuple[Any, ...]) -> bool:
         loss = self.loss_fn.func if isinstance(self.loss_fn, partial) else self.loss_fn
@@ -287,6 +298,12 @@ class Task:
         task.train = samples
         return task
 
+    def with_threshold(self, threshold: float | None) -> Self:
+        """Return the task whose models predict the second of two classes above this probability."""
+        task = copy.copy(self)
+        task.threshold = threshold
+        return task
+
     def class_counts(self) -> list[int] | None:
         """Count the training samples of each class, if each sample has one."""
         labels, names = self.train.labels, self.class_names
@@ -324,6 +341,19 @@ class Task:
             raise UserError("`class_weights` needs one class for each sample, and the default loss")
         weights = [sum(counts) / (len(counts) * count) if count else 0.0 for count in counts]
         return nn.CrossEntropyLoss(send(torch.tensor(weights), device))
+
+    def decision(self, recipe: Recipe) -> Decision:
+        """Return how a model that is trained by this recipe picks a class."""
+        loss = self.loss(recipe, CPU) if recipe.class_weights else self.loss_fn
+        weights = []
+        if isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss) and loss.weight is not None:
+            weights = loss.weight.tolist()
+        if isinstance(loss, nn.BCEWithLogitsLoss) and loss.pos_weight is not None:
+            weights = [1.0, *loss.pos_weight.flatten().tolist()]
+        if not weights or len(weights) != len(self.class_counts() or ()):  # a tagger has no one class a sample
+            return Decision(threshold=self.threshold)
+        # A class without weight is never learned, so nothing about it is to be undone.
+        return Decision(class_weights=tuple(weight or max(weights) for weight in weights), threshold=self.threshold)
 
     def batches(self, recipe: Recipe, seed: int, like: Tensor) -> Batches:
         """Return the probe and the training batches, on the device and in the precision of the parameter `like`."""
@@ -386,6 +416,8 @@ class Task:
             if self._loss_is(_PROBABILITY_LOSSES)
             else "logits",
             class_names=self.class_names,
+            label_type=self.label_type,
+            decision=self.decision(recipe),
             input_dtype=dtype,
         )
 

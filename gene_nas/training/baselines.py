@@ -10,6 +10,7 @@ from gene_nas.metrics.quality import boosted_tree_predictions, constant_predicti
 from gene_nas.metrics.validation import assessment, evaluate_training
 from gene_nas.spec import Recipe
 from gene_nas.spec.schedules import image_recipe
+from gene_nas.tasks.classes import Decision
 from gene_nas.tasks.images.task import adapt_to_images
 from gene_nas.tasks.seeding import seed_generators
 from gene_nas.tasks.task import Task, reference_tensor
@@ -26,23 +27,25 @@ def assess_baselines(
 
     The plain model is boosted trees for rows of numbers. For images it is a small CNN, which is trained on as many
     images as `recipe` shows. Other inputs have only the constant, and targets with no quality metric have neither.
+    The plain model picks its classes as the winner does, by the same threshold or the same class weights.
     """
     known, wanted = task.own_targets(task.train), task.own_targets(samples)
     if known is None or wanted is None:
         return {}
     classes = len(task.class_names) if task.class_names else None
     used, judged = (np.flatnonzero(each >= 0) if classes else slice(None) for each in (known, wanted))
-    predictions = {CONSTANT: constant_predictions(metric, known[used], len(wanted), classes)}
+    predictions = {CONSTANT: (constant_predictions(metric, known[used], len(wanted), classes), Decision())}
     if plain and task.has_images:
-        predictions[CNN] = _cnn_predictions(task, samples, recipe, seed, device)
+        predictions[CNN] = _cnn_predictions(task, samples, recipe, seed, device), task.decision(recipe)
     elif plain and known.ndim == 1 and (rows := task.rows(task.train)) is not None:
         new_rows = task.rows(samples)
         assert new_rows is not None
-        predictions[TREES] = boosted_tree_predictions(
-            rows[used], known[used], new_rows, task.categorical, classes, recipe.class_weights
-        )
+        is_balanced = recipe.class_weights and task.threshold is None  # a threshold is one of true probabilities
+        values = boosted_tree_predictions(rows[used], known[used], new_rows, task.categorical, classes, is_balanced)
+        predictions[TREES] = values, Decision(threshold=task.threshold)
     return {
-        name: assessment(metric, wanted[judged], values[judged], task, samples) for name, values in predictions.items()
+        name: assessment(metric, wanted[judged], values[judged], task, samples, decision)
+        for name, (values, decision) in predictions.items()
     }
 
 

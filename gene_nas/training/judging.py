@@ -87,8 +87,10 @@ def judge_model(trainer: Trainer, task: Task, metric: str, seed: int, plain_base
     if not evaluation.beats_constant(metric):
         result["notices"].append("The model does no better than a constant prediction.")
     if task.has_classes and evaluation.predictions is not None:
-        correct = int((evaluation.predictions.argmax(1) == evaluation.targets).sum())
+        correct = int((evaluation.decision.classes(evaluation.predictions) == evaluation.targets).sum())
         result |= {"accuracy": 100 * correct / len(evaluation.predictions), "correct": correct}
+        if trainer.recipe.class_weights:
+            result["test_loss"] = evaluation.log_loss
     if result["quality"]:
         device = reference_tensor(trainer.model).device
         result["baselines"] = assess_baselines(task, task.test, metric, trainer.recipe, seed, device, plain_baseline)

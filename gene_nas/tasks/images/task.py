@@ -39,6 +39,7 @@ class ImageTask(Task):
     def __init__(self, data: ImageSet, built_in: BuiltInImages | None = None, **sets: ImageSet | None) -> None:
         super().__init__(data, outputs=data.classes, **sets)  # type: ignore[arg-type]
         self.built_in = built_in
+        self.label_type = "str"
         self.defaults = built_in.defaults if built_in else IMAGE_DEFAULTS
         self._on_device: dict[torch.device, DeviceImages] = {}
 
@@ -129,7 +130,14 @@ class ImageTask(Task):
             deviation=self.train.deviation,
             pixel_range=self.train.pixel_range,
         )
-        return Interface(shape=self.shape(recipe), gives="logits", class_names=self.class_names, images=images)
+        return Interface(
+            shape=self.shape(recipe),
+            gives="logits",
+            class_names=self.class_names,
+            label_type=self.label_type,
+            decision=self.decision(recipe),
+            images=images,
+        )
 
     def describe(self) -> list[str]:
         if self.built_in:

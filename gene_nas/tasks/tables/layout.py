@@ -27,9 +27,9 @@ class Layout(NamedTuple):
     merit: tuple[int, ...]
 
 
-def find_layout(head: list[str], columns: Sequence[str]) -> Layout:
+def find_layout(head: list[str], columns: Sequence[str], separators: str = ",;\t|") -> Layout:
     """The layout of a file that begins with the lines `head`, and whose header should hold `columns`."""
-    return max((_layout_with(head, separator, columns) for separator in ",;\t|"), key=lambda layout: layout.merit)
+    return max((_layout_with(head, separator, columns) for separator in separators), key=lambda layout: layout.merit)
 
 
 def _layout_with(head: list[str], separator: str, columns: Sequence[str]) -> Layout:

@@ -1,7 +1,11 @@
-"""Reading a CSV, TSV or Parquet file into a DataFrame, with every cell of a text file as it was typed."""
+"""Reading a CSV, TSV, Excel or Parquet file into a DataFrame, with every cell of a text file as it was typed."""
 
+import gzip
 import io
 import re
+import warnings
+import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
@@ -11,11 +15,11 @@ import numpy as np
 import pandas as pd
 
 from gene_nas.errors import UserError, needs_extra
-from gene_nas.tasks.tables.cells import find_columns, name_key, text_type
+from gene_nas.tasks.tables.cells import as_text, find_columns, name_key, text_type
 from gene_nas.tasks.tables.layout import Layout, ends_in_totals, find_layout, without_decoration
 from gene_nas.tasks.tables.numbers import shown_decimal_mark
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet")
 MAX_BYTES = 2**30
 MAX_ROWS = 10_000_000
 MAX_COLUMNS = 5_000
@@ -25,10 +29,15 @@ _HEAD_LINES = 100  # the header is among these
 _COMMENT = re.compile(r"#(\s|[^,;\t|]*$)")
 
 
-def read_table(path: Path, columns: Sequence[str] = (), *, keeps_empty_rows: bool = False) -> pd.DataFrame:
-    """Read a CSV, TSV or Parquet file.
+def is_table(path: Path) -> bool:
+    """Whether a file's name says that it is a table that can be read."""
+    return path.name.lower().endswith(TABLE_SUFFIXES)
 
-    The cells of a text file stay text, since only a column's role tells whether "007" is a number or a label.
+
+def read_table(path: Path, columns: Sequence[str] = (), *, keeps_empty_rows: bool = False) -> pd.DataFrame:
+    """Read a CSV or TSV file, which gzip may have packed, the first sheet of an Excel workbook, or a Parquet file.
+
+    All but Parquet's cells stay text, since only a column's role tells whether "007" is a number or a label.
     ``read_target`` and ``Preparation`` convert them. For their messages and their reading of "1.234", the index holds
     the line numbers and ``attrs`` the file's name and dialect, so select rows with ``frame.iloc[...]``.
 
@@ -52,15 +61,19 @@ def read_table(path: Path, columns: Sequence[str] = (), *, keeps_empty_rows: boo
         import pyarrow as pa
 
     path = Path(path)
-    if path.suffix.lower() not in TABLE_SUFFIXES:
+    if not is_table(path):
         raise UserError(f"{path} is not a table that can be read: save it as {', '.join(TABLE_SUFFIXES)}")
     try:
         _require_at_most(path, path.stat().st_size, MAX_BYTES, "bytes")
-        is_text = path.suffix.lower() != ".parquet"
-        frame = _read_text(path, columns, keeps_empty_rows) if is_text else _read_parquet(path)
-    except (OSError, pa.ArrowException) as error:
+        if path.suffix.lower() == ".parquet":
+            frame = _read_parquet(path)
+        elif path.suffix.lower() == ".xlsx":
+            frame = _read_sheet(path, columns, keeps_empty_rows)
+        else:
+            frame = _read_text(path, columns, keeps_empty_rows)
+    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
         raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
-    frame.attrs["file"] = path.name
+    frame.attrs.setdefault("file", path.name)
     frame = frame.rename(columns=dict(zip(find_columns(frame, columns), columns, strict=True)))
     if frame.empty:
         raise UserError(f"{path} has a header but no rows")
@@ -104,8 +117,51 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return frame.drop(columns=[name for name in frame if name.startswith("__index_level_")])
 
 
+def _read_sheet(path: Path, columns: Sequence[str], keeps_empty_rows: bool) -> pd.DataFrame:
+    """The first sheet as the text of a CSV file, indexed by the sheet's own numbers of its rows."""
+    sheet = _sheet_values(path)
+    _require_size(path, *sheet.shape)
+    cells = pd.DataFrame({position: as_text(values) for position, values in sheet.items()})
+    cells.index = pd.RangeIndex(1, len(cells) + 1, name="line")
+    if cells.empty:
+        raise UserError(f"the first sheet of {path} is empty: move the sheet with the table to the front")
+    head = cells.iloc[:_HEAD_LINES].map(lambda cell: " ".join(cell.split()))
+    layout = find_layout(head.to_csv(header=False, index=False).splitlines(), columns, separators=",")
+    body = cells.iloc[layout.header_line :]
+    empty_rows = np.flatnonzero((body == "").all(axis=1)).tolist() if keeps_empty_rows else []
+    frame = _tidied(path, body, head.iloc[layout.header_line - 1].tolist(), empty_rows, separator=",", decimal_mark=".")
+    frame.attrs["file"] = f"the first sheet of {path.name}"
+    return frame
+
+
+def _sheet_values(path: Path) -> pd.DataFrame:
+    with needs_extra("tables", "an Excel workbook"):
+        import openpyxl  # noqa: F401
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            unpacked = sum(part.file_size for part in archive.infolist())
+        _require_at_most(path, unpacked, MAX_BYTES, "bytes when unpacked")
+        with warnings.catch_warnings(action="ignore"):  # about styles and other things that hold no values
+            return pd.read_excel(path, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    except (UserError, OSError):
+        raise
+    except Exception as error:  # a damaged archive can raise nearly anything
+        raise UserError(
+            f"{path} cannot be read as an Excel workbook ({error}): save it again without a password, as .xlsx or CSV"
+        ) from error
+
+
+def _unpacked(path: Path) -> bytes:
+    with gzip.open(path) as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise UserError(f"{path} has more than {MAX_BYTES:,} bytes when unpacked: use a part of the table")
+    return content
+
+
 def _read_text(path: Path, columns: Sequence[str], keeps_empty_rows: bool) -> pd.DataFrame:
-    content = path.read_bytes()
+    content = _unpacked(path) if path.suffix.lower() == ".gz" else path.read_bytes()
     _require_utf8(path, content)
     head = list(islice(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline=""), _HEAD_LINES))
     if not any(line.strip() for line in head):
@@ -119,8 +175,20 @@ def _read_text(path: Path, columns: Sequence[str], keeps_empty_rows: bool) -> pd
     frame = _split_cells(path, content, start, layout)
     header = [" ".join(name.split()) for name in layout.header] + [""] * (layout.width - len(layout.header))
     rows_of_gaps = _rows_of_gaps(frame, content) if keeps_empty_rows else []
-    frame = _name_columns(path, without_decoration(frame, header, rows_of_gaps), header)
-    frame.attrs.update(separator=layout.separator, decimal_mark=shown_decimal_mark(frame))
+    return _tidied(path, frame, header, rows_of_gaps, layout.separator)
+
+
+def _tidied(
+    path: Path,
+    cells: pd.DataFrame,
+    header: list[str],
+    rows_of_gaps: list[int],
+    separator: str,
+    decimal_mark: str | None = None,
+) -> pd.DataFrame:
+    """The cells under their header and with their dialect, less the rows that hold no data."""
+    frame = _name_columns(path, without_decoration(cells, header, rows_of_gaps), header)
+    frame.attrs.update(separator=separator, decimal_mark=decimal_mark or shown_decimal_mark(frame))
     if not ends_in_totals(frame):
         return frame
     end = len(frame) - 1

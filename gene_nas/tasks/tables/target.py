@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gene_nas.errors import UserError
+from gene_nas.tasks.classes import LabelType, label_type_of
 from gene_nas.tasks.tables.cells import (
     GAPS,
     GAPS_AMONG_NUMBERS,
@@ -15,11 +16,11 @@ from gene_nas.tasks.tables.cells import (
     as_text,
     category_positions,
     cell_error,
-    count_categories,
     find_columns,
     is_among,
     listing,
 )
+from gene_nas.tasks.tables.labels import describe_cases, find_labels
 from gene_nas.tasks.tables.numbers import filled_cells, find_unit, holds_numbers, read_numbers, sample_of
 
 MAX_CLASSES = 1_000
@@ -36,12 +37,16 @@ class Target:
         values: For each of `rows`, its class number as int64 or its number as float64.
         class_names: The labels as they were typed, in the order of their numbers, or None for numbers.
         rows: The positions of the rows that have a value. The table's other rows are to be left out.
+        label_type: The type that the labels have in the table.
+        notices: Sentences on labels that may have been meant otherwise.
     """
 
     name: str
     values: np.ndarray
     class_names: tuple[str, ...] | None
     rows: np.ndarray
+    label_type: LabelType = "str"
+    notices: tuple[str, ...] = ()
 
 
 def read_target(
@@ -55,7 +60,7 @@ def read_target(
     Args:
         frame: A table from ``read_table``, or any DataFrame.
         target: The column's name, in any letter case.
-        kind: What the column holds. By default, words and a few recurring whole numbers are classes.
+        kind: What the column holds. By default, words, categoricals and a few recurring whole numbers are classes.
         class_names: The training table's classes, when `frame` is a validation or test table.
 
     Raises:
@@ -74,7 +79,7 @@ def read_target(
             raise UserError(f"the column {name!r} holds no numbers: choose a metric for classes, such as accuracy")
         numbers = read_numbers(cells, unit)
         rows = np.flatnonzero(~np.isnan(numbers))
-        values, names = numbers[rows], None
+        found = Target(name, numbers[rows], None, rows)
     else:
         text = as_text(cells)
         names = _find_classes(text) if class_names is None else tuple(class_names)
@@ -83,14 +88,17 @@ def read_target(
             problem = f"is none of the training classes {listing(names)}. Correct it, or leave the cell empty"
             raise cell_error(text, int(unknown.argmax()), problem)
         rows = np.flatnonzero(positions >= 0)
-        values = positions[rows].astype(np.int64)
+        label_type = label_type_of(cells.iloc[rows])
+        found = Target(name, positions[rows].astype(np.int64), names, rows, label_type, describe_cases(text, names))
     if len(rows) == 0:
         raise UserError(f"the column {name!r} is empty, so there is nothing to predict")
-    return Target(name, values, names, rows)
+    return found
 
 
 def _looks_measured(cells: pd.Series) -> bool:
     """Whether a column holds quantities, as against labels that may happen to be digits."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return False
     unit = find_unit(cells)
     if not holds_numbers(cells, unit):
         return False
@@ -120,7 +128,7 @@ def _find_classes(text: pd.Series) -> tuple[str, ...]:
     are_numbers = distinct.str.fullmatch(_PLAIN_NUMBER).all()
     if len(distinct) > 1 and (are_numbers or is_among(distinct, YES_OR_NO).all()):
         text = others
-    names = list(count_categories(text)) if len(distinct) <= 10 * MAX_CLASSES else distinct.tolist()
+    names = find_labels(text) if len(distinct) <= 10 * MAX_CLASSES else distinct.tolist()
     if len(names) > MAX_CLASSES:
         raise UserError(
             f"the column {text.name!r} has {len(names):,} different values, and the limit is {MAX_CLASSES:,} classes. "

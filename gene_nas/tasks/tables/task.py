@@ -62,6 +62,7 @@ class TableTask(Task):
         super().__init__(frame, loss_fn=loss_fn, outputs=len(classes) if classes else 1, **sets)
         del self._frame
         self.has_classes, self.outputs = bool(classes), len(classes) if classes else 1
+        self.label_type = self._target.label_type
         self._scale = 0.0, 1.0
 
     def _open(self, data: pd.DataFrame) -> _Rows:
@@ -205,7 +206,7 @@ class TableTask(Task):
         return replace(source, groups=rows.relations.clusters())
 
     def notices(self) -> list[str]:
-        return [*self._giveaways()[:_MOST_GIVEAWAYS], *super().notices()]
+        return [*self._giveaways()[:_MOST_GIVEAWAYS], *self._target.notices, *super().notices()]
 
     def _giveaways(self) -> list[str]:
         """Return a sentence for each input that alone tells the target of the training rows."""

@@ -214,13 +214,15 @@ class TextTask(TableTask):
         return None
 
     def notices(self) -> list[str]:
-        return Task.notices(self)
+        return [*self._target.notices, *Task.notices(self)]
 
     def interface(self, recipe: Recipe) -> Interface:
         return Interface(
             shape=TaskShape((), self.outputs),
             gives="logits" if self.has_classes else "numbers",
             class_names=self.class_names,
+            label_type=self.label_type,
+            decision=self.decision(recipe),
             text=TextFormat(columns=self.columns, tokenizer=self._tokenizer or ""),
             target=self._target.name,
             target_scale=self._scale,

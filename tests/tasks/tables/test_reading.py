@@ -89,7 +89,7 @@ def test_a_malformed_file_is_refused_with_the_cause(read, text, message):
 
 def test_a_missing_or_foreign_file_is_refused(tmp_path):
     (tmp_path / "t.parquet").write_text(CLEAN)
-    for name, message in [("none.csv", "No such file"), ("t.parquet", "cannot read"), ("t.xlsx", "save it as .csv")]:
+    for name, message in [("none.csv", "No such file"), ("t.parquet", "cannot read"), ("t.xls", "save it as .csv")]:
         with pytest.raises(UserError, match=message):
             read_table(tmp_path / name)
 
