@@ -57,6 +57,7 @@ _TOPICS = {
     "Experiments and checks": "run_benchmark run_small_data_benchmark run_bound_experiment diagnose Diagnosis",
 }
 _ADAPTERS = (
+    "sklearn.GeneClassifier sklearn.GeneRegressor "
     "optuna.report_gene ray_tune.report_gene ray_tune.tune_config nni.gene_evaluator naslib.GenePredictor "
     "naslib.arch_from_tuple naslib.tuple_from_arch lightning.GeneCallback huggingface.GeneCallback monitor.GeneMonitor"
 )
