@@ -9,9 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from gene_nas.errors import UserError
 from gene_nas.spec.flags import Option
-from gene_nas.spec.strategy import measurement_name
 
 Command = Callable[..., None]
 
@@ -65,19 +63,10 @@ def _parameter(option: Option, section: str) -> inspect.Parameter:
     return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _entries(option: Option, texts: list[str] | None) -> Mapping[str, float] | None:
-    """Read each `NAME=NUMBER` of a flag that can be repeated."""
-    entries = {}
-    for text in texts or ():
-        name, _, number = (part.strip() for part in text.rpartition("="))
-        mistake = UserError(f"`{option.key}` takes a measurement and its most, as in validation_loss=0.5, not {text!r}")
-        if not name:
-            raise mistake
-        try:
-            entries[measurement_name(name)] = float(number)
-        except ValueError:
-            raise mistake from None
-    return entries or None
+def _entries(option: Option, texts: list[str] | None) -> Mapping[str, Any] | None:
+    """Read each `NAME=VALUE` of a flag that can be repeated."""
+    assert option.flag.entry
+    return dict(map(option.flag.entry, texts or ())) or None
 
 
 class SectionedCommand(TyperCommand):

@@ -110,7 +110,7 @@ def _table(frame: pd.DataFrame, table: Preparation, source: str) -> NewSamples:
     if len(frame) == 0:
         raise UserError(f"{source} has no rows")
     matrix = table.encode(frame)
-    notices = [*_skipped_lines(frame), *table.describe_gaps(frame, matrix)]
+    notices = [*_skipped_lines(frame), *table.notices(frame, matrix)]
     places = table_places(frame)
     keys = [name_key(label) for label in frame.columns]
     for name in table.identifiers:
@@ -140,7 +140,7 @@ def _as_frame(given: Any, table: Preparation, source: str) -> pd.DataFrame:
     """
     if isinstance(given, pd.DataFrame):
         return given
-    names = [*table.columns, *(name for name, _ in table.left_out)]
+    names = [column.name for column in table.table]
     if not all(re.fullmatch(r"x\d+", name) for name in names):
         raise UserError(f"{source} has no names of columns, and the model takes a table with {listing(table.columns)}")
     width = 1 + max(int(name[1:]) for name in names)

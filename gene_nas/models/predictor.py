@@ -132,11 +132,13 @@ class TablePredictor(Predictor):
         super().__init__(network, interface)
         table = interface.table
         assert table
-        self.features, self.columns, self.input_shape = TableFeatures(table), list(table.columns), (len(table.columns),)
+        self.features = TableFeatures(table)
+        self.columns = list(table.columns)
+        self.input_shape = (table.size,)
         self.register_buffer("precision", reference_tensor(network), persistent=False)
 
     def encode(self, frame: Any) -> Tensor:
-        """Return a data frame's rows as the model takes them: one number for each of `columns`, and NaN for a gap."""
+        """Return a data frame's rows as the model takes them: one or more numbers for each of `columns`."""
         assert self.interface.table
         return torch.from_numpy(self.interface.table.encode(frame))
 

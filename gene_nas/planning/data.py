@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
@@ -86,7 +86,7 @@ class DataSource(ABC):
         """Whether it is read as images when no space asks for anything else."""
         return False
 
-    def default_space(self, target: str | None, of_the_split: Iterable[str]) -> str:
+    def default_space(self, target: str | None, of_the_split: Iterable[str], kinds: Mapping[str, str]) -> str:
         return _FOR_IMAGES if self.has_images else _FOR_ROWS
 
     @property
@@ -123,7 +123,7 @@ class _BuiltIn(DataSource):
     def has_images(self) -> bool:
         return True
 
-    def default_space(self, target: str | None, of_the_split: Iterable[str]) -> str:
+    def default_space(self, target: str | None, of_the_split: Iterable[str], kinds: Mapping[str, str]) -> str:
         return BUILT_IN_IMAGES[self.name].default_space
 
     def _read(self, how: Loading) -> Task:
@@ -144,7 +144,7 @@ class _Folder(DataSource):
     def rough_shape(self) -> TaskShape:
         return _SOME_IMAGES
 
-    def default_space(self, target: str | None, of_the_split: Iterable[str]) -> str:
+    def default_space(self, target: str | None, of_the_split: Iterable[str], kinds: Mapping[str, str]) -> str:
         return _FOR_PHOTOS_AND_TEXT
 
     def _read(self, how: Loading) -> Task:
@@ -171,8 +171,8 @@ class _Table(DataSource):
             self._frames[target] = read_table(self.table, [target] if target else [])
         return self._frames[target]
 
-    def default_space(self, target: str | None, of_the_split: Iterable[str]) -> str:
-        if target and holds_only_text(self._frame(target), target, of_the_split):
+    def default_space(self, target: str | None, of_the_split: Iterable[str], kinds: Mapping[str, str]) -> str:
+        if target and holds_only_text(self._frame(target), target, of_the_split, kinds):
             return _FOR_PHOTOS_AND_TEXT
         return _FOR_ROWS
 
@@ -256,7 +256,7 @@ class _OwnTask(DataSource):
 
     is_own_code = True
 
-    def default_space(self, target: str | None, of_the_split: Iterable[str]) -> str:
+    def default_space(self, target: str | None, of_the_split: Iterable[str], kinds: Mapping[str, str]) -> str:
         return _FOR_IMAGES if len(self.task.input_shape) == 3 else _FOR_ROWS
 
     def _read(self, how: Loading) -> Task:

@@ -99,7 +99,9 @@ def _new_sources(flags: Flags, space: SpaceSource | None, data: DataSource | Non
         name = flags.choose("space", image_space, "the preset's, on images")
     else:
         of_the_split = [flags.get(name) for name in ("group", "time", "new_groups") if name in flags]
-        default = space.name if space else data.default_space(flags.get("target"), of_the_split)
+        default = (
+            space.name if space else data.default_space(flags.get("target"), of_the_split, flags.get("columns", {}))
+        )
         name = flags.choose("space", default, "for this kind of data")
     latency = named_latency(flags, None)
     own_code = named_own_code(flags, None)
@@ -134,7 +136,7 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
         test_rows=flags.get("test"),
     )
     test = name_of_test(how.test_rows)
-    whole = data.load(how)
+    whole = data.load(how).with_columns(flags.get("columns", {}))
     whole = whole.with_split(splitting.choose_rule(flags, data, whole))
     splitting.require_test_rows(test, whole)
     is_own = is_own_problem(traits, whole)
@@ -155,6 +157,7 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
         dataset=data.name,
         data_dir=data.stored_data_dir,
         target=how.target,
+        columns=whole.column_kinds,
         target_kind="classes" if task.has_classes else "numbers",
         inputs=inputs,
         holdout=holdout,
@@ -203,7 +206,8 @@ def _resumed(flags: Flags, sources: _Sources, stored: RunRecord) -> tuple[Search
     how = splitting.searched_loading(spec, sources.space.traits)
     whole = sources.data.load(replace(how, image_reader=stored.image_reader))
     rule = whole.spelled(splitting.given_rule(flags, splitting.rule_of(vars(before)), STORED))
-    spec = replace(spec, **splitting.fields_of(rule))
+    columns = whole.with_columns(before.columns | spec.columns).column_kinds
+    spec = replace(spec, columns=columns, **splitting.fields_of(rule))
     task = splitting.searched_task(whole, before)
     space = sources.space.bind(task.shape(spec.recipe), spec.recipe.resolution)
     was_drawn_from_list = space.scalable and before.cells

@@ -148,4 +148,5 @@ def searched_task(whole: Task, spec: SearchSpec) -> Task:
     """Return the task as a stored search saw it."""
     if spec.holdout is None:
         return whole
+    whole = whole.with_columns(spec.columns, spec.plain_columns)
     return whole.with_split(rule_of(vars(spec))).split(spec.holdout, spec.validation)

@@ -50,6 +50,8 @@ def load_training_data(subject: Subject, flags: Flags, stored: TrainingRecord | 
     whole = subject.data.load(replace(how, test=not holdout, test_rows=test_rows))
     as_searched = _as_searched(whole, subject.run) if subject.run and search else None
 
+    columns, are_plain = _columns(subject, flags, stored)
+    whole = whole.with_columns(columns, are_plain)
     whole = whole.with_split(_rule(subject, flags, stored, whole))
     splitting.require_test_rows(test, whole)
     if holdout is None:
@@ -64,6 +66,8 @@ def load_training_data(subject: Subject, flags: Flags, stored: TrainingRecord | 
         dataset=subject.data.name,
         data_dir=subject.data.stored_data_dir,
         target=how.target,
+        columns=whole.column_kinds,
+        plain_columns=are_plain,
         target_kind="classes" if task.has_classes else "numbers",
         inputs=inputs,
         holdout=holdout,
@@ -79,6 +83,16 @@ def given_or_stored(flags: Flags, stored: TrainingRecord | None, name: str) -> A
     if stored is None:
         return flags.get(name)
     return flags.choose(name, stored.settings[name], STORED)
+
+
+def _columns(subject: Subject, flags: Flags, stored: TrainingRecord | None) -> tuple[dict[str, str], bool]:
+    """Return the kinds of the training or else of the search, with the given ones, and whether the rest are plain."""
+    given = flags.get("columns", {})
+    if not (stored or subject.search):
+        return given, False
+    before, origin = (stored.settings, STORED) if stored else (vars(subject.search), OF_THE_SEARCH)
+    flags.choose("columns", before["columns"], origin)
+    return before["columns"] | given, before["plain_columns"]
 
 
 def _input_needs(subject: Subject, stored: TrainingRecord | None) -> InputNeeds:

@@ -13,6 +13,8 @@ from gene_nas.storage.files import write_whole
 from gene_nas.storage.model_file import ModelRecord, unpack
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
 from gene_nas.tasks.interface import Interface
+from gene_nas.tasks.tables.columns import Category, Number, Text
+from gene_nas.tasks.tables.preparation import Preparation
 from gene_nas.training.fingerprint import difference
 from gene_nas.training.trainer import Trainer
 
@@ -25,16 +27,18 @@ def meaning_digests(interface: Interface) -> dict[str, str]:
 
     The samples' own digests are taken of encoded numbers, which stay the same when classes are renamed or units change.
     """
-    columns = interface.table.used if interface.table else ()
+    table = interface.table or Preparation(())
+    numbers = table.of_kind(Number)
     pixel_range = interface.images.pixel_range if interface.images else ()
     parts = {
         "the names of the classes": [unicodedata.normalize("NFC", name) for name in interface.class_names or ()],
         "the scale of the target": [float(value) for value in interface.target_scale],
         "the shape of the inputs": [int(side) for side in interface.shape.input_shape],
         "the scale of the pixels": [float(value) for value in pixel_range],
-        "the names or the kinds of the columns": [(each.name, each.kind) for each in columns],
-        "the names of the categories": [each.categories for each in columns],
-        "the units of the columns": [(each.unit, each.offset, each.divisor, each.centre) for each in columns],
+        "the names or the kinds of the columns": [(each.name, each.kind) for each in table.used],
+        "the names of the categories": [each.categories for each in table.of_kind(Category)],
+        "the words of the texts": [each.words for each in table.of_kind(Text)],
+        "the units of the columns": [(each.unit, each.scale.offset, each.scale.divisor) for each in numbers],
     }
     return {name: hashlib.sha256(json.dumps(part).encode()).hexdigest() for name, part in parts.items()}
 

@@ -87,6 +87,8 @@ class TrainingJob:
             "arch": spec.arch,
             "dataset": None if spec.has_own_data else spec.dataset,
             "target": self.task.interface(spec.recipe).target,
+            "columns": spec.columns,
+            "plain_columns": spec.plain_columns,
             "holdout": spec.holdout,
             "group": spec.group,
             "time": spec.time,

@@ -1,5 +1,6 @@
 """The data of a search or a training: where it comes from, how it is read, and how it is split."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, Literal
 
@@ -9,6 +10,7 @@ from search_spaces import InputNeeds
 
 DATASETS = ("digits", "cifar10", "cifar100")
 NO_COLUMN = "none"
+COLUMN_KINDS = ("number", "category", "date", "text", "ignore")
 
 _HAS_COLUMNS = Need(
     lambda facts: facts.task.has_columns, "the data is no table and has no columns. In Python, a Task takes groups"
@@ -41,12 +43,27 @@ def _require_name(flag: str, value: object) -> None:
         raise UserError(f"`{flag}` takes the name of a column, or {NO_COLUMN}")
 
 
+def _column_entry(text: str) -> tuple[str, str]:
+    name, _, kind = (part.strip() for part in text.rpartition("="))
+    if not name:
+        raise UserError(f"`column` takes a column's name and its kind, as in zip=category, not {text!r}")
+    return name, kind
+
+
+def _require_kinds(flag: str, kinds: Mapping[str, str]) -> None:
+    for name, kind in kinds.items():
+        if kind not in COLUMN_KINDS:
+            raise UserError(f"unknown kind {kind!r} for the `column` {name!r}: choose from {', '.join(COLUMN_KINDS)}")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Data(Part):
     """The samples. `dataset` is a built-in set's name, or says where the user's own came from.
 
     Attributes:
         target_kind: Whether the targets were taken as classes or as numbers.
+        plain_columns: Whether each column that `columns` does not name gives one number, with no calendar, target
+            statistics or words. Only a stored run or training asks for that.
         inputs: How the models of a space of choices asked for raw arrays and photos to be read.
         holdout: The share that is kept for the final test. None is a search that made no split at all, and took the
             training samples as they came.
@@ -64,6 +81,19 @@ class Data(Part):
         ),
     ]
     target: Annotated[str | None, Flag("The column of a table that is to be predicted.", metavar="COLUMN")] = None
+    columns: Annotated[
+        dict[str, str],
+        Flag(
+            "Take a table's column as number, category, date or text, or ignore it. Can be repeated.",
+            "found out",
+            "NAME=KIND",
+            check=_require_kinds,
+            spell=str.lower,
+            needs=(_HAS_COLUMNS,),
+            entry=_column_entry,
+        ),
+    ] = field(default_factory=dict)
+    plain_columns: bool = False
     data_dir: Annotated[
         str | None,
         Flag("Where CIFAR's Python or binary files are. Else they are downloaded.", metavar="DIR"),
@@ -92,7 +122,12 @@ class Data(Part):
     )
     time_as_input: Annotated[
         bool,
-        Flag("Let the model read the column of --time.", "found out", needs=(_SPLITS_BY_TIME,), for_train=False),
+        Flag(
+            "Let the model read the trend of --time, and not only its calendar.",
+            "found out",
+            needs=(_SPLITS_BY_TIME,),
+            for_train=False,
+        ),
     ] = False
     new_groups: Annotated[
         str, _column_flag("Split at random, and give a second figure for new values of this column.", _SPLITS_AT_RANDOM)

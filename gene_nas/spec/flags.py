@@ -61,6 +61,7 @@ class Flag:
         name: The Python argument, if that is not the field's name.
         for_train: Whether `train` has the flag too, if it shares the part with `search`.
         repeats: Whether the flag is given once for each of a tuple's strings.
+        entry: For a mapping, reads one `NAME=VALUE` of the command line as its key and its value.
     """
 
     help: str
@@ -73,6 +74,7 @@ class Flag:
     name: str | None = None
     for_train: bool = True
     repeats: bool = False
+    entry: Callable[[str], tuple[str, Any]] | None = None
 
 
 class Option(NamedTuple):
@@ -97,6 +99,8 @@ class Option(NamedTuple):
 
     def spelled(self, value: Any) -> Any:
         """Return a value as the spec holds it."""
+        if isinstance(value, Mapping) and self.flag.spell:
+            return {str(key): self.flag.spell(str(each)) for key, each in value.items()}
         if not isinstance(value, str):
             return value
         if self.flag.spell:

@@ -60,6 +60,17 @@ def measurement_name(text: str) -> str:
 METRIC = Flag("The quality metric to judge by.", "accuracy, or rmse", choices=tuple(QUALITIES), spell=score_name)
 
 
+def _limit_entry(text: str) -> tuple[str, float]:
+    name, _, number = (part.strip() for part in text.rpartition("="))
+    mistake = UserError(f"`limit` takes a measurement and its most, as in validation_loss=0.5, not {text!r}")
+    if not name:
+        raise mistake
+    try:
+        return measurement_name(name), float(number)
+    except ValueError:
+        raise mistake from None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Limits(Part):
     """The most that a candidate may have of some measurements. `train` takes a run's best that is within them."""
@@ -77,7 +88,7 @@ class Limits(Part):
     ] = None
     limits: Annotated[
         dict[str, float],
-        Flag("A limit on any measurement, or on a FILE.py:NAME.", metavar="NAME=MOST"),
+        Flag("A limit on any measurement, or on a FILE.py:NAME.", metavar="NAME=MOST", entry=_limit_entry),
     ] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

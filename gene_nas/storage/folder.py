@@ -18,9 +18,8 @@ Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 def encode(record: Any, version: int, indent: int | None = 2) -> str:
     """Return a record as JSON, with its format version."""
-    return json.dumps(
-        {"format_version": version} | (record if isinstance(record, dict) else asdict(record)), indent=indent
-    )
+    fields = record if isinstance(record, dict) else asdict(record)
+    return json.dumps({"format_version": version} | fields, indent=indent, default=msgspec.to_builtins)
 
 
 def decode(

@@ -16,6 +16,8 @@ _REDEFINED = ["synflow", "logsynflow", "naswot", "linear_regions", "parameters",
 _SPACES_OF_CELLS = ("nb201", "nats-size", "naap-440", "nas-bench-macro", "nas-bench-101")
 # Version 2's only split.
 _RANDOM_SPLIT = {"group": "none", "time": "none", "time_as_input": False, "new_groups": "none", "join_copies": False}
+# Version 2's only preparation of a table.
+_PLAIN_COLUMNS = {"columns": {}, "plain_columns": True}
 _INPUTS = {"mlp": {"form": "table"}, "convnet": {"form": "images", "longest_side": 64}}
 
 
@@ -38,7 +40,7 @@ def run_2_to_3(record: Fields) -> Fields:
     """Version 2 went by the space's name for how it read arrays and photos, and for what it called a candidate."""
     settings = record["settings"]
     settings["inputs"] = _INPUTS.get(settings["space"], {})
-    settings |= _RANDOM_SPLIT
+    settings |= _RANDOM_SPLIT | _PLAIN_COLUMNS
     settings["noun"] = "cell" if settings["space"] in _SPACES_OF_CELLS else "model"
     record["image_reader"] = _image_reader(settings)
     return record
@@ -78,7 +80,7 @@ def _accuracy_1(result: Fields) -> Fields | None:
 def training_2_to_3(record: Fields) -> Fields:
     """Version 2 went by the space's name for how it read arrays and photos."""
     record["image_reader"] = _image_reader(record)
-    record["settings"] |= _RANDOM_SPLIT
+    record["settings"] |= _RANDOM_SPLIT | _PLAIN_COLUMNS
     return record | {"inputs": _INPUTS.get(record["settings"]["space"], {})}
 
 
@@ -93,6 +95,21 @@ def model_1_to_2(description: Fields) -> Fields:
     shape = [[images["input_shape"][0], *images["network_size"]], len(names)]
     interface = {"shape": shape, "gives": "logits", "class_names": names, "images": images}
     return description | {"interface": interface, "sample_outputs": description.pop("sample_logits", None)}
+
+
+def model_2_to_3(description: Fields) -> Fields:
+    """Version 2 had one type for every used column of a table, with the fields of all kinds, and listed the others."""
+    if table := description["interface"].get("table"):
+        used = [_column_2_to_3(column, table["decimal_mark"]) for column in table.pop("used")]
+        ignored = [{"kind": "ignore", "name": name, "reason": reason} for name, reason in table.pop("left_out")]
+        table["table"] = used + ignored
+    return description
+
+
+def _column_2_to_3(column: Fields, decimal_mark: str | None) -> Fields:
+    """Each kind takes the fields that it has. Its defaults for the new ones are what version 2 did."""
+    scale = {name: column.pop(name) for name in ("offset", "divisor", "centre", "spread", "gain")}
+    return column | {"scale": scale, "decimal_mark": decimal_mark}
 
 
 def checkpoint_1_to_2(state: Fields) -> Fields:

@@ -15,12 +15,12 @@ from torch import Tensor, nn
 from gene_nas.errors import UserError
 from gene_nas.gradients.samples import Samples
 from gene_nas.storage.folder import decode, encode
-from gene_nas.storage.migrations import model_1_to_2
+from gene_nas.storage.migrations import model_1_to_2, model_2_to_3
 from gene_nas.tasks.interface import Interface
 from search_spaces import NetworkShape
 
 _KEY, _NOUN = "gene_nas", "a model from `gene-nas train`"
-_MIGRATIONS = {1: model_1_to_2}
+_MIGRATIONS = {1: model_1_to_2, 2: model_2_to_3}
 
 
 @dataclass(frozen=True, kw_only=True)

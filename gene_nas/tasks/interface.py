@@ -1,8 +1,10 @@
 """What a trained model takes and gives. It is saved with the weights, so that the model works without its task."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
+
+import msgspec
 
 from gene_nas.tasks.classes import Decision, Label, LabelType, typed_labels
 from gene_nas.tasks.images.image_set import WHITE
@@ -98,8 +100,8 @@ class Interface:
         if self.images:
             return f"{self.describe_tensor('float32', self.images.input_shape)}, {self.images.describe()}"
         if self.table:
-            tensor = self.describe_tensor("float32", [len(self.table.columns)])
-            return f"{tensor}, one number for each column that is used"
+            tensor = self.describe_tensor("float32", [self.table.size])
+            return f"{tensor}, the rows as the model's encode gives them"
         if self.text:
             return f"input_ids and attention_mask, each int64 of shape ({self.batch_name}, tokens)"
         if self.input_dtype is None:
@@ -128,5 +130,5 @@ class Interface:
         if self.text:
             return about | self.text.preparation() | {"target": self.target, "tokenizer": self.text.tokenizer}
         if self.table:
-            return about | {"target": self.target, "columns": [asdict(column) for column in self.table.used]}
+            return about | {"target": self.target, "columns": msgspec.to_builtins(self.table.used)}
         return about

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -167,6 +167,15 @@ class Task:
     def fingerprint(self) -> str:
         """Return a digest of the samples that a search may see, by which a resume knows them."""
         return "+".join(each.fingerprint() for each in (self.train, self.validation) if each)
+
+    def with_columns(self, kinds: Mapping[str, str], are_plain: bool = False) -> Self:
+        """Return the task with these kinds for some of its columns, and plain or full guesses for the others."""
+        return self
+
+    @property
+    def column_kinds(self) -> dict[str, str]:
+        """The kinds that were given, under the columns' own names."""
+        return {}
 
     def find_split(self, given: Split, left_open: Collection[str]) -> Split:
         """Return the rule with the fields that are left open found out from the data. Only a table shows anything."""

@@ -11,7 +11,6 @@ from gene_nas.metrics.frozen import at_most
 from gene_nas.metrics.validation import evaluate
 from gene_nas.spec import Recipe
 from gene_nas.tasks.sources import open_source
-from gene_nas.tasks.tables.preparation import Preparation
 from gene_nas.tasks.task import Task, reference_tensor
 
 _ROWS = 2_000  # that are predicted for each column; few rows are shuffled several times
@@ -46,7 +45,7 @@ def column_importances(network: nn.Module, task: Task, recipe: Recipe, metric: s
     repeated = torch.cat([rows] * shuffles)
     intact = error(repeated)
     rises = {}
-    for name, positions in _positions(table).items():
+    for name, positions in table.entries().items():
         shuffled = repeated.clone()
         shuffled[:, positions] = rows[:, positions][donors]
         rises[name] = error(shuffled) - intact
@@ -54,11 +53,6 @@ def column_importances(network: nn.Module, task: Task, recipe: Recipe, metric: s
         return None
     ranked = sorted(rises.items(), key=lambda entry: -entry[1])
     return {"error": error_name, "intact": intact, "rows": len(rows), "columns": dict(ranked)}
-
-
-def _positions(table: Preparation) -> dict[str, slice]:
-    """Return where each column of the table lies in the encoded matrix."""
-    return {name: slice(position, position + 1) for position, name in enumerate(table.columns)}
 
 
 def _error(network: nn.Module, task: Task, recipe: Recipe, pair: tuple[Tensor, Tensor], error_name: str) -> float:

@@ -12,7 +12,7 @@ from torch import nn
 
 from gene_nas import Task, export_model, load_model, predict, train_model
 from gene_nas.models import onnx_graph
-from gene_nas.tasks.tables import onnx_inputs
+from gene_nas.tasks.tables.columns import category
 from tests.api.shipped import LINEAR, Masked, customers, texts, trained
 from tests.api.test_predict import RELEASED, scratch  # noqa: F401
 from tests.released.problem import MODELS
@@ -129,7 +129,7 @@ def test_a_regression_on_one_kind_of_column_has_one_input(column, name, offset):
 @pytest.mark.slow
 def test_a_wrong_encoding_is_caught_before_the_file_is_replaced(monkeypatch):
     model = trained(LINEAR, "mlp", customers(100)[["plan", "label"]], target="label", epochs=2, out="t")
-    monkeypatch.setattr(onnx_inputs, "_spellings", lambda column: dict.fromkeys(column.categories, 0.0))
+    monkeypatch.setattr(category, "_spellings", lambda column: dict.fromkeys(column.categories, 0.0))
     Path("model.onnx").write_text("old")
     with pytest.raises(ValueError, match=r"nothing was written: .* does not give the model's outputs"):
         export_model(model)

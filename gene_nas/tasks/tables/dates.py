@@ -15,7 +15,13 @@ _DAY = (
     rf"|[0-9]{{2}}[.][0-9]{{2}}[.][0-9]{{2}}|[0-9]{{1,2}}[.]?[ -]{_MONTH},?[ -]{_YEAR}"
     rf"|{_MONTH} [0-9]{{1,2}},? [0-9]{{4}}|(?:19|20)[0-9]{{2}}-(?:0[1-9]|1[0-2]))"
 )
-_TIME = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.][0-9]+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|[+-][0-9]{2}(?::?[0-9]{2})?))?"
+_CLOCK = "[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.][0-9]+)?)?(?: ?[ap]m)?"
+_ZONE = "z|utc|[+-][0-9]{2}(?::?[0-9]{2})?"
+_TIME = f"{_CLOCK}(?: ?(?:{_ZONE}))?"
+_ZONED = f"({_CLOCK}) ?(?:{_ZONE})$"
+_THREE_PAIRS = "[0-9]{2}[/.-][0-9]{2}[/.-][0-9]{2}(?:[ tT].*)?"
+_DIGITS_ALONE = "(?:1[89]|2[01])[0-9]{2}(?:0[1-9]|1[0-2])(?:[0-3][0-9](?:[0-9]{4}(?:[0-9]{2})?)?)?"
+_SINCE_1970 = {"[0-9]{9,10}(?:[.][0-9]+)?": 86_400, "[0-9]{12,13}": 86_400_000}  # seconds and milliseconds, in a day
 _DATE = rf"(?:{_DAY}(?:(?:t|,? ){_TIME})?|(?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9])?(?: ?[ap]m)?)"
 _SERIAL = "[1-6][0-9]{4}(?:[.,][0-9]+)?"  # a spreadsheet's count of days, which shows when a cell loses its format
 _SERIAL_OF_1970 = 25_569
@@ -56,12 +62,13 @@ def shown_day_first(cells: pd.Series) -> bool | None:
     return bool(day_first > month_first) if day_first or month_first else None
 
 
-def read_dates(cells: pd.Series, usual_day_first: bool | None = None) -> np.ndarray:
+def read_dates(cells: pd.Series, usual_day_first: bool | None = None, zone: str | None = None) -> np.ndarray:
     """A column as float64 days since 1970 in UTC, with NaN for its gaps.
 
     Args:
         cells: The column.
         usual_day_first: How to read 01/02/2024 where no other date in the column tells.
+        zone: The zone of the times that have none, by default UTC. With "", each time is taken as its clock showed it.
 
     Raises:
         UserError: A cell is not a date, or nothing tells its day from its month.
@@ -71,12 +78,16 @@ def read_dates(cells: pd.Series, usual_day_first: bool | None = None) -> np.ndar
         [12.0, 1.5, 2.0, nan]
     """
     if pd.api.types.is_datetime64_any_dtype(cells):
-        return _days(pd.to_datetime(cells, utc=True))
+        if cells.dt.tz is None:
+            return _in_zone(_days(pd.to_datetime(cells)), zone)
+        return _days(cells if zone == "" else pd.to_datetime(cells, utc=True))
     is_filled, text = _filled(cells)
     if len(text) and text.str.fullmatch(_SERIAL).all():
-        return read_numbers(cells) - _SERIAL_OF_1970
+        return _in_zone(read_numbers(cells) - _SERIAL_OF_1970, zone)
     codes, distinct = pd.factorize(text)
     dates = pd.Series(distinct).str.lower()
+    if zone == "":
+        dates = dates.str.replace(_ZONED, r"\1", regex=True)
     is_date = dates.str.fullmatch(_DATE).to_numpy(bool)
     day_first = shown_day_first(dates)
     if day_first is None:
@@ -93,9 +104,81 @@ def read_dates(cells: pd.Series, usual_day_first: bool | None = None) -> np.ndar
     is_early = dates.str.contains("(?:^|[ t])(?:0?[0-9]|1[01]):").to_numpy(bool)
     days = days + 0.5 * (dates.str.contains("[0-9] ?pm").to_numpy(bool) & is_early)
     days = days - 0.5 * (dates.str.contains("[0-9] ?am").to_numpy(bool) & is_twelve)
+    if zone:
+        days = np.where(dates.str.fullmatch(f".*{_ZONED}").to_numpy(bool), days, _in_zone(days, zone))
     values = np.full(len(cells), np.nan)
     values[is_filled] = days[codes]
     return values
+
+
+def find_zone(cells: pd.Series) -> str:
+    """The name of a column's time zone or its usual offset, or "" if its times have none.
+
+    >>> find_zone(pd.Series(["2024-01-05 09:00-0500"])), find_zone(pd.Series(["2024-01-05 09:00"]))
+    ('-05:00', '')
+    """
+    if name := getattr(getattr(cells.dtype, "tz", None), "key", None):
+        return str(name)
+    offsets = _offsets(cells)
+    if len(offsets) == 0:
+        return ""
+    hours, minutes = divmod(abs(usual := int(np.quantile(offsets, 0.5, method="lower"))), 60)
+    return f"{'-' if usual < 0 else '+'}{hours:02}:{minutes:02}"
+
+
+def usual_offset(cells: pd.Series) -> float:
+    """The days by which a column's clocks are ahead of UTC. It is that of summer, so that midnight keeps its day."""
+    offsets = _offsets(cells)
+    return float(offsets[offsets <= np.median(offsets) + 60].max() / 1440) if len(offsets) else 0.0
+
+
+def _offsets(cells: pd.Series) -> np.ndarray:
+    """The minutes ahead of UTC, for a sample of the cells that have a zone."""
+    text = as_text(sample_of(cells.dropna())).str.lower()
+    zones = text.str.extract(f"{_CLOCK} ?({_ZONE})$")[0].dropna().replace(["z", "utc"], "+00").str.replace(":", "")
+    return np.array([int(f"{zone[0]}1") * (60 * int(zone[1:3]) + int(zone[3:] or 0)) for zone in zones])
+
+
+def _in_zone(days: np.ndarray, zone: str | None) -> np.ndarray:
+    """Days on the clocks of a zone, as days in UTC. An hour that comes twice is the earlier."""
+    if not zone:
+        return days
+    clocks = pd.Series(pd.to_datetime((days * 86_400).round(), unit="s"))
+    moments = clocks.dt.tz_localize(zone, ambiguous=np.ones(len(days), bool), nonexistent="shift_forward")
+    return days + _days(moments.dt.tz_convert("UTC")) - _days(clocks)
+
+
+def require_year_last(cells: pd.Series, first: float, last: float) -> None:
+    """Refuse dates like 23-02-17 if, read with the year in front, they all lie between these two days."""
+    if pd.api.types.is_datetime64_any_dtype(cells):
+        return
+    text = _filled(cells)[1]
+    text = text[text.str.fullmatch(_THREE_PAIRS)]
+    days = _days(pd.to_datetime(text.str[:8].str.replace("[/.]", "-", regex=True), format="%y-%m-%d", errors="coerce"))
+    if len(days) and ((days >= first) & (days <= last)).all():
+        raise cell_error(text, 0, f"could begin with the year or end with it. {_ADVICE}")
+
+
+def as_usual_dates(cells: pd.Series) -> pd.Series:
+    """Rewrite what only the user can know for dates: 20241231, seconds since 1970, years, or periods such as 2024Q3.
+
+    >>> as_usual_dates(pd.Series([20241231])).tolist(), as_usual_dates(pd.Series(["2024Q3"])).tolist()
+    (['2024-12-31 00:00:00'], ['2024-07-01 00:00:00'])
+    """
+    if holds_dates(cells):
+        return cells
+    is_filled, text = _filled(cells)
+    text = text.str.removesuffix(".0")
+    days = np.full(len(cells), np.nan)
+    if text.str.fullmatch(f"{_DIGITS_ALONE}|[12][0-9]{{3}}").all():
+        digits = text.str.replace("^(....)$", r"\g<1>01", regex=True).str.replace("^(.{6})$", r"\g<1>01", regex=True)
+        days[is_filled] = _days(pd.to_datetime(digits.str.ljust(14, "0"), format="%Y%m%d%H%M%S", errors="coerce"))
+    elif in_a_day := next((count for digits, count in _SINCE_1970.items() if text.str.fullmatch(digits).all()), 0):
+        days[is_filled] = text.astype(float) / in_a_day
+    elif (others := read_other_dates(cells)) is not None:
+        days = others
+    moments = pd.Series(pd.to_datetime((days * 86_400).round(), unit="s").strftime("%Y-%m-%d %H:%M:%S"), cells.index)
+    return as_text(cells).mask(~np.isnan(days), moments)
 
 
 def read_other_dates(cells: pd.Series) -> np.ndarray | None:

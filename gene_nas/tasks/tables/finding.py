@@ -3,7 +3,7 @@
 A flattery is the squared error that a random split hides, as a share of the error that it shows.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,8 +12,10 @@ from threadpoolctl import threadpool_limits
 
 from gene_nas.errors import UserError
 from gene_nas.tasks.splits import Relations, Split
+from gene_nas.tasks.tables.kinds import Kinds
 from gene_nas.tasks.tables.preparation import Preparation
 from gene_nas.tasks.tables.relations import group_numbers, has_group, quantities, read_times
+from gene_nas.tasks.tables.statistics import Targets
 from gene_nas.tasks.tables.suspects import Recurrence, looks_like_dates, may_be_time, recurrence
 
 _FEWEST_ROWS = 50
@@ -76,9 +78,12 @@ class SplitFinder:
         inputs: The rows without their target's column. No two are copies.
         labels: Their class numbers, or their numbers.
         are_classes: Which of the two.
+        kinds: The user's kinds of columns. An ignored one is no input, and any other is not taken away as the group.
     """
 
-    def __init__(self, inputs: pd.DataFrame, labels: np.ndarray, are_classes: bool) -> None:
+    def __init__(self, inputs: pd.DataFrame, labels: np.ndarray, are_classes: bool, kinds: Mapping[str, str]) -> None:
+        self._ignored = {name for name, kind in kinds.items() if kind == "ignore"}
+        self._kept = kinds.keys() - self._ignored
         self._inputs = inputs
         self._labels = labels
         self._are_classes = are_classes
@@ -97,7 +102,7 @@ class SplitFinder:
         if len(self._inputs) >= _FEWEST_ROWS and self._targets[self._screened].var(0).any():
             if "group" in left_open:
                 recurring = self._recurring(but=split.time)
-                split = replace(split, group=_fixing(recurring))
+                split = replace(split, group=_fixing([each for each in recurring if each.name not in self._kept]))
             if "time" in left_open:
                 split = replace(split, time=self._time(split.group))
         if split.time and "time_as_input" in left_open:
@@ -225,12 +230,12 @@ class SplitFinder:
 
     def _trees(self, rows: np.ndarray, first: str | None = None, without: tuple[str | None, ...] = ()) -> _Trees | None:
         """Return trees for these rows, with `first` among their inputs, or None if no input is of use."""
-        others = [name for name in self._columns if name not in (first, *without)]
+        others = [name for name in self._columns if name not in (first, *without, *self._ignored)]
         names = [others[place] for place in _sample(np.arange(len(others)), _TREE_COLUMNS)]
         frame = self._inputs.iloc[rows].rename(columns=str)[[first, *names] if first else names]
         try:
-            preparation = Preparation.fit(frame, "", self._labels[rows], not self._are_classes)
-        except UserError:  # if the whole table has the fault, its own preparation names it
+            preparation = Preparation.fit(frame, Targets(self._labels[rows], self._are_classes), Kinds(is_plain=True))
+        except UserError:  # no column is left
             return None
         return _Trees(preparation.encode(frame), preparation.categorical, self._targets[rows])
 

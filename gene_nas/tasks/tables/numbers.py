@@ -78,6 +78,18 @@ def holds_numbers(cells: pd.Series, unit: str = "") -> bool:
     return bool(len(words) <= 10 or is_number.mean() > 0.9)  # or else codes, of which some lack letters
 
 
+def stray_words(text: pd.Series, unit: str = "") -> np.ndarray:
+    """Mark the cells that are neither numbers nor gaps. A number in another unit than the given one is no word.
+
+    >>> stray_words(pd.Series(["5 m", "n/a", "trace", "9 mm"]), "m").tolist()
+    [False, False, True, False]
+    """
+    if _cast(text) is not None:
+        return np.zeros(len(text), bool)
+    is_word = ~is_among(text, GAPS_AMONG_NUMBERS | _INFINITIES) & ~_is_number(text, unit)
+    return is_word & ~_matches(text, _WITH_UNIT.pattern) if unit else is_word
+
+
 def read_numbers(cells: pd.Series, unit: str = "", usual_mark: str | None = None) -> np.ndarray:
     """A column as float64, with NaN for its gaps and infinities.
 
@@ -134,7 +146,8 @@ def _bare(text: pd.Series, unit: str) -> pd.Series:
     if not _matches(text, "[ -~]*").all():
         text = text.str.normalize("NFKC").str.replace("\u2212", "-").str.replace("\u2019", "'")
     if unit:
-        text = text.str.replace(unit, "", regex=False).str.strip()
+        whole = re.escape(unit)  # and only at either end, so that 9 mm is no number among metres
+        text = text.str.replace(rf"^([(+-]*) *{whole} *(.*)$|^(.*?) *{whole}([)-]*)$", r"\1\2\3\4", regex=True)
     if _matches(text, ".*[%)-]").any():
         text = text.str.replace(r" ?%$", "", regex=True).str.replace(r"^\((.+)\)$|^(.+)-$", r"-\1\2", regex=True)
     return text
@@ -152,8 +165,8 @@ def _read_formatted(text: pd.Series, unit: str, mark: str | None, separator: str
     bare = _bare(text, unit)
     fits = {candidate: _matches(bare, pattern) for candidate, pattern in _PATTERNS.items()}
     if not (is_number := fits["."] | fits[","]).all():
-        advice = "Correct it, or leave the cell empty"
-        raise cell_error(text, int(is_number.argmin()), f"is not a number, though the column holds numbers. {advice}")
+        problem = f"is not a number in {unit!r}, as the others are" if unit else "is not a number, as the others are"
+        raise cell_error(text, int(is_number.argmin()), f"{problem}. Correct it, or leave the cell empty")
     if fits["."].sum() != fits[","].sum():
         mark = "." if fits["."].sum() > fits[","].sum() else ","
     elif mark is None:

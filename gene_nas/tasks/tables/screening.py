@@ -1,17 +1,33 @@
-"""Recognising the columns that a model must not learn from: identifiers, free text and copies of the target."""
+"""The signs by which a column is known: as codes, as text, as identifiers or as a copy of the target."""
 
 import re
 
 import numpy as np
 import pandas as pd
+import scipy  # its `stats` loads on first use
 
-from gene_nas.tasks.tables.numbers import sample_of
+from gene_nas.tasks.tables.cells import as_text
+from gene_nas.tasks.tables.numbers import filled_cells, find_unit, holds_numbers, sample_of, stray_words
+from gene_nas.tasks.tables.statistics import Targets
 
 _IDENTIFIER_WORDS = frozenset({"id", "uid", "uuid", "guid", "key", "no", "nr", "number", "idx", "rowid", "#"})
 _CODE_WORDS = frozenset({"id", "code", "zip", "zipcode", "postcode"})
 _TIME_WORDS = frozenset({"year", "month", "week", "day", "days", "hour", "time", "age"})
 _CALENDAR_WORDS = frozenset({"date", "datetime", "timestamp", "ts", "t", "period", "quarter"} | _TIME_WORDS - {"age"})
 _BIRTH_WORDS = frozenset({"birth", "birthday", "birthdate", "born", "dob"})
+_NUMBER_WORDS = frozenset({"no", "nr", "number"})
+_NUMBERED_THINGS = frozenset(
+    {"account", "case", "claim", "client", "contract", "customer", "employee", "id", "invoice", "member", "order"}
+    | {"patient", "phone", "policy", "record", "reference", "row", "sample", "serial", "ticket", "transaction"}
+)
+_OTHER_CODE_WORDS = frozenset({"postal", "postalcode", "plz", "pincode", "fips", "sku"})
+# Digits with letters. Those that may be a unit, a factor such as K, or a mistyped 0 or 1 do not count.
+_LETTERED = r"[A-Z]{1,3}-?[0-9]+[A-Z]?|[0-9]+[-/]?(?:[A-HJLNP-Z][A-Z]?|[a-c])[0-9]*"
+_COMMON = 5  # rows of a value that recurs
+_FEWEST_OF_COMMON = 0.05  # of the rows, in a column with a long tail
+_FEWEST_SPACES = 1.5  # in a text, on average; a person's name has one
+_MOST_WORDY_CATEGORIES = 50
+_CHANCE = 1e-3
 
 
 def _words_of(name: str) -> list[str]:
@@ -38,6 +54,59 @@ def is_numeric_code(name: str, numbers: np.ndarray, most: int) -> bool:
     if not is_named_as_code(name) or (numbers % 1).any():
         return False
     return len(pd.unique(numbers)) <= min(most, len(numbers) / 2)
+
+
+def is_code(cells: pd.Series, numbers: np.ndarray) -> bool:
+    """Whether a column's numbers, given without gaps, may be codes: whole, and called so or padded with zeros."""
+    name = str(cells.name)
+    if (numbers % 1).any():
+        return False
+    if is_named_as_code(name) or _words_of(name)[-1] in _OTHER_CODE_WORDS:
+        return True
+    return not is_named_as_time(name) and bool(as_text(sample_of(cells)).str.fullmatch("0[0-9]+").any())
+
+
+def holds_words(cells: pd.Series) -> bool:
+    """Whether a column holds anything but numbers, or whole numbers among which are codes such as 136A."""
+    if not holds_numbers(cells, unit := find_unit(cells)):
+        return True
+    if unit or pd.api.types.is_numeric_dtype(cells):
+        return False
+    text = as_text(cells)
+    if not stray_words(text).any():
+        return False
+    pattern = r"[\w/-]+" if is_named_as_code(str(cells.name)) else f"[0-9]+|{_LETTERED}"
+    return bool(filled_cells(text).str.fullmatch(pattern).all())
+
+
+def is_measured_number(name: str, numbers: np.ndarray, targets: Targets) -> bool:
+    """Whether a column like "Reynolds number" holds a quantity, which the target follows, and no identifiers.
+
+    The target may follow serial numbers too, in a sorted table. But those fill their span, or say what they number.
+    """
+    words = _words_of(name)
+    if len(words) < 2 or words[-1] not in _NUMBER_WORDS or np.ptp(numbers) < 4 * len(numbers):
+        return False
+    if words[-2] in _NUMBERED_THINGS:
+        return False
+    tenths = numbers.argsort().argsort() * 10 // len(numbers)
+    outcomes = targets.values if targets.are_classes else targets.values > np.median(targets.values)
+    return bool(scipy.stats.chi2_contingency(pd.crosstab(tenths, outcomes)).pvalue < _CHANCE)
+
+
+def is_text(text: pd.Series) -> bool:
+    """Whether cells without gaps have several words each, and recur too seldom to be the names of categories."""
+    distinct = text.nunique()
+    is_varied = distinct > max(_MOST_WORDY_CATEGORIES, len(text) / _COMMON) or why_not_categories(text) is not None
+    if not is_varied:
+        return False
+    return bool(sample_of(text).str.count("[ \u3040-\u30ff\uff0c\u3002]").mean() >= _FEWEST_SPACES)
+
+
+def has_common_values(text: pd.Series) -> bool:
+    """Whether values that recur fill some of the rows, however many others occur once."""
+    counts = text.value_counts()
+    return bool(counts[counts >= _COMMON].sum() >= _FEWEST_OF_COMMON * len(text))
 
 
 def is_numeric_identifier(name: str, numbers: np.ndarray) -> bool:

@@ -13,7 +13,7 @@ from gene_nas.tasks.tables.relations import comparable, group_numbers, has_group
 from gene_nas.tasks.tables.screening import is_named_as_code, is_named_as_time, is_named_for_birth
 
 _FEWEST_VALUES = 5
-_FEWEST_FIXING = 10  # values of a column that fixes the target, and rows with an unusual target among them
+_FEWEST_FIXING = 10  # recurring values of a column that fixes the target, and rows with an unusual target among them
 _MOST_OF_ONE_VALUE = 0.25  # of the rows, or else twice an even share
 _MOST_UNKNOWN = 0.5  # of the rows, in a column that fixes the target: a split by it leaves them out
 _GLANCED_CELLS = 20
@@ -106,7 +106,8 @@ def recurrence(cells: pd.Series, targets: np.ndarray, sampled: float) -> Recurre
     recurring = targets[sizes[groups] > 1]
     unusual = min(int(np.count_nonzero(column != np.median(column))) for column in recurring.T)
     fixes_target = within < _CONSTANT * min(total, recurring.var(0).sum())
-    fixes_target &= min(unusual, len(sizes)) >= _FEWEST_FIXING and is_known.mean() >= 1 - _MOST_UNKNOWN
+    fixes_target &= min(unusual, int(np.count_nonzero(sizes > 1))) >= _FEWEST_FIXING
+    fixes_target &= is_known.mean() >= 1 - _MOST_UNKNOWN
     return Recurrence(str(cells.name), len(sizes), amounts is None, is_smooth, within / total, bool(fixes_target))
 
 

@@ -1,7 +1,7 @@
 """Predicting one column of a table from the others."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -16,11 +16,16 @@ from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.sources import Pair, open_source
 from gene_nas.tasks.splits import Relations, Split
 from gene_nas.tasks.tables.cells import find_columns, name_key
+from gene_nas.tasks.tables.columns import Category, Number, Text
 from gene_nas.tasks.tables.features import TableFeatures
 from gene_nas.tasks.tables.finding import SplitFinder
 from gene_nas.tasks.tables.giveaways import gives_away_by_gaps, gives_away_by_values
-from gene_nas.tasks.tables.preparation import GROUPS, TIMES, Preparation, read_target
+from gene_nas.tasks.tables.kinds import Kinds, spelled_kinds
+from gene_nas.tasks.tables.preparation import Preparation
 from gene_nas.tasks.tables.relations import group_numbers, has_group, has_new_group, read_times, row_copies
+from gene_nas.tasks.tables.screening import holds_words
+from gene_nas.tasks.tables.statistics import Targets
+from gene_nas.tasks.tables.target import read_target
 from gene_nas.tasks.task import Task
 
 _ROWS_FOR_GIVEAWAYS = 5_000
@@ -52,6 +57,8 @@ class TableTask(Task):
     noun = "row"
     has_columns = True
 
+    _kinds = Kinds()
+
     def __init__(
         self, frame: pd.DataFrame, target: str, kind: Literal["classes", "numbers"] | None, **sets: pd.DataFrame | None
     ) -> None:
@@ -71,13 +78,29 @@ class TableTask(Task):
             target = read_target(data, target.name, "classes" if target.class_names else "numbers", target.class_names)
         return _Rows(data.iloc[target.rows], target.values, Relations(np.arange(len(target.rows))))
 
+    def with_columns(self, kinds: Mapping[str, str], are_plain: bool = False) -> Self:
+        given = spelled_kinds(self.train.frame, kinds)
+        if self._target.name in given:
+            raise UserError(
+                f"`column` names the target, {self._target.name!r}: a `metric` such as rmse or accuracy sets its kind"
+            )
+        task = copy.copy(self)
+        task._kinds = Kinds(given=given, is_plain=are_plain)
+        return task
+
+    @property
+    def column_kinds(self) -> dict[str, str]:
+        return dict(self._kinds.given)
+
+    def _inputs(self, rows: _Rows) -> pd.DataFrame:
+        return rows.frame.drop(columns=find_columns(rows.frame, [self._target.name]))
+
     def find_split(self, given: Split, left_open: Collection[str]) -> Split:
         given = self.spelled(given)
         rows = self.train
         if given.join_copies:
             rows = rows.part(self._copies([rows]) == np.arange(len(rows)))
-        inputs = rows.frame.drop(columns=find_columns(rows.frame, [self._target.name]))
-        finder = SplitFinder(inputs, rows.labels, self.has_classes)
+        finder = SplitFinder(self._inputs(rows), rows.labels, self.has_classes, self._kinds.given)
         found = finder.complete(given, left_open)
         if "time" in left_open and self.test and self._is_later(found).mean() < 0.5:  # the user asks about no future
             return finder.complete(given, set(left_open) - {"time"})
@@ -131,7 +154,16 @@ class TableTask(Task):
         if self.rule.group and (holdout or validation):
             is_known = has_group(_column(self.train.frame, self.rule.group))
             task._keep("train", "given", is_known, f"have no value of {self.rule.group!r}, so may be of any group")
+        task._kinds = self._settled_kinds(fitted)
         return Task.split(task, holdout, validation, fitted)
+
+    def _settled_kinds(self, fitted: Self | None) -> Kinds:
+        """A code such as 136A may lie among the rows that are set aside alone, so all rows tell which have words."""
+        if fitted and fitted._kinds.given == self._kinds.given:
+            return fitted._kinds
+        worded = frozenset(str(label) for label, cells in self._inputs(self.train).items() if holds_words(cells))
+        untrended = None if self.rule.time_as_input else self.rule.time
+        return replace(self._kinds, worded=worded, group=self.rule.group, untrended=untrended)
 
     def _related(self, rows: _Rows) -> _Rows:
         """Return the rows with their relations under the rule. A table of test rows need not have its columns."""
@@ -153,7 +185,7 @@ class TableTask(Task):
         return samples.groups
 
     def on_new_groups(self, holdout: float, fitted: Self) -> Self | None:
-        """Whole groups are held out. A category that only they have counts as a gap, as an unknown one does in use."""
+        """Whole groups are held out. A category that only they have is unknown, as it would be in use."""
         if self.rule.new_groups is None:
             return None
         rule = Split(join_copies=self.rule.join_copies, group=self.rule.new_groups)
@@ -162,8 +194,10 @@ class TableTask(Task):
         task = task.split(max(holdout, few), fitted=fitted)
         known = task.rows(task.train)
         new, targets = (each.numpy() for each in task.test.read(slice(None)))
-        for column in np.flatnonzero(task.preparation.categorical):
-            new[~np.isin(new[:, column], known[:, column]), column] = np.nan
+        entries = task.preparation.entries()
+        for column in task.preparation.of_kind(Category):
+            place = entries[column.name].start
+            new[~np.isin(new[:, place], known[:, place]) & ~np.isnan(new[:, place]), place] = column.unknown
         task.test = replace(open_source((new, targets)), groups=task.test.groups)
         return task
 
@@ -177,43 +211,51 @@ class TableTask(Task):
 
     def _refit(self, fitted: Self | None) -> None:
         rows = self.train
-        self.preparation: Preparation = fitted.preparation if fitted else self._fitted_preparation(rows)
+        targets = Targets(rows.labels, self.has_classes, rows.relations)
+        if fitted and fitted._kinds == self._kinds:
+            self.preparation: Preparation = fitted.preparation.refitted(rows.frame, targets)
+        else:
+            self.preparation = Preparation.fit(self._inputs(rows), targets, self._kinds)
         if not self.has_classes:
             self._scale = fitted._scale if fitted else (float(rows.labels.mean()), float(rows.labels.std()) or 1.0)
         self._screened = np.random.RandomState(0).permutation(len(rows))[:_ROWS_FOR_GIVEAWAYS]
         self._units = rows.relations.part(self._screened).units()
         self._features: dict[torch.device, TableFeatures] = {}
         self.categorical = list(self.preparation.categorical)
-        self.train, self.validation, self.test = (self._encoded(each) for each in (rows, self.validation, self.test))
+        test = self.test
+        self.train = self._encoded(rows, targets)
+        self.validation = self._encoded(self.validation)
+        self.test = self._encoded(test)
+        self._on_cells = self._notices_on_cells(rows, test)
 
-    def _fitted_preparation(self, rows: _Rows) -> Preparation:
-        """The group's column is no input, since its values in use will be new, and the time's may be none."""
-        reasons = {}
-        if self.rule.group:
-            reasons[self.rule.group] = GROUPS
-        if self.rule.time and not self.rule.time_as_input:
-            reasons[self.rule.time] = TIMES
-        frame = rows.frame.drop(columns=find_columns(rows.frame, list(reasons)))
-        preparation = Preparation.fit(frame, self._target.name, rows.labels, not self.has_classes)
-        return replace(preparation, left_out=(*preparation.left_out, *reasons.items()))
+    def _notices_on_cells(self, train: _Rows, test: _Rows | None) -> list[str]:
+        """Name the training cells that are not read as typed, and what is new in a test set that the user gave."""
+        sentences = []
+        for column in self.preparation.of_kind(Number):
+            cells = train.frame[find_columns(train.frame, [column.name])[0]]
+            sentences += [f"Training rows: {each}." for each in column.on_spelling(cells)]
+        if test and "test" not in self._set_aside:
+            sentences += [f"Test rows: {each}." for each in self.preparation.notices(test.frame, self.rows(self.test))]
+        return sentences
 
-    def _encoded(self, rows: _Rows | None) -> Any:
+    def _encoded(self, rows: _Rows | None, of_training: Targets | None = None) -> Any:
         if rows is None:
             return None
         mean, deviation = self._scale
         targets = rows.labels if self.has_classes else ((rows.labels - mean) / deviation)[:, None].astype(np.float32)
-        source = open_source((self.preparation.encode(rows.frame), targets))
+        source = open_source((self.preparation.encode(rows.frame, of_training), targets))
         return replace(source, groups=rows.relations.clusters())
 
     def notices(self) -> list[str]:
-        return [*self._giveaways()[:_MOST_GIVEAWAYS], *self._target.notices, *super().notices()]
+        return [*self._giveaways()[:_MOST_GIVEAWAYS], *self._target.notices, *self._on_cells, *super().notices()]
 
     def _giveaways(self) -> list[str]:
         """Return a sentence for each input that alone tells the target of the training rows."""
         matrix, targets = (each.numpy() for each in self.train.read(self._screened))
         targets = targets.ravel()
         sentences = []
-        for name, values in zip(self.preparation.columns, matrix.T, strict=True):
+        for name, entries in self.preparation.entries().items():
+            values = matrix[:, entries.start]
             if gives_away_by_gaps(values, targets):
                 how = ", by which of its cells are empty"
             elif name != self.rule.time and gives_away_by_values(values, targets, self.has_classes, self._units):
@@ -251,8 +293,9 @@ class TableTask(Task):
         )
         kind = "classes" if self.has_classes else "a number"
         lines = [f"Target: {self._target.name}, taken as {kind}", *unlabelled, *self.preparation.describe()]
-        if any(reason == "free text" for _, reason in self.preparation.left_out):
-            lines.append("To learn from the text in place of the other columns, give --space pretrained")
+        if self.preparation.of_kind(Text):
+            lines.append("To read the text with a pretrained network, and no other column, give --space pretrained")
+        lines.append("To take a column as another kind, give --column NAME=number|category|date|text|ignore")
         return lines
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Self
@@ -19,9 +19,12 @@ from gene_nas.tasks.sources import Pair
 from gene_nas.tasks.splits import Split
 from gene_nas.tasks.tables.cells import as_text, find_columns, listing, name_key
 from gene_nas.tasks.tables.dates import holds_dates
+from gene_nas.tasks.tables.kinds import Kinds, spelled_kinds
 from gene_nas.tasks.tables.numbers import find_unit, holds_numbers
-from gene_nas.tasks.tables.preparation import Preparation, read_target
+from gene_nas.tasks.tables.preparation import Preparation
 from gene_nas.tasks.tables.screening import why_not_categories
+from gene_nas.tasks.tables.statistics import Targets
+from gene_nas.tasks.tables.target import read_target
 from gene_nas.tasks.tables.task import TableTask
 from gene_nas.tasks.task import Task
 from search_spaces import InputPreparation, TaskShape
@@ -33,31 +36,34 @@ _EXAMPLES = 4
 _LENGTH_NOISE = 0.1  # of the samples, by which one may stray from its place in the order of lengths
 
 
-def holds_only_text(frame: pd.DataFrame, target: str, of_the_split: Iterable[str]) -> bool:
+def holds_only_text(frame: pd.DataFrame, target: str, of_the_split: Iterable[str], kinds: Mapping[str, str]) -> bool:
     """Return whether a table has free text, and beside it nothing to learn from but dates and the split's columns."""
     rows = frame.sample(min(len(frame), _INSPECTED_ROWS), random_state=0)
-    texts = _free_text(_word_columns(rows, target))
+    kinds = spelled_kinds(frame, kinds)
+    texts = _free_text(_word_columns(rows, target, kinds), kinds)
     if not texts:
         return False
     labels = read_target(rows, target)
-    unread = {name_key(name) for name in (*texts, *of_the_split)}
+    unread = {name_key(name) for name in (target, *texts, *of_the_split)}
     others = rows.iloc[labels.rows][[name for name in rows if name_key(name) not in unread]]
     try:
-        preparation = Preparation.fit(others, labels.name, labels.values, labels.class_names is None)
+        preparation = Preparation.fit(
+            others, Targets(labels.values, labels.class_names is not None), Kinds(given=kinds, is_plain=True)
+        )
     except UserError:  # no column is left
         return True
     return all(column.kind == "date" for column in preparation.used)
 
 
-def _word_columns(frame: pd.DataFrame, target: str) -> dict[str, pd.Series]:
-    """Return the filled cells of each column that holds neither numbers nor the target."""
-    others = frame.drop(columns=find_columns(frame, [target]))
+def _word_columns(frame: pd.DataFrame, target: str, kinds: Mapping[str, str]) -> dict[str, pd.Series]:
+    """Return the filled cells of each column that holds neither numbers nor the target, and is given no other kind."""
+    others = frame.drop(columns=find_columns(frame, [target, *(name for name in kinds if kinds[name] != "text")]))
     texts = {str(name): as_text(cells) for name, cells in others.items() if not holds_numbers(cells, find_unit(cells))}
     return {name: text[text != ""] for name, text in texts.items() if (text != "").any()}
 
 
-def _free_text(columns: dict[str, pd.Series]) -> list[str]:
-    return [name for name, text in columns.items() if _is_free_text(text)]
+def _free_text(columns: dict[str, pd.Series], kinds: Mapping[str, str]) -> list[str]:
+    return [name for name, text in columns.items() if name in kinds or _is_free_text(text)]
 
 
 def _is_free_text(text: pd.Series) -> bool:
@@ -71,12 +77,12 @@ def _is_free_text(text: pd.Series) -> bool:
     )
 
 
-def _text_columns(frame: pd.DataFrame, target: str) -> tuple[str, ...]:
+def _text_columns(frame: pd.DataFrame, target: str, kinds: Mapping[str, str]) -> tuple[str, ...]:
     """Return the columns of free text. Without any, as in a script that has no spaces, it is the longest one."""
-    columns = _word_columns(frame.sample(min(len(frame), _INSPECTED_ROWS), random_state=0), target)
+    columns = _word_columns(frame.sample(min(len(frame), _INSPECTED_ROWS), random_state=0), target, kinds)
     if not columns:
         raise UserError(f"the space reads a column of text, and the table has none but {target!r}")
-    return tuple(_free_text(columns)) or (max(columns, key=lambda name: columns[name].str.len().mean()),)
+    return tuple(_free_text(columns, kinds)) or (max(columns, key=lambda name: columns[name].str.len().mean()),)
 
 
 def joined_text(frame: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
@@ -160,7 +166,10 @@ class TextTask(TableTask):
 
     def _refit(self, fitted: Self | None) -> None:
         rows = self.train
-        self.columns: tuple[str, ...] = fitted.columns if fitted else _text_columns(rows.frame, self._target.name)
+        if fitted and fitted._kinds.given == self._kinds.given:
+            self.columns: tuple[str, ...] = fitted.columns
+        else:
+            self.columns = _text_columns(rows.frame, self._target.name, self._kinds.given)
         self._unread = [str(name) for name in rows.frame if str(name) not in (*self.columns, self._target.name)]
         if not self.has_classes:
             self._scale = fitted._scale if fitted else (float(rows.labels.mean()), float(rows.labels.std()) or 1.0)

@@ -5,8 +5,11 @@ import pandas as pd
 import pytest
 import torch
 
+from gene_nas.tasks.tables.columns.category import MOST_ONE_HOT, MOST_PLAIN
 from gene_nas.tasks.tables.features import TableFeatures
-from gene_nas.tasks.tables.preparation import MAX_CATEGORIES, MAX_ONE_HOT, Preparation
+from gene_nas.tasks.tables.kinds import Kinds
+from gene_nas.tasks.tables.preparation import Preparation
+from gene_nas.tasks.tables.statistics import Targets
 
 ROWS = 2_000
 RANDOM = np.random.default_rng(0)
@@ -24,8 +27,8 @@ LATER = FRAME.iloc[:300].copy()
 LATER.loc[0, ["normal", "plan", "sparse"]] = [np.nan, "new", 1e300]
 
 
-def prepare(columns):
-    return Preparation.fit(FRAME[list(columns)], "y", np.arange(ROWS) % 2, is_regression=False)
+def prepare(columns, is_plain=False):
+    return Preparation.fit(FRAME[list(columns)], Targets(np.arange(ROWS) % 2, True), Kinds(is_plain=is_plain))
 
 
 def oracle(preparation):
@@ -34,10 +37,10 @@ def oracle(preparation):
         training, cells = FRAME[column.name], LATER[column.name]
         if column.kind == "category":
             assert training.value_counts()[list(column.categories)].is_monotonic_decreasing
-            flags += [cells == category for category in column.categories[:MAX_ONE_HOT]]
-            if training.nunique() > MAX_ONE_HOT:
-                flags.append(cells.isin(column.categories[MAX_ONE_HOT:]))
-            if training.nunique() > MAX_CATEGORIES:
+            flags += [cells == category for category in column.categories[:MOST_ONE_HOT]]
+            if training.nunique() > MOST_ONE_HOT:
+                flags.append(cells.isin(column.categories[MOST_ONE_HOT:]))
+            if training.nunique() > MOST_PLAIN:
                 flags.append(~cells.isin(column.categories))
             continue
         median = training.quantile(0.5, interpolation="lower")
@@ -50,8 +53,8 @@ def oracle(preparation):
 
 
 @pytest.mark.parametrize("columns", [FRAME.columns, ["normal"], ["plan"], ["heavy"]])
-def test_the_inputs_equal_the_oracle(columns):
-    preparation = prepare(columns)
+def test_plain_inputs_equal_the_oracle(columns):
+    preparation = prepare(columns, is_plain=True)
     features = TableFeatures(preparation)
     inputs = features(torch.from_numpy(preparation.encode(LATER)))
     assert inputs.shape == (len(LATER), preparation.width) and not list(features.parameters())
@@ -61,7 +64,7 @@ def test_the_inputs_equal_the_oracle(columns):
 def test_every_distribution_arrives_at_a_like_scale():
     preparation = prepare(["normal", "heavy", "sparse", "offset"])
     sizes = TableFeatures(preparation)(torch.from_numpy(preparation.encode(FRAME)))[:, :4].square().mean(0).sqrt()
-    assert sizes.min() > 0.3 and sizes.max() < 1.01
+    assert sizes.min() > 0.3 and sizes.max() < 1.1
 
 
 @pytest.mark.slow

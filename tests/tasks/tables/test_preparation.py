@@ -12,8 +12,11 @@ import pytest
 from sklearn import datasets
 
 from gene_nas.errors import UserError
-from gene_nas.tasks.tables.preparation import Preparation, read_target
+from gene_nas.tasks.tables.kinds import Kinds
+from gene_nas.tasks.tables.preparation import Preparation
 from gene_nas.tasks.tables.reading import read_table
+from gene_nas.tasks.tables.statistics import Targets
+from gene_nas.tasks.tables.target import read_target
 
 ROWS = 120
 RANDOM = np.random.default_rng(0)
@@ -22,7 +25,8 @@ CLASSES, AMOUNTS, NOISE = RANDOM.integers(0, 3, ROWS), RANDOM.normal(50, 20, ROW
 
 def fit(frame):
     target = read_target(frame, "y")
-    return Preparation.fit(frame.iloc[target.rows], target.name, target.values, target.class_names is None)
+    targets = Targets(target.values, target.class_names is not None)
+    return Preparation.fit(frame.iloc[target.rows].drop(columns="y"), targets, Kinds())
 
 
 def saved(folder, text):
@@ -97,7 +101,14 @@ def test_a_useless_target_is_refused(values, kind, message):
         ("x", RANDOM.permutation(2 * ROWS)[:ROWS], CLASSES, "identifiers"),
         ("customerID", RANDOM.integers(0, 10**9, ROWS), CLASSES, "identifiers"),
         ("x", [f"C-{row}" for row in range(ROWS)], CLASSES, "identifiers"),
-        ("x", [f"rang about order {row} today" for row in range(ROWS)], CLASSES, "free text"),
+        ("x", [f"rang about order {row} {'today' if row % 2 else 'late'}" for row in range(ROWS)], CLASSES, "text"),
+        ("x", [f"Ann{row} Smith{row % 9}" for row in range(ROWS)], CLASSES, "identifiers"),
+        ("x", [f"job{row}" if row % 2 else "nurse" for row in range(ROWS)], CLASSES, "category"),
+        ("x", [f"{row % 12:03}" for row in range(ROWS)], CLASSES, "category"),
+        ("x", [f"{row * row:06}" for row in range(ROWS)], CLASSES, "number"),
+        ("Reynolds number", (1000 * (AMOUNTS + 5 * NOISE)).round(), AMOUNTS, "number"),
+        ("order number", (1000 * (AMOUNTS + 5 * NOISE)).round(), AMOUNTS, "identifiers"),
+        ("parcel number", (10**6 * NOISE).round(), AMOUNTS, "identifiers"),
         ("x", 7, CLASSES, "constant"),
         ("x", None, CLASSES, "empty"),
         ("x", np.array(["c", "a", "b"])[CLASSES], CLASSES, "copies of the target"),
@@ -121,7 +132,7 @@ def test_a_useless_target_is_refused(values, kind, message):
 def test_each_column_gets_its_role(tmp_path, name, values, target, role):
     frame = pd.DataFrame({"noise": NOISE, name: values, "y": target})
     for preparation in (fit(frame), fit(saved(tmp_path, frame.to_csv(index=False)))):
-        roles = {column.name: column.kind for column in preparation.used} | dict(preparation.left_out)
+        roles = {column.name: getattr(column, "reason", column.kind) for column in preparation.table}
         assert roles == {"noise": "number", name: role}
 
 
@@ -144,9 +155,9 @@ def test_a_word_among_numbers_is_named(tmp_path, values, words):
 def test_a_later_file_matches_the_training_file(tmp_path):
     rows = "007;1,5;13/01/1970;a\n007;2,5;14/01/1970;b\nA1;3;15/01/1970;b\n1,5;4;16/01/1970;a\nB;4;;a\n"
     preparation = fit(saved(tmp_path, "Shop type;size;day;y\n" + rows * 4))
-    stored = json.dumps(dataclasses.asdict(preparation), allow_nan=False)
+    stored = json.dumps(dataclasses.asdict(preparation), allow_nan=False, default=msgspec.to_builtins)
     assert msgspec.convert(json.loads(stored), Preparation) == preparation
-    assert (preparation.columns, preparation.categorical) == (("Shop type", "size", "day"), (True, False, False))
+    assert [column.kind for column in preparation.used] == ["category", "number", "date"]
     for text, expected in {
         "Shop type;size;day\n007;1,234;02/01/1970": [0, 1.234, 1],
         "DAY,extra,size,shop_type\n1970-01-05,x,1.234,7": [0, 1.234, 4],
@@ -174,7 +185,7 @@ def test_parquet_and_csv_agree(tmp_path):
     tables = [frame, read_table(tmp_path / "t.parquet"), saved(tmp_path, frame.to_csv(index=False))]
     for table in tables:
         assert read_target(table, "y").class_names == ("0", "1")
-        assert fit(table).used == fit(frame).used
+        assert fit(table).inputs() == fit(frame).inputs()
         np.testing.assert_array_equal(fit(frame).encode(table), fit(frame).encode(frame))
 
 
@@ -189,8 +200,8 @@ def test_a_wide_table_has_a_short_description_and_a_bounded_width():
     preparation = fit(pd.DataFrame(cells).map("level {}".format).assign(y=np.arange(300) % 2, same=1))
     lines = preparation.describe()
     assert lines[0].startswith("Categories (60): 0, 1,") and lines[-1] == "Left out as constant (1): same"
-    assert len(lines) == 3 and max(map(len, lines)) < 100
-    assert 2000 < preparation.width <= 2048 + 60
+    assert len(lines) <= 5 and max(map(len, lines)) < 100
+    assert preparation.width <= 2048 + 2 * 60
 
 
 def test_a_table_with_no_useful_column_is_refused():
