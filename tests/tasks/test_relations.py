@@ -179,7 +179,7 @@ def test_a_time_is_an_input_for_a_trend_and_not_for_a_season_that_another_column
     season = np.cos(np.arange(600) / 95)
     frame = frame.assign(warmth=season + 0.3 * random.normal(size=600), y=frame.y + 5 * season)
     assert found(frame) == Split(time="day", time_as_input=False)
-    assert "Left out as times (1): day" in parts(frame, Split(time="day")).describe()
+    assert "Dates (1): day (weekday, day of month, month, day of year)" in parts(frame, Split(time="day")).describe()
 
 
 def test_the_test_is_latest_and_validation_before_it(random):

@@ -199,7 +199,8 @@ def test_a_wide_table_has_a_short_description_and_a_bounded_width():
     cells = np.random.default_rng(0).integers(0, 50, (300, 60))
     preparation = fit(pd.DataFrame(cells).map("level {}".format).assign(y=np.arange(300) % 2, same=1))
     lines = preparation.describe()
-    assert lines[0].startswith("Categories (60): 0, 1,") and lines[-1] == "Left out as constant (1): same"
+    assert lines[0].startswith("Categories with target statistics (60): 0 (49 values), 1 (50 values),")
+    assert lines[-1] == "Left out as constant (1): same"
     assert len(lines) <= 5 and max(map(len, lines)) < 100
     assert preparation.width <= 2048 + 2 * 60
 

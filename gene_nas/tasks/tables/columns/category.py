@@ -92,11 +92,11 @@ class Category(Column, frozen=True, kw_only=True, tag="category"):
 
     @property
     def title(self) -> str:
-        return "Categories"
+        return "Categories with target statistics" if self.statistics else "Categories"
 
     @property
     def remark(self) -> str:
-        return f"{len(self.categories):,} values, by target statistics" if self.statistics else ""
+        return f"{len(self.categories):,} values" if self.statistics else ""
 
     @property
     def size(self) -> int:
