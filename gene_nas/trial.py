@@ -8,6 +8,8 @@ from gene_nas.spec import Recipe
 Status = Literal["ok", "failed", "screened", "stopped", "over_limit"]
 Failure = Literal["error", "diverged", "device_error", "gpu_full", "worker_died", "timeout"]
 
+_BESIDE_THE_JOURNAL = ("checkpoint", "outputs")
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -80,6 +82,7 @@ class Trial:
     device: str | None = None
     gpu: str | None = None
     checkpoint: bytes | None = field(default=None, repr=False)  # of a training that can go on; never in the journal
+    outputs: bytes | None = field(default=None, repr=False)  # for the validation samples; nor are these
 
     @property
     def is_settled(self) -> bool:
@@ -92,7 +95,7 @@ class Trial:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as plain values, as the journal holds them."""
-        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "checkpoint"}
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name not in _BESIDE_THE_JOURNAL}
         return fields | {
             "epochs": [dict(vars(score)) for score in self.epochs],
             "fingerprint": self.fingerprint and asdict(self.fingerprint),
@@ -115,6 +118,7 @@ class Job:
     required: tuple[str, ...] = ()  # the measurements without which the candidate fails
     takes_size: bool = True
     takes_fingerprint: bool = False
+    keeps_outputs: bool = False  # those for the validation samples
     is_baseline: bool = False  # assess the plain model, in place of a candidate
 
     def failed(self, failure: Failure, reason: str) -> Trial:

@@ -10,14 +10,22 @@ from gene_nas.cli.display import counted, print_classes, print_evidence, say
 from gene_nas.cli.progress import progress_bar
 from gene_nas.cli.search_output import print_data
 from gene_nas.metrics.quality import QUALITY_METRICS
-from gene_nas.report.evidence import SECOND_TRAINING, quality_text, scope, threshold_sentence
+from gene_nas.report.evidence import SECOND_TRAINING, model_contents, quality_text, scope, threshold_sentence
 from gene_nas.report.wording import choices_text
+from gene_nas.search.members import MemberProgress
 from gene_nas.training.judging import ValidationCurve
 from gene_nas.training.trainer import Trainer
 
 _LINES = 10
 _SECONDS_BETWEEN_LINES = 60  # of a log, between those
+_UNSHOWN_SECONDS = 5  # of a further network's training
 _ONE_OFF_WAITS = 2  # the first step and the first validation load libraries
+_PURPOSES = {
+    "validation": "Training {} without the validation samples, to judge it on them",
+    "main": "Training {}",
+    "new-groups": "Training {} without some groups, for the figure on new ones",
+    "refit": "Training {} again, with the held-out samples too",
+}
 
 
 def print_plan(plan: TrainingPlan, data_dir: str | None) -> None:
@@ -46,10 +54,27 @@ def _why_untested(plan: TrainingPlan) -> str:
     return f"there is no test set, and no {plan.task.noun} is held out"
 
 
-def watch(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> None:
+def watch(progress: MemberProgress, steps: Iterator[None]) -> None:
+    """Show the winner's main training in full, and any other as a title and a bar."""
+    trainer = progress.trainer
+    name = f"finalist {progress.place + 1} of {progress.members}" if progress.members > 1 else "the model"
+    if progress.members > 1 or progress.curve is None:
+        say(_PURPOSES[progress.purpose].format(name))
+    if progress.curve:
+        _watch_curve(trainer, progress.curve, steps)
+    else:
+        with progress_bar(trainer.total_steps, trainer.step, _SECONDS_BETWEEN_LINES) as bar:
+            for _ in steps:
+                if trainer.seconds > _UNSHOWN_SECONDS:
+                    bar.update(trainer.step, lambda left: f"Step {trainer.step:,} of {trainer.total_steps:,}{left}")
+    if progress.purpose == "main" and progress.place + 1 == progress.members:
+        say("Testing the model and its baselines" if progress.is_tested else "Saving the model")
+
+
+def _watch_curve(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> None:
     """Print about ten lines, at points of the validation curve or else at ends of epochs. In between, show a bar."""
     if not trainer.total_steps:
-        say("The head is fitted. Testing the model and its baselines, and saving it")
+        say("The head is fitted")
         return
     recipe, per_epoch = trainer.recipe, trainer.steps_per_epoch
     epochs = trainer.total_steps // per_epoch
@@ -79,7 +104,6 @@ def watch(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> No
             reached = _LINES * trainer.step // trainer.total_steps if is_point else printed
             bar.update(trainer.step, line, keep=reached > printed)
             printed = reached
-        bar.say("Testing the model and its baselines, and saving it" if curve.points else "Saving the model")
 
 
 def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
@@ -98,6 +122,8 @@ def print_result(result: dict[str, Any], plan: TrainingPlan) -> None:
     else:
         say(f"No accuracy or other figure: {_why_untested(plan)}")
     if sentence := threshold_sentence(result, plan.task.noun):
+        say(sentence)
+    for sentence in model_contents(result, plan.task.noun):
         say(sentence)
     _print_model(result, plan)
 

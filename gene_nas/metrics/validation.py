@@ -15,7 +15,7 @@ from gene_nas.gradients.losses import LossFn, batch_loss, logits
 from gene_nas.gradients.samples import count, require_finite, take
 from gene_nas.metrics.batch_mixing import with_outputs
 from gene_nas.metrics.fast_paths import without_fast_paths
-from gene_nas.metrics.metric import Training
+from gene_nas.metrics.metric import Candidate, Training
 from gene_nas.metrics.quality import QUALITY_METRICS, assess, constant_predictions
 from gene_nas.tasks.classes import Decision
 from gene_nas.tasks.interface import Interface
@@ -119,10 +119,25 @@ def evaluate(model: nn.Module, chunks: Iterable[Pair], loss_fn: LossFn | None, i
     return Evaluation(mean_loss, of_a_constant, predictions, truths, interface.decision)
 
 
-def evaluate_training(training: Training, task: Task, samples: Any, chunk_size: int | None = None) -> Evaluation:
+def evaluate_training(
+    training: Training | Candidate, task: Task, samples: Any, chunk_size: int | None = None
+) -> Evaluation:
     """Evaluate a training's model, as it now stands, on one of the task's sets. A chunk is by default a batch."""
     chunks = task.chunks(samples, training.recipe, reference_tensor(training.model), chunk_size)
     return evaluate(training.model, chunks, training.loss_fn, task.interface(training.recipe))
+
+
+def plain_outputs(model: nn.Module, chunks: Iterable[Pair], loss_fn: LossFn | None) -> Pair | None:
+    """Return the model's outputs and the targets on the CPU, if the loss needs only one row of each for a sample."""
+    parts = []
+    with without_fast_paths(), torch.no_grad():
+        for _, targets, outputs in with_outputs(model, chunks):
+            rows = _rows(outputs, targets)
+            if rows is None or not (loss_fn is None or isinstance(outputs, Tensor)):
+                return None
+            parts.append((rows.cpu(), targets.cpu()))
+    outputs, targets = map(torch.cat, zip(*parts, strict=True))
+    return outputs, targets
 
 
 def _rows(outputs: Any, targets: Any) -> Tensor | None:

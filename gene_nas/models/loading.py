@@ -1,15 +1,17 @@
 """Building a saved model again, and making sure that its code still gives the outputs that it gave."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from gene_nas.errors import UserError
+from gene_nas.models.average import averaged_network
 from gene_nas.models.predictor import Predictor, make_predictor, sample_outputs
-from gene_nas.storage.model_file import ModelRecord
+from gene_nas.storage.model_file import Member, ModelRecord
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.storage.training_folder import MODEL_FILE, TrainingFolder
 from gene_nas.tasks.images.task import adapt_to_images
@@ -49,21 +51,26 @@ def find_model_file(path: Path) -> Path:
     raise UserError(f"{file} does not exist: give the folder that `gene-nas train` wrote")
 
 
-def rebuild(space: Space, weights: dict[str, Tensor], saved: ModelRecord, file: Path) -> LoadedModel:
-    """Build the network of a file from its space, and give it the file's weights and preparation."""
-    interface = saved.interface
-    build = partial(space.build, saved.arch, saved.shape)
+def rebuild(spaces: Sequence[Space], weights: dict[str, Tensor], saved: ModelRecord, file: Path) -> LoadedModel:
+    """Build each network of a file from its space, and give the model the file's weights and preparation."""
+    members = saved.networks
     try:
-        with seeded(saved.seed):
-            if interface.images and not space.scalable:
-                network, _ = adapt_to_images(build, interface.shape)
-            else:
-                network = copied(as_model(build())[0])
+        networks = [_built(space, member, saved) for space, member in zip(spaces, members, strict=True)]
+        network = averaged_network(networks, [member.weight for member in members], saved.interface)
         network.cpu().load_state_dict(weights)
     except Exception as error:  # the user's code can raise anything
-        raise UserError(f"the space does not build the network {saved.arch!r} that {file} holds: {error}") from error
-    model = make_predictor(network, interface)
+        names = " and ".join(repr(member.arch) for member in members)
+        raise UserError(f"the space does not build the network {names} that {file} holds: {error}") from error
+    model = make_predictor(network, saved.interface)
     return LoadedModel(model, saved, _change(model, saved, file))
+
+
+def _built(space: Space, member: Member, saved: ModelRecord) -> nn.Module:
+    build = partial(space.build, member.arch, saved.shape)
+    with seeded(member.seed):
+        if saved.interface.images and not space.scalable:
+            return adapt_to_images(build, saved.interface.shape)[0]
+        return copied(as_model(build())[0])
 
 
 def _change(model: Predictor, saved: ModelRecord, file: Path) -> str | None:

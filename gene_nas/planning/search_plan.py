@@ -51,7 +51,7 @@ class SearchPlan:
             for trial in trials:
                 yield trial
                 if on_trial:
-                    on_trial(replace(trial, checkpoint=None))
+                    on_trial(replace(trial, checkpoint=None, outputs=None))
 
         state = self.run_watched(watch)
         result = SearchResult(state, self.flags.get("space"), self.flags.get("dataset"), self.flags.get("test"))

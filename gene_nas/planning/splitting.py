@@ -12,7 +12,7 @@ from gene_nas.planning.own_metrics import OwnMetrics
 from gene_nas.scores import INSTEAD_OF_VALIDATION, SCORES, VALIDATED
 from gene_nas.spec import SearchSpec
 from gene_nas.spec.data import NO_COLUMN
-from gene_nas.tasks.splits import Split
+from gene_nas.tasks.splits import MOST_VALIDATION_SAMPLES, Split, validation_share
 from gene_nas.tasks.task import Task
 from search_spaces import InputNeeds, Space
 
@@ -24,8 +24,6 @@ _FOUND = {
     "time": "boosted trees do worse on later rows than in a random split",
     "new_groups": "boosted trees do worse on its new values than a random split shows",
 }
-_VALIDATION = 0.2
-_MOST_VALIDATION_SAMPLES = 10_000
 
 
 def target_kind(metric: str | None) -> Literal["classes", "numbers"] | None:
@@ -111,7 +109,7 @@ def choose_validation(flags: Flags, own: OwnMetrics, whole: Task, is_wanted: boo
         if flags.get("validation_share"):
             raise UserError("`validation_share` cannot apply, since the data has its own validation set")
         return flags.choose("validation_share", 0.0, "the data has its own validation set")
-    share = min(_VALIDATION, _MOST_VALIDATION_SAMPLES / len(whole.train))
+    share = validation_share(len(whole.train))
     score = (SCORES | own.scores).get(flags.get("score"))
     limits_validation = any(name in VALIDATED for name in flags.get("limits", ()))
     if "metric" in flags or limits_validation or (score and score.needs_validation):
@@ -120,7 +118,7 @@ def choose_validation(flags: Flags, own: OwnMetrics, whole: Task, is_wanted: boo
         return flags.choose("validation_share", 0.0, "the preset does without validation samples here")
     if flags.get("score") in INSTEAD_OF_VALIDATION or (score and not score.needs_training):
         return flags.choose("validation_share", 0.0, "the score does without validation samples")
-    return flags.choose("validation_share", share, f"a fifth, and at most {_MOST_VALIDATION_SAMPLES:,} samples")
+    return flags.choose("validation_share", share, f"a fifth, and at most {MOST_VALIDATION_SAMPLES:,} samples")
 
 
 def require_given_shares(flags: Flags, whole: Task, task: Task) -> None:

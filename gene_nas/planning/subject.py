@@ -1,6 +1,6 @@
 """What a full training is of: a run's winner or one candidate, with its space and its data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ class Subject:
     Attributes:
         run: The search that chose the candidate, if one did.
         is_confirmed: Whether the user named the space again, and so vouches for its code.
+        limits: Those of the flags, by the names under which the run measured them.
     """
 
     candidate: Any
@@ -37,6 +38,7 @@ class Subject:
     space: SpaceSource
     data: DataSource
     is_confirmed: bool
+    limits: dict[str, float] = field(default_factory=dict)
 
     @property
     def search(self) -> SearchSpec | None:
@@ -60,8 +62,9 @@ def find_subject(run_or_cell: Any, flags: Flags) -> Subject:
     run = _read_run(run_or_cell, flags)
     limits = Limits(**flags.fields(Limits)).all_limits
     if run:
-        best = run.best_within(_by_stored_names(limits, run))
-        return Subject(best.arch, run, *_sources_of_run(run.settings, flags), is_confirmed)
+        limits = _by_stored_names(limits, run)
+        best = run.best_within(limits)
+        return Subject(best.arch, run, *_sources_of_run(run.settings, flags), is_confirmed, limits)
     if limits:
         raise UserError(
             f"a limit on {min(limits)} cannot apply, since it chooses within a run, and this is one candidate"

@@ -5,6 +5,7 @@ A value is the first of: the flag, the training that its folder holds, the run, 
 
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,14 @@ from gene_nas.errors import UserError
 from gene_nas.metrics.metric import Candidate
 from gene_nas.planning import splitting
 from gene_nas.planning.data import Loading
+from gene_nas.planning.finalists import find_finalists, most_members
 from gene_nas.planning.flags import STORED, Flags
 from gene_nas.planning.inspection import PlanFacts
 from gene_nas.planning.recipes import leave_rate_open, of_the_candidate
 from gene_nas.planning.spaces import SpaceSource
 from gene_nas.planning.strategies import fitting_metric
 from gene_nas.planning.subject import OF_THE_SEARCH, Subject, find_subject, require_arch
-from gene_nas.planning.training_data import given_or_stored, keeps_target, load_training_data
+from gene_nas.planning.training_data import TrainingData, given_or_stored, keeps_target, load_training_data
 from gene_nas.planning.training_plan import TrainingPlan
 from gene_nas.planning.training_recipe import default_recipe, with_flags
 from gene_nas.search.result import RunState
@@ -64,8 +66,6 @@ def _plan(subject: Subject, flags: Flags, stored: TrainingRecord | None) -> Trai
         default = of_the_candidate(default_recipe(subject, flags, task), space, arch, task)
         flags.note(default, "fits this model")
         recipe = with_flags(subject, flags, stored, task, default)
-    if run and data.as_searched and not subject.is_confirmed:
-        _require_the_searched_model(subject.space, data.as_searched, arch, run)
     spec = TrainingSpec(
         **vars(data.spec),
         space=subject.space.name,
@@ -73,8 +73,14 @@ def _plan(subject: Subject, flags: Flags, stored: TrainingRecord | None) -> Trai
         arch=arch,
         metric=_metric(flags, stored, search, task),
         seed=given_or_stored(flags, stored, "seed") or 0,
+        ensemble=most_members(subject, flags, stored, task),
+        refit=_refits(flags, stored, task),
         recipe=recipe,
     )
+    finalists = find_finalists(subject, spec, space, data.is_split_as_searched)
+    if run and data.as_searched and not subject.is_confirmed:
+        for trial in finalists.trials:
+            _require_the_searched_model(subject.space, data.as_searched, trial.arch, run)
     facts = PlanFacts(spec, task, space, arch)
     # Nobody can foresee a run's winner, so a flag that only this winner does not need is no mistake.
     flags.require_applicable(replace(facts, arch=None) if run else facts)
@@ -88,6 +94,10 @@ def _plan(subject: Subject, flags: Flags, stored: TrainingRecord | None) -> Trai
         resources=resources,
         space=space,
         task=task.prepared(space.preparation(arch)),
+        whole=data.whole,
+        refit_task=_refit_task(spec, data),
+        bind=partial(subject.space.bind, resolution=recipe.resolution),
+        finalists=finalists,
         baseline=space.baseline(run.screen_ranking()) if run and search else None,
         new_groups_task=data.new_groups_task,
         folder=TrainingFolder(Path(out).expanduser()),
@@ -99,6 +109,19 @@ def _plan(subject: Subject, flags: Flags, stored: TrainingRecord | None) -> Trai
         warnings=_warnings(run, space, arch, spec.holdout or 0) + unused_flags,
         flags=flags,
     )
+
+
+def _refits(flags: Flags, stored: TrainingRecord | None, task: Task) -> bool:
+    if stored:
+        return flags.choose("refit", stored.settings["refit"], STORED)
+    return flags.choose("refit", task.refits, "the task's")
+
+
+def _refit_task(spec: TrainingSpec, data: TrainingData) -> Task | None:
+    """Return the task on all samples, unless the training's own has them all, and was prepared on them."""
+    if spec.refit and (spec.holdout or data.as_searched):
+        return data.whole.split(0)
+    return None
 
 
 def _metric(flags: Flags, stored: TrainingRecord | None, search: SearchSpec | None, task: Task) -> str:

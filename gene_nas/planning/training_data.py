@@ -27,15 +27,19 @@ class TrainingData:
     Attributes:
         spec: Its part of the training's spec.
         task: The samples to train and to test on.
+        whole: All of them, before the split.
         new_groups_task: Those of a second training, which is tested on new groups.
         as_searched: The task as the search saw it. It is None if there was no search, or the data has changed.
+        is_split_as_searched: Whether the search had these samples, and validated on none of those that now test.
         seen_by_search: Whether the search that chose the model had the test samples.
     """
 
     spec: Data
     task: Task
+    whole: Task
     new_groups_task: Task | None
     as_searched: Task | None
+    is_split_as_searched: bool
     seen_by_search: bool
 
 
@@ -76,7 +80,16 @@ def load_training_data(subject: Subject, flags: Flags, stored: TrainingRecord | 
     )
     was_kept_unseen = is_split_alike and search is not None and bool(search.holdout)
     seen_by_search = search is not None and bool(holdout) and not was_kept_unseen
-    return TrainingData(spec, task, new_groups_task, as_searched, seen_by_search)
+    has_same_columns = search is not None and search.columns == spec.columns
+    return TrainingData(
+        spec=spec,
+        task=task,
+        whole=whole,
+        new_groups_task=new_groups_task,
+        as_searched=as_searched,
+        is_split_as_searched=is_split_alike and has_same_columns and not seen_by_search,
+        seen_by_search=seen_by_search,
+    )
 
 
 def given_or_stored(flags: Flags, stored: TrainingRecord | None, name: str) -> Any:

@@ -8,13 +8,13 @@ from gene_nas.planning.dry_run import PREAMBLE, commented, flag_values, spec_tom
 from gene_nas.planning.flags import GIVEN, Flags
 from gene_nas.planning.inspection import PlanFacts
 from gene_nas.planning.user_code import names_code
-from gene_nas.search.winner import TrainingJob, TrainingResult, Watcher, run_training
+from gene_nas.search.members import MemberProgress, Watcher
+from gene_nas.search.training_job import TrainingJob
+from gene_nas.search.winner import TrainingResult, run_training
 from gene_nas.spec.strategy import Limits
-from gene_nas.training.judging import ValidationCurve
-from gene_nas.training.trainer import Trainer
 
 
-def _quietly(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]) -> None:
+def _quietly(progress: MemberProgress, steps: Iterator[None]) -> None:
     for _ in steps:
         pass
 

@@ -113,3 +113,27 @@ def class_rows(assessment: Assessment, class_names: Sequence[str] | None) -> lis
         name = class_names[place] if class_names and place < len(class_names) else str(place)
         rows.append(ClassRow(name, support[place], recall[place], predicted))
     return rows
+
+
+def model_contents(result: dict[str, Any], noun: str) -> list[str]:
+    """Return sentences on which networks a trained model holds, and on whether it was refitted after its test.
+
+    >>> model_contents({"members": [{"index": 7}, {"index": 2}], "why_no_more_members": None}, "row")
+    ["The model is the average of 2 finalists, the search's numbers 7 and 2."]
+    """
+    numbers = [str(member["index"]) for member in result.get("members", ())]
+    reason = result.get("why_no_more_members")
+    sentences = []
+    if len(numbers) > 1:
+        listed = f"{', '.join(numbers[:-1])} and {numbers[-1]}"
+        sentences.append(f"The model is the average of {len(numbers)} finalists, the search's numbers {listed}.")
+        if reason:
+            sentences.append(f"It has no more, since {reason}.")
+    elif reason:
+        sentences.append(f"The model is the winner alone, since {reason}.")
+    if size := result.get("refit_samples"):
+        sentences.append(
+            f"After the test it was trained again on all {size:,} {noun}s, the held-out ones too, and that is the "
+            f"saved model. The figures were measured before, on {result['train_samples']:,} training {noun}s."
+        )
+    return sentences

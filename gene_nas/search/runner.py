@@ -87,8 +87,10 @@ class StageRunner:
         for trial in self._watch(placed, progress):
             if trial.checkpoint:
                 self._folder.write_checkpoint(trial.index, stage.stop, trial.checkpoint)
+            if trial.outputs:
+                self._folder.write_outputs(trial.index, stage.repeat, trial.outputs)
             self._tried.add((stage.number, trial.index))
-            self.record(replace(trial, checkpoint=None))
+            self.record(replace(trial, checkpoint=None, outputs=None))
             self._folder.drop_checkpoint(trial.index, stage.start)
             selectable |= trial.status == stage.status and trial.connected
 
@@ -106,6 +108,7 @@ class StageRunner:
             checkpoint=self._folder.read_checkpoint(candidate.index, stage.start),
             takes_size=job.takes_size and not (is_unbuilt and set(wanted).isdisjoint(SIZES)),
             takes_fingerprint=self._problem.may_change and not stage.number,
+            keeps_outputs=is_last and self._problem.task.ensemble > 1,
         )
 
     def _placed(self, trial: Trial, stage: Stage, earlier: Trial) -> Trial:

@@ -6,16 +6,18 @@ import time
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from gene_nas.errors import UserError
+from gene_nas.search.training_job import TrainingJob
 from gene_nas.storage import checkpoints
 from gene_nas.storage.files import write_whole
-from gene_nas.storage.model_file import ModelRecord, unpack
+from gene_nas.storage.model_file import Member, ModelRecord, unpack
 from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.tables.columns import Category, Number, Text
 from gene_nas.tasks.tables.preparation import Preparation
-from gene_nas.training.fingerprint import difference
+from gene_nas.training.fingerprint import difference, take_fingerprint
 from gene_nas.training.trainer import Trainer
 
 _SECONDS_BETWEEN_CHECKPOINTS = 15
@@ -43,6 +45,23 @@ def meaning_digests(interface: Interface) -> dict[str, str]:
     return {name: hashlib.sha256(json.dumps(part).encode()).hexdigest() for name, part in parts.items()}
 
 
+def new_record(job: TrainingJob) -> TrainingRecord:
+    """Return the record of a training that has not begun."""
+    task = job.task
+    spec = job.spec
+    sets = [task.train, task.test, job.refit_task and job.refit_task.train]
+    record = TrainingRecord(
+        settings=job.settings(),
+        data_sha256=[each.fingerprint() for each in sets if each],
+        meaning_sha256=meaning_digests(task.interface(spec.recipe)),
+        inputs=spec.inputs,
+    )
+    if spec.built_in_space and task.loss_fn is None:
+        return record
+    others = {t.arch: take_fingerprint(job.candidate(Member(arch=t.arch))) for t in job.finalists.trials[1:]}
+    return replace(record, fingerprint=take_fingerprint(job.candidate(job.winner)), finalist_fingerprints=others)
+
+
 def record_to_continue(folder: TrainingFolder, record: TrainingRecord) -> TrainingRecord:
     """Return the folder's record if its training is finished, and else `record`, which then replaces it.
 
@@ -59,7 +78,7 @@ def record_to_continue(folder: TrainingFolder, record: TrainingRecord) -> Traini
         _require_same_code(record, stored)
         if stored.result and saved:
             return stored
-        record = replace(record, image_reader=stored.image_reader)
+        record = replace(record, image_reader=stored.image_reader, ensemble=stored.ensemble)
     folder.write_record(record)
     return record
 
@@ -79,7 +98,9 @@ def _saved_model(folder: TrainingFolder, stored: TrainingRecord) -> ModelRecord 
 def _require_same_data(record: TrainingRecord, stored: TrainingRecord, saved: ModelRecord | None) -> None:
     if record.data_sha256 != stored.data_sha256:
         raise UserError("the training was started on other data: repeat `dataset` and `data_dir`, or give a new `out`")
-    before = meaning_digests(saved.interface) if saved else stored.meaning_sha256
+    before = stored.meaning_sha256
+    if saved and not before:
+        before = meaning_digests(saved.interface)
     for name, digest in record.meaning_sha256.items():
         if before.get(name, digest) != digest:
             raise UserError(
@@ -88,26 +109,26 @@ def _require_same_data(record: TrainingRecord, stored: TrainingRecord, saved: Mo
 
 
 def _require_same_code(record: TrainingRecord, stored: TrainingRecord) -> None:
-    if not (record.fingerprint and stored.fingerprint):
-        return
-    if change := difference(record.fingerprint, stored.fingerprint):
-        raise UserError(
-            f"{record.settings['arch']!r} {change} than when the training started: restore it, or give a new `out`"
-        )
+    winner = record.settings["arch"]
+    before = {winner: stored.fingerprint} | stored.finalist_fingerprints
+    for arch, now in ({winner: record.fingerprint} | record.finalist_fingerprints).items():
+        earlier = before.get(arch)
+        if now and earlier and (change := difference(now, earlier)):
+            raise UserError(f"{arch!r} {change} than when the training started: restore it, or give a new `out`")
 
 
-def load_checkpoint(trainer: Trainer, folder: TrainingFolder) -> None:
-    """Bring the trainer to the folder's checkpoint, if it has one."""
-    if folder.checkpoint.exists():
+def load_checkpoint(trainer: Trainer, checkpoint: Path) -> None:
+    """Bring the trainer to its checkpoint, if it has one."""
+    if checkpoint.exists():
         try:
-            trainer.load_state_dict(checkpoints.from_bytes(folder.checkpoint.read_bytes()))
+            trainer.load_state_dict(checkpoints.from_bytes(checkpoint.read_bytes()))
         except Exception as error:  # a damaged archive can raise nearly anything
             raise UserError(
-                f"{folder.checkpoint} cannot be read ({type(error).__name__}): delete it to train from the start"
+                f"{checkpoint} cannot be read ({type(error).__name__}): delete it to train from the start"
             ) from error
 
 
-def checkpointed_steps(trainer: Trainer, folder: TrainingFolder) -> Iterator[None]:
+def checkpointed_steps(trainer: Trainer, checkpoint: Path) -> Iterator[None]:
     """Train, with checkpoints between steps alone, so that an interruption at any moment leaves one that is exact."""
     saved = time.monotonic()
     cost = 0.0
@@ -116,7 +137,7 @@ def checkpointed_steps(trainer: Trainer, folder: TrainingFolder) -> Iterator[Non
         ends_epoch = trainer.step % trainer.steps_per_epoch == 0
         wait = max(_TRAINING_PER_SAVING * cost, 0 if ends_epoch else _SECONDS_BETWEEN_CHECKPOINTS)
         if now - saved >= wait or trainer.step == trainer.total_steps:
-            write_whole(folder.checkpoint, checkpoints.to_bytes(trainer.state_dict()))
+            write_whole(checkpoint, checkpoints.to_bytes(trainer.state_dict()))
             saved = time.monotonic()
             cost = saved - now
         yield

@@ -2,7 +2,7 @@
 
 import hashlib
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from numbers import Real
@@ -16,35 +16,26 @@ from gene_nas.devices import describe, is_out_of_memory, reproducible
 from gene_nas.errors import DivergedError, UserError
 from gene_nas.metrics import batch_mixing
 from gene_nas.metrics.metric import Candidate
+from gene_nas.models.average import Average, averaged_network
 from gene_nas.models.conversion import Examples, ExportError
 from gene_nas.models.predictor import Predictor, make_predictor, sample_outputs, shipped_interface
 from gene_nas.models.program import export_program
+from gene_nas.search.ensemble import choose_ensemble
+from gene_nas.search.held_out import Validation
+from gene_nas.search.members import MemberTrainer, Watcher
 from gene_nas.search.result import baselines_that_win
-from gene_nas.search.training_resume import checkpointed_steps, load_checkpoint, meaning_digests, record_to_continue
-from gene_nas.spec import Resources, TrainingSpec
-from gene_nas.spec.training import RECIPE_FIELDS
+from gene_nas.search.training_job import TrainingJob
+from gene_nas.search.training_resume import new_record, record_to_continue
 from gene_nas.storage.files import write_whole
-from gene_nas.storage.model_file import ModelRecord, input_formats, pack, unpack
-from gene_nas.storage.training_folder import TrainingFolder, TrainingRecord
+from gene_nas.storage.model_file import Member, ModelRecord, input_formats, pack, unpack
+from gene_nas.storage.training_folder import Ensemble, TrainingRecord
 from gene_nas.tasks.seeding import seeded
-from gene_nas.tasks.task import Task, reference_tensor
-from gene_nas.training.fidelity import require_trained_function
-from gene_nas.training.fingerprint import take_fingerprint
-from gene_nas.training.judging import (
-    MOST_CURVE_SAMPLES,
-    ValidationCurve,
-    epoch_losses,
-    full_length,
-    judge_model,
-    judge_second_training,
-)
+from gene_nas.tasks.task import reference_tensor
+from gene_nas.training.importances import column_importances
+from gene_nas.training.judging import epoch_losses, judge_model
+from gene_nas.training.threshold import best_threshold, needs_threshold
 from gene_nas.training.trainer import Trainer
-from gene_nas.training.transfer import assess_frozen, fit_to_task
-from search_spaces import Space
-
-Watcher = Callable[[Trainer, ValidationCurve, Iterator[None]], None]
-
-_TUNING_CURVE_SAMPLES = 200  # a backbone is slow
+from gene_nas.training.transfer import assess_frozen
 
 
 @dataclass(frozen=True)
@@ -64,94 +55,70 @@ class TrainingResult:
     settings: dict[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
-class TrainingJob:
-    """All that a full training needs: its spec, with the space and the task that the spec names."""
-
-    spec: TrainingSpec
-    resources: Resources
-    space: Space
-    task: Task
-    new_groups_task: Task | None  # on which a second training gives the figure for new groups
-    folder: TrainingFolder
-    device: torch.device
-    seen_by_search: bool  # whether the search that chose the model had the test samples
-    baseline: tuple[str, str] | None = None  # a name and a frozen candidate, in place of the task's plain model
-
-    def settings(self) -> dict[str, Any]:
-        """Return what determines the weights. The user's own data and space may move: they are known by content."""
-        spec = self.spec
-        backbones = {"backbones": list(spec.backbones)} if spec.backbones else {}
-        return backbones | {
-            "space": spec.built_in_space,
-            "arch": spec.arch,
-            "dataset": None if spec.has_own_data else spec.dataset,
-            "target": self.task.interface(spec.recipe).target,
-            "columns": spec.columns,
-            "plain_columns": spec.plain_columns,
-            "holdout": spec.holdout,
-            "group": spec.group,
-            "time": spec.time,
-            "time_as_input": spec.time_as_input,
-            "new_groups": spec.new_groups,
-            "join_copies": spec.join_copies,
-            "seed": spec.seed,
-            **{name: getattr(spec.recipe, name) for name in RECIPE_FIELDS},
-        }
-
-
-def run_training(plan: TrainingJob, watch: Watcher) -> TrainingResult:
-    """Do what the plan's folder does not yet hold. `watch(trainer, curve, steps)` runs the steps."""
-    task, recipe, folder = plan.task, plan.spec.recipe, plan.folder
-    device, threads = plan.device, plan.resources.threads
-    candidate = _candidate(plan, task)
-    with reproducible(device, threads), seeded(plan.spec.seed, device), torch.enable_grad(), _explained(plan):
-        record = TrainingRecord(
-            settings=plan.settings(),
-            data_sha256=[each.fingerprint() for each in (task.train, task.test) if each],
-            meaning_sha256=meaning_digests(task.interface(recipe)),
-            inputs=plan.spec.inputs,
-            fingerprint=None if plan.spec.built_in_space and task.loss_fn is None else take_fingerprint(candidate),
-        )
-        network, optimizer = candidate.initial(recipe)
-        batches = task.batches(recipe, plan.spec.seed, reference_tensor(network))
-        curve = ValidationCurve(
-            task, plan.spec.metric, _TUNING_CURVE_SAMPLES if plan.space.fine_tunes else MOST_CURVE_SAMPLES
-        )
-        length = full_length(candidate)
-        trainer = Trainer(network, optimizer, candidate.loss_fn, batches, recipe, plan.spec.seed, [curve], length)
-        pack(network, _model_record(plan, network))  # what cannot be saved fails now, and not after hours
+def run_training(job: TrainingJob, watch: Watcher) -> TrainingResult:
+    """Do what the job's folder does not yet hold. `watch(progress, steps)` runs the steps of each network."""
+    folder = job.folder
+    device = job.device
+    threads = job.resources.threads
+    with reproducible(device, threads), seeded(job.spec.seed, device), torch.enable_grad(), _explained(job):
+        record = new_record(job)
+        _require_savable(job)
         with folder.locked():
             record = record_to_continue(folder, record)
             if not record.result:
-                load_checkpoint(trainer, folder)
-                if not trainer.step:
-                    fit_to_task(candidate, network)
-                watch(trainer, curve, checkpointed_steps(trainer, folder))
-                record = replace(record, result=_finish(plan, trainer, curve, threads))
-            weights, saved = unpack(folder.model)
-            network.cpu().load_state_dict(weights)
-            model = make_predictor(network, saved.interface)
+                record = _train(job, record, MemberTrainer(watch))
+            ensemble = record.ensemble or Ensemble(members=[job.winner])
+            final = job.final(ensemble.keeps_inputs)
+            model = _saved_model(final, ensemble.members)
             assert record.result
             if "export_error" not in record.result or not _is_whole(folder.exported):
-                record.result["export_error"] = _export(model, plan)
+                record.result["export_error"] = _export(model, final)
                 folder.write_record(record)
-            folder.checkpoint.unlink(missing_ok=True)
+            folder.drop_checkpoints()
     return TrainingResult(folder.path, model, record.result, record.settings)
 
 
+def _train(job: TrainingJob, record: TrainingRecord, trainer: MemberTrainer) -> TrainingRecord:
+    """Choose the members, train and test their average, refit it on all samples, and save it."""
+    validation = Validation(job, trainer)
+    ensemble = record.ensemble or choose_ensemble(job, validation)
+    if record.ensemble is None and job.spec.ensemble > 1:  # a resume might time the members otherwise
+        job.folder.write_record(replace(record, ensemble=ensemble))
+    members = ensemble.members
+    if needs_threshold(job.spec.metric, job.task):
+        threshold = best_threshold(job.spec.metric, validation.evaluation(members))
+        job = replace(job, task=job.task.with_threshold(threshold))
+    final = job.final(ensemble.keeps_inputs)
+    is_refitted = bool(job.spec.refit and job.spec.holdout and job.task.test)
+    tested = job if is_refitted else final
+
+    model = trainer.model(tested, members, "main")
+    result = _test(tested, model)
+    if job.new_groups_task:
+        on_new_groups = trainer.model(job.on(job.new_groups_task), members, "new-groups")
+        second = judge_model(on_new_groups, job.spec.metric, plain_baseline=True)
+        result["new_groups"] = {"quality": second["quality"], "baselines": second["baselines"]}
+    if is_refitted:
+        model = trainer.model(final, members, "refit")
+
+    result["refit_samples"] = len(final.task.train) if is_refitted else None
+    result |= _describe_ensemble(job, ensemble) | _describe_training(trainer, job)
+    _save(final, members, model.model, result)
+    return replace(record, ensemble=ensemble, result=result)
+
+
 @contextmanager
-def _explained(plan: TrainingJob) -> Iterator[None]:
+def _explained(job: TrainingJob) -> Iterator[None]:
     try:
         yield
     except DivergedError as error:
         raise UserError(f"{error}: give a lower `lr`, and a new `out`") from error
     except Exception as error:
         if is_out_of_memory(error):
-            raise UserError(f"out of memory: give a `batch_size` below {plan.spec.recipe.batch_size}") from error
-        if plan.spec.built_in_space or isinstance(error, UserError | OSError):
+            raise UserError(f"out of memory: give a `batch_size` below {job.spec.recipe.batch_size}") from error
+        if job.spec.built_in_space or isinstance(error, UserError | OSError):
             raise
-        raise UserError(f"the model {plan.spec.arch!r} failed: {type(error).__name__}: {error}") from error
+        raise UserError(f"the model {job.spec.arch!r} failed: {type(error).__name__}: {error}") from error
 
 
 def _is_whole(archive: Path) -> bool:
@@ -162,67 +129,100 @@ def _is_whole(archive: Path) -> bool:
         return False
 
 
-def _candidate(plan: TrainingJob, task: Task) -> Candidate:
-    spec = plan.spec
-    return Candidate(plan.space, spec.arch, task, spec.recipe, spec.recipe, spec.seed, plan.device)
+def _untrained(job: TrainingJob, members: Sequence[Member]) -> nn.Module:
+    recipe = job.spec.recipe
+    networks = [job.candidate(member).initial(recipe)[0] for member in members]
+    return averaged_network(networks, [member.weight for member in members], job.task.interface(recipe))
 
 
-def _model_record(plan: TrainingJob, network: nn.Module) -> ModelRecord:
+def _require_savable(job: TrainingJob) -> None:
+    """What cannot be saved fails now, and not after hours."""
+    network = _untrained(job, [job.winner])
+    pack(network, _model_record(job, [job.winner], network))
+
+
+def _saved_model(job: TrainingJob, members: Sequence[Member]) -> Predictor:
+    weights, saved = unpack(job.folder.model)
+    network = _untrained(job, members).cpu()
+    network.load_state_dict(weights)
+    return make_predictor(network, saved.interface)
+
+
+def _model_record(job: TrainingJob, members: Sequence[Member], network: nn.Module) -> ModelRecord:
     """Describe the network as it now stands, for its file."""
-    task = plan.task
-    spec = plan.spec
+    task = job.task
+    spec = job.spec
     interface = shipped_interface(network, task, spec.recipe)
     shape = spec.recipe.network_shape(task.outputs)
     saved = ModelRecord(space=spec.built_in_space, arch=spec.arch, shape=shape, interface=interface, seed=spec.seed)
-    saved = replace(saved, blueprint=plan.space.blueprint(spec.arch))
+    saved = replace(saved, blueprint=job.space.blueprint(spec.arch))
+    if len(members) > 1:
+        saved = replace(saved, members=[replace(each, blueprint=job.space.blueprint(each.arch)) for each in members])
     if interface.images or interface.table:
         return saved
     return replace(saved, inputs=input_formats(task.shipped_example(reference_tensor(network))))
 
 
-def _finish(plan: TrainingJob, trainer: Trainer, curve: ValidationCurve, threads: int) -> dict[str, Any]:
-    """Check the trained network, test it once, and save its weights. Nothing is chosen by the test samples."""
-    task = plan.task
-    network = trainer.model
-    like = reference_tensor(network)
-    require_trained_function(network, task.example(plan.spec.recipe, like)[0])
-    saved = _model_record(plan, network)
+def _test(job: TrainingJob, model: Candidate) -> dict[str, Any]:
+    """Test the trained model once. Nothing is chosen by the test samples."""
+    task = job.task
+    metric = job.spec.metric
     is_benchmark = task.built_in and task.built_in.is_benchmark
-    result = judge_model(
-        trainer, task, plan.spec.metric, plan.spec.seed, plain_baseline=not (is_benchmark or plan.baseline)
-    )
-    if result["quality"] and plan.baseline:
-        name, arch = plan.baseline
-        frozen = replace(_candidate(plan, task), arch=arch)
-        is_itself = arch == plan.spec.arch
-        result["baselines"][name] = (
-            result["quality"] if is_itself else assess_frozen(frozen, task.test, plan.spec.metric)
-        )
+    result = judge_model(model, metric, plain_baseline=not (is_benchmark or job.baseline))
+    if result["quality"] and job.baseline:
+        name, arch = job.baseline
+        frozen = replace(job.candidate(job.winner), arch=arch)
+        is_itself = arch == job.spec.arch and not isinstance(model.model, Average)
+        result["baselines"][name] = result["quality"] if is_itself else assess_frozen(frozen, task.test, metric)
     if result["quality"]:
         result["notices"] += baselines_that_win(result["quality"], result["baselines"], task.test_name)
-    if plan.new_groups_task:
-        result["new_groups"] = judge_second_training(_candidate(plan, plan.new_groups_task), plan.spec.metric)
-    if plan.seen_by_search and task.test:
+    if job.seen_by_search and task.test:
         result["notices"].append("The search that chose this model saw these samples, so the figure may be too good.")
+    return result | {
+        "seen_by_search": job.seen_by_search,
+        "threshold": task.threshold,
+        "importances": column_importances(model.model, task, model.recipe, metric),
+    }
+
+
+def _save(job: TrainingJob, members: Sequence[Member], network: nn.Module, result: dict[str, Any]) -> None:
+    """Write the model's file, and add to the result what it holds."""
+    saved = _model_record(job, members, network)
+    outputs = sample_outputs(make_predictor(network.cpu(), saved.interface), saved.inputs)
+    content = pack(network, replace(saved, sample_outputs=outputs))
+    write_whole(job.folder.model, content)
     if saved.interface.mixes_batch:
         result["notices"].append(
             f"It is tested and run one sample at a time, since {batch_mixing.EXPLANATION}. "
             "Its exported files take a batch of one."
         )
-    outputs = sample_outputs(make_predictor(network.cpu(), saved.interface), saved.inputs)
-    content = pack(network, replace(saved, sample_outputs=outputs))
-    write_whole(plan.folder.model, content)
-    return result | {
-        "seen_by_search": plan.seen_by_search,
+    result |= {
         "input": saved.interface.describe_input(),
         "class_names": saved.interface.class_names,
         "parameters": sum(parameter.numel() for parameter in network.parameters()),
         "model_sha256": hashlib.sha256(content).hexdigest(),
-        "optimizer": _describe_optimizer(trainer),
-        "epoch_losses": epoch_losses(trainer),
-        "validation_curve": curve.points,
+    }
+
+
+def _describe_ensemble(job: TrainingJob, ensemble: Ensemble) -> dict[str, Any]:
+    total = sum(member.weight for member in ensemble.members)
+    indices = {trial.arch: trial.index for trial in job.finalists.trials}
+    members = [
+        {"index": indices.get(member.arch), "arch": member.arch, "weight": member.weight / total}
+        for member in ensemble.members
+    ]
+    return {"members": members, "why_no_more_members": ensemble.why_no_more}
+
+
+def _describe_training(trainer: MemberTrainer, job: TrainingJob) -> dict[str, Any]:
+    winner = trainer.winner
+    assert winner.curve
+    return {
+        "optimizer": _describe_optimizer(winner.trainer),
+        "epoch_losses": epoch_losses(winner.trainer),
+        "validation_curve": winner.curve.points,
         "seconds": round(trainer.seconds, 1),
-        "hardware": asdict(describe(like.device, threads)),
+        "hardware": asdict(describe(job.device, job.resources.threads)),
         "torch": torch.__version__,
     }
 
@@ -234,12 +234,12 @@ def _describe_optimizer(trainer: Trainer) -> dict[str, Any]:
     return {"name": type(trainer.optimizer).__name__, "lr": trainer.recipe.lr, **values}
 
 
-def _export(model: Predictor, plan: TrainingJob) -> str | None:
+def _export(model: Predictor, job: TrainingJob) -> str | None:
     """Write `model.pt2`, or return why that cannot be. A network that cannot be exported still has its weights."""
     try:
-        examples = Examples.of(plan.task.shipped_example(reference_tensor(model)), model.interface)
-        write_whole(plan.folder.exported, export_program(model, examples, model.interface.about()))
+        examples = Examples.of(job.task.shipped_example(reference_tensor(model)), model.interface)
+        write_whole(job.folder.exported, export_program(model, examples, model.interface.about()))
     except ExportError as error:
-        plan.folder.exported.unlink(missing_ok=True)
+        job.folder.exported.unlink(missing_ok=True)
         return str(error)
     return None

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -17,10 +18,10 @@ from gene_nas.metrics.frozen import SEARCHED_SAMPLES
 from gene_nas.metrics.gene.metric import GeneMetric
 from gene_nas.metrics.metric import Candidate, Metric
 from gene_nas.metrics.size import count_size
-from gene_nas.metrics.validation import beats, evaluate, probe_constant_loss
+from gene_nas.metrics.validation import beats, evaluate, plain_outputs, probe_constant_loss
 from gene_nas.scores import GENE_PARTS, QUALITIES, validation_name
 from gene_nas.spec import Recipe
-from gene_nas.storage import checkpoints
+from gene_nas.storage import checkpoints, validation_outputs
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.task import Task, reference_tensor
 from gene_nas.training.baselines import assess_baselines
@@ -170,14 +171,16 @@ class Worker:
     def _validated(self, job: Job, candidate: Candidate, trial: Trial) -> Trial:
         task, model = candidate.task, candidate.model
         size = max(job.recipe.batch_size, _EVALUATED_AT_ONCE) if task.categorical is not None else None
-        chunks = task.chunks(task.validation, job.recipe, reference_tensor(model), size)
-        evaluation = evaluate(model, chunks, candidate.loss_fn, task.interface(job.recipe))
+        chunks = partial(task.chunks, task.validation, job.recipe, reference_tensor(model), size)
+        evaluation = evaluate(model, chunks(), candidate.loss_fn, task.interface(job.recipe))
         qualities = [name for name in QUALITIES if name == job.quality or validation_name(name) in job.required]
         measures = {"validation_loss": evaluation.loss} | {validation_name(q): evaluation.quality(q) for q in qualities}
         if not math.isfinite(evaluation.loss):
             raise DivergedError(f"the validation loss is {evaluation.loss}")
         if job.stop is None:
             trial = replace(trial, assessment=evaluation.assessment(job.quality, task, task.validation))
+        if job.keeps_outputs and (outputs := plain_outputs(model, chunks(), candidate.loss_fn)):
+            trial = replace(trial, outputs=validation_outputs.to_bytes(*outputs))
         return replace(trial, measures=trial.measures | measures, beats_constant=evaluation.beats_constant(job.quality))
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from gene_nas.errors import require_seed
 from gene_nas.spec.data import Data
-from gene_nas.spec.flags import Flag, Option, Part, options_of
+from gene_nas.spec.flags import Flag, Need, Option, Part, between, options_of
 from gene_nas.spec.recipe import NetworkSize, Optimisation, Recipe
 from gene_nas.spec.resources import Resources
 from gene_nas.spec.search import BACKBONE
@@ -15,6 +15,8 @@ from search_spaces import BUILT_IN
 
 # The fields of a recipe that determine the weights.
 RECIPE_FIELDS = tuple(field.name for part in (NetworkSize, Optimisation) for field in fields(part))
+
+_MORE_SAMPLES = Need(lambda facts: bool(facts.spec.holdout) or facts.task.refits, "no sample is held out")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,23 @@ class TrainingSpec(Data):
     arch: str
     metric: Annotated[str, METRIC]
     seed: Annotated[int, Flag("Seeds the weights and the batches.", "0", check=require_seed)]
+    ensemble: Annotated[
+        int,
+        Flag(
+            "Average at most so many of the run's finalists, where validation shows a gain and the limits allow it.",
+            "4 for a table, else 1",
+            "K",
+            check=between(1, 100),
+        ),
+    ] = 1
+    refit: Annotated[
+        bool,
+        Flag(
+            "After the test, train the model and its preparation again with the held-out samples.",
+            "on for a table",
+            needs=(_MORE_SAMPLES,),
+        ),
+    ] = False
     recipe: Recipe
 
     @property

@@ -4,7 +4,7 @@ docs/reference/formats.md describes it.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,16 @@ def input_formats(example: Samples) -> list[InputFormat] | None:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Member:
+    """One of the networks that a model averages. `ModelRecord` describes the fields that it shares."""
+
+    arch: str
+    seed: int = 0
+    weight: float = 1.0
+    blueprint: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelRecord:
     """What builds a saved network again."""
 
@@ -61,6 +71,12 @@ class ModelRecord:
     sample_outputs: list[float] | None = None
     inputs: list[InputFormat] | None = None  # of a model that takes neither images nor a table
     blueprint: dict[str, Any] | None = None  # what else its space needs, such as the configuration of a backbone
+    members: list[Member] = field(default_factory=list)  # of an average, whose first is the network above
+
+    @property
+    def networks(self) -> list[Member]:
+        """The members, or the one network."""
+        return self.members or [Member(arch=self.arch, seed=self.seed, blueprint=self.blueprint)]
 
 
 def pack(network: nn.Module, record: ModelRecord) -> bytes:

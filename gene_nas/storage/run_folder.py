@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -50,6 +51,7 @@ class RunFolder(Folder[RunRecord]):
         self.journal = Journal(path / "trials.jsonl")
         self.timings = Journal(path / "timings.jsonl", terse=True)
         self._summary_path, self._checkpoints = path / "summary.json", path / "checkpoints"
+        self._outputs = path / "validation"
 
     def is_foreign(self, entry: Path) -> bool:
         return entry.name != _AT_WORK and super().is_foreign(entry)
@@ -81,6 +83,17 @@ class RunFolder(Folder[RunRecord]):
 
     def drop_checkpoints(self) -> None:
         shutil.rmtree(self._checkpoints, ignore_errors=True)
+
+    def write_outputs(self, index: int, repeat: int, outputs: bytes) -> None:
+        """Keep a finalist's outputs for the validation samples, by which `train` judges an average."""
+        with writing(self._outputs):
+            self._outputs.mkdir(exist_ok=True)
+        write_whole(self._outputs / f"{index}-{repeat}.safetensors", outputs)
+
+    def read_outputs(self, index: int) -> list[bytes]:
+        """Return those of each repeat, up to the first that is missing."""
+        paths = (self._outputs / f"{index}-{repeat}.safetensors" for repeat in count())
+        return [path.read_bytes() for path in takewhile(Path.exists, paths)]
 
     def _checkpoint(self, index: int, steps: int) -> Path:
         return self._checkpoints / f"{index}-{steps}.pt"

@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 import scipy  # its `sparse` loads on first use
 
+MOST_VALIDATION_SAMPLES = 10_000
+
+_VALIDATION = 0.2
 _VALUE_BINS = 10
 _LARGE_GROUP = 0.25  # of the samples: such a group is held out last, since it would be a test by itself
 _PERIODS, _FEWEST_PERIODS = 10, 3  # into which an interval cuts samples that are in the order of time
@@ -102,6 +105,11 @@ class Relations:
         if units.max(initial=-1) + 1 == len(units):
             return None
         return units
+
+
+def validation_share(size: int) -> float:
+    """Return the share of so many samples that is validated on by default."""
+    return min(_VALIDATION, MOST_VALIDATION_SAMPLES / size)
 
 
 def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:

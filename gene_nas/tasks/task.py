@@ -73,6 +73,8 @@ class Task:
     has_images = False  # whether the inputs are resized and augmented
     has_columns = False  # whether a split can name one
     may_mirror = False
+    ensemble = 1  # how many finalists a trained model averages at most, unless the user says
+    refits = False  # whether the model is trained on all samples after its test, likewise
     built_in: BuiltInImages | None = None
     validation_name, test_name = "validation", "test"  # as their source calls them
     categorical: list[bool] | None = None  # for each column of `rows`

@@ -9,10 +9,9 @@ from gene_nas.errors import DivergedError
 from gene_nas.metrics.frozen import at_most
 from gene_nas.metrics.metric import Candidate, Metric, Training
 from gene_nas.metrics.validation import evaluate_training
-from gene_nas.tasks.task import Task, reference_tensor
+from gene_nas.tasks.task import Task
 from gene_nas.training.baselines import assess_baselines
 from gene_nas.training.trainer import Trainer
-from gene_nas.training.transfer import fit_to_task
 
 MOST_CURVE_SAMPLES = 2000
 
@@ -64,8 +63,9 @@ def epoch_losses(trainer: Trainer) -> list[float]:
     return [statistics.fmean(losses[start : start + size]) for start in range(0, len(losses), size)]
 
 
-def judge_model(trainer: Trainer, task: Task, metric: str, seed: int, plain_baseline: bool) -> dict[str, Any]:
+def judge_model(trained: Candidate, metric: str, plain_baseline: bool) -> dict[str, Any]:
     """Return the figures of the trained model on the test samples, beside those of the baselines."""
+    task = trained.task
     counts = {"test_samples": len(task.test or ()), "train_samples": len(task.train)}
     if task.has_images:
         counts |= {"test_images": counts["test_samples"], "train_images": counts["train_samples"]}
@@ -75,7 +75,7 @@ def judge_model(trainer: Trainer, task: Task, metric: str, seed: int, plain_base
     result |= {"notices": task.notices(), "baselines": {}, **counts}
     if not task.test:
         return result
-    evaluation = evaluate_training(trainer, task, task.test)
+    evaluation = evaluate_training(trained, task, task.test)
     if not np.isfinite(evaluation.loss):
         raise DivergedError("the trained network's outputs are not numbers")
     result |= {
@@ -89,27 +89,10 @@ def judge_model(trainer: Trainer, task: Task, metric: str, seed: int, plain_base
     if task.has_classes and evaluation.predictions is not None:
         correct = int((evaluation.decision.classes(evaluation.predictions) == evaluation.targets).sum())
         result |= {"accuracy": 100 * correct / len(evaluation.predictions), "correct": correct}
-        if trainer.recipe.class_weights:
+        if trained.recipe.class_weights:
             result["test_loss"] = evaluation.log_loss
     if result["quality"]:
-        device = reference_tensor(trainer.model).device
-        result["baselines"] = assess_baselines(task, task.test, metric, trainer.recipe, seed, device, plain_baseline)
+        result["baselines"] = assess_baselines(
+            task, task.test, metric, trained.recipe, trained.seed, trained.device, plain_baseline
+        )
     return result
-
-
-def judge_second_training(candidate: Candidate, metric: str) -> dict[str, Any]:
-    """Train a model anew on its task's split, and return its quality on the test samples with the baselines'.
-
-    This gives the figure for new groups, and costs the model that is kept none of the groups that it knows.
-    """
-    task = candidate.task
-    recipe = candidate.recipe
-    network, optimizer = candidate.initial(recipe)
-    fit_to_task(candidate, network)
-    batches = task.batches(recipe, candidate.seed, reference_tensor(network))
-    trainer = Trainer(
-        network, optimizer, candidate.loss_fn, batches, recipe, candidate.seed, length=full_length(candidate)
-    )
-    trainer.train_until(trainer.total_steps)
-    result = judge_model(trainer, task, metric, candidate.seed, plain_baseline=True)
-    return {"quality": result["quality"], "baselines": result["baselines"]}

@@ -114,10 +114,17 @@ def test_the_search_never_sees_what_train_tests_on(search, kind, holdout, monkey
     data = values.reshape(80, 4, 4) if kind == "images" else values.astype(np.float32), np.arange(80) % 2
     result = search({"spy": lambda classes: Spy(16, classes)}, data, augment=False)
     by_search, judge = set(seen), training.judge_model
-    monkeypatch.setattr(training, "judge_model", lambda *given, **named: seen.clear() or judge(*given, **named))
-    monkeypatch.setattr(training, "sample_outputs", lambda *_: None)
+    tested = set()
+
+    def watched(*given, **named):
+        seen.clear()
+        figures = judge(*given, **named)
+        tested.update(seen)
+        return figures
+
+    monkeypatch.setattr(training, "judge_model", watched)
     trained = train_model(result, epochs=1, holdout=holdout, out="trained").result
-    assert (trained["test_samples"], len(seen), seen & by_search) == (16, 16, set())
+    assert (trained["test_samples"], len(tested), tested & by_search) == (16, 16, set())
     assert (trained["train_samples"], trained["seen_by_search"]) == (40 if holdout else 64, False)
 
 

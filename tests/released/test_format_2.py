@@ -91,7 +91,8 @@ def test_a_changed_score_is_noticed(name, old, new):
 @pytest.mark.parametrize("run", NEW_SAMPLES)
 @pytest.mark.parametrize("out", ["{}-trained-cut", "new"])
 def test_a_cut_or_a_new_training_ends_with_the_release_s_weights_and_figure(run, out):
-    trained = train_model(run, epochs=3, threads=1, device="cpu", out=out.format(run))
+    as_then = {"ensemble": 1, "refit": False} if out == "new" else {}
+    trained = train_model(run, epochs=3, threads=1, device="cpu", out=out.format(run), **as_then)
     weights = load_file(trained.path / "model.safetensors")
     torch.testing.assert_close(weights, load_file(f"{run}-trained/model.safetensors"), rtol=1e-2, atol=1e-4)
     before = read(f"{run}-trained/training.json")["result"]

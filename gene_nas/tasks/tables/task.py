@@ -56,6 +56,8 @@ class TableTask(Task):
 
     noun = "row"
     has_columns = True
+    ensemble = 4
+    refits = True
 
     _kinds = Kinds()
 

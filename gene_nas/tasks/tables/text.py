@@ -157,6 +157,8 @@ class TextTask(TableTask):
     """A table of which only the text is read. It is split as any table is, and each candidate brings its tokenizer."""
 
     noun = "text"
+    ensemble = 1
+    refits = False
 
     _tokenizer: str | None = None
 

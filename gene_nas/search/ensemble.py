@@ -1,0 +1,56 @@
+"""Choosing the networks that a trained model averages."""
+
+from collections.abc import Sequence
+
+from gene_nas.search.ensemble_limits import obstacle
+from gene_nas.search.held_out import Validation
+from gene_nas.search.training_job import TrainingJob
+from gene_nas.storage.model_file import Member
+from gene_nas.storage.training_folder import Ensemble
+
+_SEEDS = 2**32
+
+
+def choose_ensemble(job: TrainingJob, validation: Validation) -> Ensemble:
+    """Return the longest run of the best finalists whose plain average is within the limits, and beats the winner.
+
+    Validation sets are small. Fitted weights, or a free choice among all subsets, would fit their noise.
+    """
+    keeps_inputs = _must_keep_inputs(job)
+    final = job.final(keeps_inputs)
+    members = _best_finalists(job)
+    reason = None
+    if job.spec.ensemble > len(members):
+        reason = "no other finalist can be averaged"
+    while len(members) > 1:
+        if found := obstacle(final, members) or _lack_of_gain(members, validation):
+            reason = found
+            members.pop()
+        else:
+            break
+    return Ensemble(members=members, why_no_more=reason, keeps_inputs=keeps_inputs)
+
+
+def _must_keep_inputs(job: TrainingJob) -> bool:
+    """A preparation of more rows may give more inputs, which a limit or the user's model may not bear."""
+    recipe = job.spec.recipe
+    if job.refit_task is None or job.refit_task.shape(recipe) == job.task.shape(recipe):
+        return False
+    return obstacle(job.on(job.refit_task), [job.winner]) is not None
+
+
+def _best_finalists(job: TrainingJob) -> list[Member]:
+    """Each gets a seed of its own, since networks that share their batches err more alike."""
+    others = [trial.arch for trial in job.finalists.trials[1:]]
+    members = [Member(arch=arch, seed=(job.spec.seed + place) % _SEEDS) for place, arch in enumerate(others, start=1)]
+    return [job.winner, *members]
+
+
+def _lack_of_gain(members: Sequence[Member], validation: Validation) -> str | None:
+    together = validation.evaluation(members)
+    alone = validation.evaluation(members[:1])
+    if together is None or alone is None:
+        return "there are no validation outputs by which to judge an average"
+    if together.loss < alone.loss:
+        return None
+    return f"an average of {len(members)} has no lower validation loss than the winner"
