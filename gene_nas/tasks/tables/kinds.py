@@ -86,7 +86,7 @@ class Kinds:
         if name == self.group:
             return Ignored(name=name, reason=GROUPS)
         if name in self.given:
-            column = _GIVEN[self.given[name]](cells)
+            column = _as_given(self.given[name], cells, targets)
         elif self.is_plain:
             column = _plain_guess(cells, targets)
         else:
@@ -107,30 +107,24 @@ def _ignored(cells: pd.Series, reason: str) -> Ignored:
     return Ignored(name=str(cells.name), reason=reason)
 
 
-def _as_quantity(column: Number | Date, cells: pd.Series) -> AnyColumn:
+def _as_given(kind: str, cells: pd.Series, targets: Targets) -> AnyColumn:
+    if kind == "ignore":
+        return _ignored(cells, "you asked")
+    if kind == "text":
+        return _as_text(cells)
+    if kind == "category":
+        filled = filled_categories(as_text(cells))
+        return Category.fit(filled, len(cells)) if len(filled) else _ignored(cells, "empty")
+    column = Date.spelled_as(cells) if kind == "date" else Number.spelled_as(cells, skips_words=True)
     values = column.read(cells)
     if np.isnan(values).all():
-        raise UserError(f"the column {column.name!r} holds no {column.kind}")
-    return column.fitted(values)
-
-
-def _as_category(cells: pd.Series) -> AnyColumn:
-    filled = filled_categories(as_text(cells))
-    return Category.fit(filled, len(cells)) if len(filled) else _ignored(cells, "empty")
+        raise UserError(f"the column {column.name!r} holds no {kind}")
+    return column.fitted(values, targets)
 
 
 def _as_text(cells: pd.Series) -> AnyColumn:
     column = Text.fit(cells, _MOST_WORDS)
     return column if column.words else _ignored(cells, "text in which no word recurs")
-
-
-_GIVEN = {
-    "number": lambda cells: _as_quantity(Number.spelled_as(cells, skips_words=True), cells),
-    "date": lambda cells: _as_quantity(Date.spelled_as(cells), cells),
-    "category": _as_category,
-    "text": _as_text,
-    "ignore": lambda cells: _ignored(cells, "you asked"),
-}
 
 
 def _guess(cells: pd.Series, targets: Targets, is_worded: bool) -> AnyColumn:
@@ -140,7 +134,7 @@ def _guess(cells: pd.Series, targets: Targets, is_worded: bool) -> AnyColumn:
         return _guess_of_words(as_text(cells), targets)
     date = Date.spelled_as(cells)
     days = date.read(cells)
-    return _useless(cells, days, targets) or date.fitted(days)
+    return _useless(cells, days, targets) or date.fitted(days, targets)
 
 
 def _guess_of_numbers(cells: pd.Series, targets: Targets, is_worded: bool) -> AnyColumn:
@@ -159,7 +153,7 @@ def _guess_of_numbers(cells: pd.Series, targets: Targets, is_worded: bool) -> An
     is_named_so = screening.is_numeric_identifier(number.name, values[is_filled])
     if is_named_so and not screening.is_measured_number(number.name, values[is_filled], targets.part(is_filled)):
         return _ignored(cells, IDENTIFIERS)
-    return number.fitted(values)
+    return number.fitted(values, targets)
 
 
 def _guess_of_words(text: pd.Series, targets: Targets) -> AnyColumn:
@@ -191,7 +185,7 @@ def _plain_guess(cells: pd.Series, targets: Targets) -> AnyColumn:
         return useless
     if isinstance(column, Number) and screening.is_numeric_identifier(column.name, values[is_filled]):
         return _ignored(cells, IDENTIFIERS)
-    return column.fitted(values, is_plain=True)
+    return column.plain(values)
 
 
 def _plain_categories(text: pd.Series, targets: Targets) -> AnyColumn:

@@ -11,6 +11,7 @@ from gene_nas.tasks.splits import Relations
 _MOST_CLASSES = 16  # the commonest, whose shares are statistics
 _FOLDS = 5
 _PERIODS = 20
+_STANDARD_ERRORS = 2.5
 _LEAST_SMOOTHING, _MOST_SMOOTHING = 0.1, 1e3  # in rows
 
 
@@ -41,18 +42,35 @@ class Targets:
         deviations = rows.std(1, keepdims=True)
         return (rows - rows.mean(1, keepdims=True)) / np.where(deviations > 0, deviations, 1)
 
+    def out_of_fold(self, levels: np.ndarray, count: int) -> np.ndarray:
+        """Return `count` statistics for each row, of its level as the rows of other folds show it."""
+        targets = self.standardised(count)
+        statistics = np.zeros((len(levels), count), np.float32)
+        for gives, gets in self._folds:
+            statistics[gets] = target_statistics(levels[gives], levels.max() + 1, targets[:, gives])[levels[gets]]
+        return statistics
+
+    def depend_on(self, values: np.ndarray) -> bool:
+        """Return whether the targets agree with their values' statistics out of fold, by more than chance."""
+        statistics = self.out_of_fold(pd.factorize(values, use_na_sentinel=False)[0], self.count)
+        agreements = np.bincount(self._units, (statistics.T * self.standardised(self.count)).sum(0))
+        return bool(agreements.sum() > _STANDARD_ERRORS * np.linalg.norm(agreements))
+
     @cached_property
-    def folds(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _units(self) -> np.ndarray:
+        return self.relations.units() if self.relations else np.arange(len(self.values))
+
+    @cached_property
+    def _folds(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Pairs of masks: the rows that give statistics, and the rows that get them.
 
         As in use, a row learns nothing from its copies or its group, nor from later rows if the split is by time.
         """
-        relations = self.relations or Relations(np.arange(len(self.values)))
-        units = relations.units()
-        if relations.times is None:
+        units = self._units
+        if self.relations is None or self.relations.times is None:
             folds = np.random.RandomState(0).permutation(units.max() + 1)[units] % _FOLDS
             return [(folds != fold, folds == fold) for fold in range(_FOLDS)]
-        starts = pd.Series(relations.times).groupby(units).transform("min").to_numpy()
+        starts = pd.Series(self.relations.times).groupby(units).transform("min").to_numpy()
         periods = np.sort(starts).searchsorted(starts) * _PERIODS // len(starts)
         return [(periods < period, periods == period) for period in np.unique(periods)]
 

@@ -130,10 +130,7 @@ class Category(Column, frozen=True, kw_only=True, tag="category"):
         levels = self._levels(self.positions(cells))
         entries = self._table()[levels]
         if self.statistics:
-            standardised = targets.standardised(len(self.statistics))
-            for gives, gets in targets.folds:
-                table = target_statistics(levels[gives], len(self.categories) + 2, standardised[:, gives])
-                entries[gets, 1:] = table[levels[gets]]
+            entries[:, 1:] = targets.out_of_fold(levels, len(self.statistics))
         return entries
 
     def inputs(self) -> list[Continuous | Indicator]:

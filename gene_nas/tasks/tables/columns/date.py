@@ -20,6 +20,7 @@ from gene_nas.tasks.tables.dates import (
     shown_day_first,
     usual_offset,
 )
+from gene_nas.tasks.tables.statistics import Targets
 
 _YEAR = 366  # days
 _ROUNDING = 1e-6  # of a step, so that a full hour does not fall just short of itself
@@ -34,15 +35,15 @@ class _Cycle(NamedTuple):
         table: Its value at each step.
         steps: The steps in a day.
         least_span: The days that the training rows must span. In fewer, it only repeats the trend.
-        has_levels: Whether each value has an input of its own.
-        is_continuous: Whether the value is an input.
+        always: Whether its value is an input in any case. Otherwise it is one only if the target depends on it.
+        has_levels: Whether each of its values then has an input of its own.
     """
 
     table: np.ndarray
     steps: int
     least_span: float
+    always: bool
     has_levels: bool
-    is_continuous: bool
 
     def of(self, days: np.ndarray) -> np.ndarray:
         known = np.nan_to_num(days).clip(-_FURTHEST, _FURTHEST)
@@ -61,11 +62,11 @@ class _Cycle(NamedTuple):
 def _cycles() -> dict[str, _Cycle]:
     days = pd.date_range("1970-01-01", periods=4 * 365 + 1)  # leap years repeat so from 1901 to 2099
     return {
-        "hour": _Cycle(np.arange(24, dtype=np.float32), 24, 0.5, True, True),
-        "weekday": _Cycle(days.day_of_week.to_numpy(np.float32)[:7], 1, 7, True, False),
-        "day of month": _Cycle(days.day.to_numpy(np.float32), 1, 60, False, True),
-        "month": _Cycle(days.month.to_numpy(np.float32), 1, _YEAR, True, False),
-        "day of year": _Cycle(days.day_of_year.to_numpy(np.float32), 1, _YEAR, False, True),
+        "hour": _Cycle(np.arange(24, dtype=np.float32), 24, 0.5, always=True, has_levels=True),
+        "weekday": _Cycle(days.day_of_week.to_numpy(np.float32)[:7], 1, 7, always=True, has_levels=True),
+        "day of month": _Cycle(days.day.to_numpy(np.float32), 1, 60, always=False, has_levels=False),
+        "month": _Cycle(days.month.to_numpy(np.float32), 1, _YEAR, always=False, has_levels=True),
+        "day of year": _Cycle(days.day_of_year.to_numpy(np.float32), 1, _YEAR, always=True, has_levels=False),
     }
 
 
@@ -80,7 +81,7 @@ class Date(Column, frozen=True, kw_only=True, tag="date"):
         offset: The days by which the calendar is ahead of UTC.
         span: The first and the last day of training, if known. Beyond them the trend stays level.
         has_trend: Whether the trend is an input.
-        calendar: The values that the training rows had, for each part of the calendar that gives inputs.
+        calendar: The parts of the calendar that are inputs, each with the values that have one of their own too.
     """
 
     source = NUMBERS
@@ -109,20 +110,28 @@ class Date(Column, frozen=True, kw_only=True, tag="date"):
         zone = find_zone(cells)
         return msgspec.structs.replace(column, zone=zone, offset=usual_offset(cells) if zone else 0.0)
 
-    def fitted(self, values: np.ndarray, is_plain: bool = False) -> Self:
-        """Return the column for these days, of which some are no gaps. A plain one is its trend alone, unbounded."""
-        days = values[~np.isnan(values)]
-        column = msgspec.structs.replace(self, scale=Scale.fit(days), has_gaps=len(days) < len(values))
-        if is_plain:
-            return column
+    def plain(self, days: np.ndarray) -> Self:
+        """Return the column as the unbounded trend of these days, of which some are no gaps."""
+        return msgspec.structs.replace(
+            self, scale=Scale.fit(days[~np.isnan(days)]), has_gaps=bool(np.isnan(days).any())
+        )
+
+    def fitted(self, days: np.ndarray, targets: Targets) -> Self:
+        """Return the column with its calendar. Inputs for single weekdays that say nothing would only add noise."""
+        first, last = float(np.nanmin(days)), float(np.nanmax(days))
         calendar = {}
         for name, cycle in _cycles().items():
-            levels = np.unique(cycle.of(days + self.offset)).astype(int).tolist()
-            if len(levels) > 1 and np.ptp(days) >= cycle.least_span:
+            values = cycle.of(days + self.offset)
+            levels = np.unique(values[~np.isnan(values)]).astype(int).tolist()
+            if len(levels) < 2 or last - first < cycle.least_span:
+                continue
+            if cycle.has_levels and targets.depend_on(values):
                 calendar[name] = tuple(levels)
-        return msgspec.structs.replace(column, span=(float(days.min()), float(days.max())), calendar=calendar)
+            elif cycle.always or (not cycle.has_levels and targets.depend_on(values)):
+                calendar[name] = ()
+        return msgspec.structs.replace(self.plain(days), span=(first, last), calendar=calendar)
 
-    def refitted(self, cells: pd.Series, targets: Any) -> Self:
+    def refitted(self, cells: pd.Series, targets: Targets) -> Self:
         if self.span is None or np.isnan(days := self.read(cells)).all():
             return self
         return msgspec.structs.replace(self, span=(float(np.nanmin(days)), float(np.nanmax(days))))
@@ -153,11 +162,9 @@ class Date(Column, frozen=True, kw_only=True, tag="date"):
     def inputs(self) -> list[Continuous | Indicator]:
         inputs: list[Continuous | Indicator] = [self._trend()] if self.has_trend else []
         for entry, (name, levels) in enumerate(self.calendar.items(), 1):
-            cycle = _cycles()[name]
-            if cycle.is_continuous:
-                inputs.append(Continuous(entry, float(cycle.table.mean()), 4 * float(cycle.table.std()), gain=4.0))
-            if cycle.has_levels:
-                inputs += [Indicator(entry, level, level) for level in levels]
+            table = _cycles()[name].table
+            inputs.append(Continuous(entry, float(table.mean()), 4 * float(table.std()), gain=4.0))
+            inputs += [Indicator(entry, level, level) for level in levels]
         return inputs + super().inputs()
 
     def _trend(self) -> Continuous:

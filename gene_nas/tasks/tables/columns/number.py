@@ -12,6 +12,7 @@ from gene_nas.tasks.tables.columns.column import Column, Continuous, Indicator
 from gene_nas.tasks.tables.columns.graph import NUMBERS, Entries, Graph
 from gene_nas.tasks.tables.columns.scale import Scale, onnx_entries
 from gene_nas.tasks.tables.numbers import find_unit, read_numbers, sample_of, shown_decimal_mark, stray_words
+from gene_nas.tasks.tables.statistics import Targets
 
 _BOUND = r"^(?:[<>]=?|[≤≥~≈]) ?([^<>]*[0-9].*)$|^(.*[0-9])\+$"
 _LARGEST = 1e150  # some programs write the largest float for no data, and it cannot be summed
@@ -68,12 +69,16 @@ class Number(Column, frozen=True, kw_only=True, tag="number"):
         mark = mark or cells.attrs.get("decimal_mark")
         return msgspec.structs.replace(column, unit=find_unit(cells), decimal_mark=mark, is_percent=bool(is_percent))
 
-    def fitted(self, values: np.ndarray, is_plain: bool = False) -> Self:
-        """Return the column for these values, of which some are no gaps. A plain one's scale ignores a long tail."""
-        filled = values[~np.isnan(values)].clip(-_LARGEST, _LARGEST)
-        scale = Scale.fit(filled) if is_plain else Scale.fit(filled).for_long_tail(filled)
+    def plain(self, values: np.ndarray) -> Self:
+        """Return the column on the scale around the median of these values, of which some are no gaps."""
+        filled = _filled(values)
         extent = Extent(float(filled.min()), float(filled.max()), _usual_size(filled))
-        return msgspec.structs.replace(self, scale=scale, extent=extent, has_gaps=len(filled) < len(values))
+        return msgspec.structs.replace(self, scale=Scale.fit(filled), extent=extent, has_gaps=len(filled) < len(values))
+
+    def fitted(self, values: np.ndarray, targets: Targets) -> Self:
+        """Return the column on a scale that also suits a long tail."""
+        column = self.plain(values)
+        return msgspec.structs.replace(column, scale=column.scale.for_long_tail(_filled(values)))
 
     @property
     def title(self) -> str:
@@ -198,6 +203,10 @@ class Number(Column, frozen=True, kw_only=True, tag="number"):
             "lenient_columns": [column.name for column in columns if column.skips_words],
             "gaps": sorted(GAPS_AMONG_NUMBERS),
         }
+
+
+def _filled(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)].clip(-_LARGEST, _LARGEST)
 
 
 def _is_typed(cells: pd.Series) -> bool:

@@ -10,7 +10,7 @@ from gene_nas.tasks.tables.columns.column import Continuous
 from gene_nas.tasks.tables.columns.graph import Graph
 
 _LARGEST_ENTRY = 1e30
-_LONG_TAIL = 6  # times as far above the median as the lowest values lie below it
+_LONG_TAIL = 3  # times as far above the upper quartile as the lowest values lie below it
 
 
 class Scale(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,8 +52,8 @@ class Scale(msgspec.Struct, frozen=True, kw_only=True):
         Around the median, all the values below it would get nearly the same input.
         """
         entries = self.entries(values)
-        low, median, high = np.quantile(entries, [0.01, 0.5, 0.99], method="lower").tolist()
-        if not 0 < _LONG_TAIL * (median - low) < high - median:
+        low, median, quartile, high = np.quantile(entries, [0.01, 0.5, 0.75, 0.99], method="lower").tolist()
+        if median == low or high - quartile < _LONG_TAIL * (quartile - low):
             return self
         spread = float(np.quantile(entries[entries > low], 0.1, method="lower")) - low
         tamed = np.arcsinh((entries.clip(low, high) - low) / spread)
