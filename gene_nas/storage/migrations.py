@@ -101,16 +101,16 @@ def model_1_to_2(description: Fields) -> Fields:
 def model_2_to_3(description: Fields) -> Fields:
     """Version 2 had one type for every used column of a table, with the fields of all kinds, and listed the others."""
     if table := description["interface"].get("table"):
-        used = [_column_2_to_3(column, table["decimal_mark"]) for column in table.pop("used")]
+        used = [_column_2_to_3(column, table) for column in table.pop("used")]
         ignored = [{"kind": "ignore", "name": name, "reason": reason} for name, reason in table.pop("left_out")]
         table["table"] = used + ignored
     return description
 
 
-def _column_2_to_3(column: Fields, decimal_mark: str | None) -> Fields:
+def _column_2_to_3(column: Fields, table: Fields) -> Fields:
     """Each kind takes the fields that it has. Its defaults for the new ones are what version 2 did."""
     scale = {name: column.pop(name) for name in ("offset", "divisor", "centre", "spread", "gain")}
-    return column | {"scale": scale, "decimal_mark": decimal_mark}
+    return column | {"scale": scale, "decimal_mark": table["decimal_mark"], "separator": table["separator"]}
 
 
 def checkpoint_1_to_2(state: Fields) -> Fields:

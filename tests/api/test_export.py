@@ -83,11 +83,24 @@ def test_the_manual_s_program_agrees_with_predict_on_a_table_as_people_type_it()
         "member": ["TRUE", "FALSE"],
         "genotype": ["Aa", "aa", "AA"],
         "zip": ["01067", "80331"],
+        "region": ["NA", "EU", ""],
+        "shop": [*(f"shop {number}" for number in range(90)), ""],
+        "score": ["55", "70", "<20", "90+"] + [str(number) for number in range(30, 90)],
+        "level": ["1", "2,5", "trace"],
+        "at": [f"2024-03-{day:02} {day % 24:02}:00+01:00" for day in range(1, 30)],
+        "opens": ["08:00", "9:30", "14:15"],
+        "note": ["Très bon café.", "not good, bad", "好吃 ΟΔΟΣ", "İyi_bir", ""],
     }
     frame = pd.DataFrame({name: random.choice(texts, 200) for name, texts in cells.items()})
     frame.assign(y=random.choice(["u", "v"], 200)).to_csv("data.csv", sep=";", index=False)
-    model = trained(LINEAR, "mlp", "data.csv", target="y", epochs=2, out="t")
+    kinds = {"level": "number", "note": "text"}
+    model = trained(LINEAR, "mlp", "data.csv", target="y", columns=kinds, epochs=2, out="t")
     assert model.model.columns == list(cells)
+    frame.loc[:2, "shop"] = ["SHOP 7", "shop 900", "N/A"]
+    frame.loc[:1, "rate"] = ["45", "0,5"]
+    frame.loc[:1, "at"] = ["2024-03-09 23:30", "2031-01-01 05:00-08:00"]
+    frame.loc[0, "score"] = "45%"
+    frame.loc[:4, "note"] = ["TRE\u0300S\nBON", "goodness—bad", "很好 οδος", "...", "İYİ iyi"]
     frame.loc[:7, "facing"] = ["  rEd BRICK ", "Red  brick", "CAFÉ", "Cafe\u0301", "none\t", "", "wood", "Red\xa0brick"]
     frame.loc[:4, "member"] = ["1", "0", "true", "1.0", " False"]
     frame.loc[:1, "genotype"] = ["aA", "aa "]

@@ -18,6 +18,7 @@ from gene_nas.tasks.tables.numbers import find_unit, holds_numbers
 from gene_nas.tasks.tables.statistics import Targets
 
 IDENTIFIERS, GROUPS, TIMES = NAMES_OF_ROWS = "identifiers", "groups", "times"
+UNREADABLE = "unreadable"
 
 _COPY = "copies of the target"
 _ONE_HOT_BUDGET = 2_048  # inputs that the categories of all columns share
@@ -177,7 +178,7 @@ def _plain_guess(cells: pd.Series, targets: Targets) -> AnyColumn:
     try:
         values = column.read(cells)
     except UserError:
-        return _ignored(cells, "unreadable")
+        return _ignored(cells, UNREADABLE)
     is_filled = ~np.isnan(values)
     if isinstance(column, Number) and screening.is_numeric_code(column.name, values[is_filled], MOST_PLAIN):
         return _plain_categories(as_text(cells).where(is_filled, ""), targets)

@@ -213,7 +213,9 @@ class TableTask(Task):
 
     def _refit(self, fitted: Self | None) -> None:
         rows = self.train
-        targets = Targets(rows.labels, self.has_classes, rows.relations)
+        # A model that reads the column of its groups, as that of the second figure does, learns from each row's group.
+        relations = rows.relations if self._kinds.group else replace(rows.relations, groups=None)
+        targets = Targets(rows.labels, self.has_classes, relations)
         if fitted and fitted._kinds == self._kinds:
             self.preparation: Preparation = fitted.preparation.refitted(rows.frame, targets)
         else:

@@ -18,10 +18,10 @@ from gene_nas.tasks.interface import Interface, TextFormat
 from gene_nas.tasks.sources import Pair
 from gene_nas.tasks.splits import Split
 from gene_nas.tasks.tables.cells import as_text, find_columns, listing, name_key
+from gene_nas.tasks.tables.columns import Date, Ignored
 from gene_nas.tasks.tables.dates import holds_dates
-from gene_nas.tasks.tables.kinds import Kinds, spelled_kinds
+from gene_nas.tasks.tables.kinds import UNREADABLE, Kinds, spelled_kinds
 from gene_nas.tasks.tables.numbers import find_unit, holds_numbers
-from gene_nas.tasks.tables.preparation import Preparation
 from gene_nas.tasks.tables.screening import why_not_categories
 from gene_nas.tasks.tables.statistics import Targets
 from gene_nas.tasks.tables.target import read_target
@@ -46,13 +46,12 @@ def holds_only_text(frame: pd.DataFrame, target: str, of_the_split: Iterable[str
     labels = read_target(rows, target)
     unread = {name_key(name) for name in (target, *texts, *of_the_split)}
     others = rows.iloc[labels.rows][[name for name in rows if name_key(name) not in unread]]
-    try:
-        preparation = Preparation.fit(
-            others, Targets(labels.values, labels.class_names is not None), Kinds(given=kinds, is_plain=True)
-        )
-    except UserError:  # no column is left
-        return True
-    return all(column.kind == "date" for column in preparation.used)
+    targets = Targets(labels.values, labels.class_names is not None)
+    for column in Kinds(given=kinds, is_plain=True).fit(others, targets):
+        is_unused = isinstance(column, Ignored) and column.reason != UNREADABLE
+        if not (is_unused or isinstance(column, Date)):
+            return False
+    return True
 
 
 def _word_columns(frame: pd.DataFrame, target: str, kinds: Mapping[str, str]) -> dict[str, pd.Series]:

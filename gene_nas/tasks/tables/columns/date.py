@@ -89,7 +89,8 @@ class Date(Column, frozen=True, kw_only=True, tag="date"):
         "A date becomes its days since 1970 in UTC, and a bare time its share of a day. A time without a zone is in "
         "its column's entry in time_zones. Where that is empty, pass over any zone. 01/02/2024 begins with the day in "
         "the columns of day_first_columns, and else with the month. 01.02.2024 always begins with the day. A year of "
-        "two digits lies from 1930 to 2029. A period such as 2024Q3 is its first day. A cell that is in gaps is NaN."
+        "two digits lies from 1930 to 2029. A period such as 2024Q3 is its first day, and 9 to 13 digits are seconds "
+        "or milliseconds since 1970. A cell that is in gaps is NaN."
     )
 
     scale: Scale = Scale()

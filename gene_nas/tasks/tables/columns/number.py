@@ -36,6 +36,7 @@ class Number(Column, frozen=True, kw_only=True, tag="number"):
         scale: How the input follows from the number.
         unit: The currency sign or unit that the numbers carried.
         decimal_mark: That of the training rows, if they showed one.
+        separator: That of their file.
         is_percent: Whether they were percentages, of which 45% is the number 0.45.
         skips_words: Whether a cell that is no number is a gap. Otherwise it is refused.
         extent: What new values are held against, if it is known.
@@ -53,6 +54,7 @@ class Number(Column, frozen=True, kw_only=True, tag="number"):
     scale: Scale = Scale()
     unit: str = ""
     decimal_mark: str | None = None
+    separator: str | None = None
     is_percent: bool = False
     skips_words: bool = False
     extent: Extent | None = None
@@ -60,13 +62,13 @@ class Number(Column, frozen=True, kw_only=True, tag="number"):
     @classmethod
     def spelled_as(cls, cells: pd.Series, skips_words: bool = False) -> Self:
         """Return the column that can read these cells, and is not yet fitted."""
-        column = cls(name=str(cells.name), skips_words=skips_words)
+        column = cls(name=str(cells.name), separator=cells.attrs.get("separator"), skips_words=skips_words)
         if not _is_typed(cells):
             return column
         sample = as_text(sample_of(cells))
         mark = shown_decimal_mark(sample.str.replace(r"^[^0-9]*?([0-9].*[0-9])[^0-9]*$", r"\1", regex=True).to_frame())
         is_percent = 2 * sample.str.endswith("%").sum() > sample.str.contains("[0-9]").sum()
-        mark = mark or cells.attrs.get("decimal_mark")
+        mark = mark or cells.attrs.get("decimal_mark") or ("." if column.separator == "," else None)
         return msgspec.structs.replace(column, unit=find_unit(cells), decimal_mark=mark, is_percent=bool(is_percent))
 
     def plain(self, values: np.ndarray) -> Self:
@@ -104,13 +106,13 @@ class Number(Column, frozen=True, kw_only=True, tag="number"):
         return read_numbers(text, self.unit, self._usual_mark(text))
 
     def _usual_mark(self, text: pd.Series) -> str | None:
-        """The training rows' decimal mark holds, unless a file's separator suggests the other, and the cells fit it."""
+        """The training rows' decimal mark holds, unless a file with another separator suggests the other one."""
         separator = text.attrs.get("separator")
-        if (self.decimal_mark, separator) == (",", ",") and not text.str.contains(",", regex=False).any():
+        if separator == self.separator:
+            return self.decimal_mark
+        if separator == "," and not text.str.contains(",", regex=False).any():
             return "."
-        if (self.decimal_mark, separator) == (".", ";") and text.str.contains(",", regex=False).any():
-            return None
-        return self.decimal_mark
+        return None if (separator, self.decimal_mark) == (";", ".") else self.decimal_mark
 
     @property
     def _largest_fraction(self) -> float:
