@@ -32,6 +32,7 @@ nav:
           - docs/guides/latency.md
           - docs/guides/images.md
           - docs/guides/tables.md
+          - docs/guides/sklearn.md
           - docs/guides/cifar.md
           - docs/guides/benchmark.md
       - Use the result:
