@@ -201,7 +201,8 @@ class GeneRegressor(RegressorMixin, _GeneEstimator):
 
 
 def _one_column(y: Any) -> np.ndarray:
-    values = column_or_1d(y, warn=True)
+    # scikit-learn would turn pandas' nullable whole numbers and truth values into floats.
+    values = column_or_1d(y.to_numpy() if isinstance(y, pd.Series) else y, warn=True)
     if pd.isna(values).any():
         raise UserError(f"y contains NaN or another gap in row {pd.isna(values).argmax()}: leave those rows out")
     assert_all_finite(values, input_name="y")

@@ -55,6 +55,7 @@ class Loading:
         inputs: What the space needs, with the size at which photos are held.
         image_reader: The reader of the user's images, which a stored run or training names.
         test_rows: A table's test rows, as a file or a data frame.
+        plain_labels: Whether a table's target is read as a stored run or training with plain columns read it.
     """
 
     target: str | None = None
@@ -64,6 +65,7 @@ class Loading:
     validation: bool = True
     test: bool = True
     test_rows: PathLike | pd.DataFrame | None = None
+    plain_labels: bool = False
 
 
 @dataclass(frozen=True)
@@ -185,7 +187,7 @@ class _Table(DataSource):
         if isinstance(test, str | os.PathLike):
             test = read_table(Path(test).expanduser(), [how.target])
         kind = TextTask if how.inputs.reads_text else TableTask
-        return kind(frame, how.target, how.target_kind, test=test)
+        return kind(frame, how.target, how.target_kind, how.plain_labels, test=test)
 
 
 @dataclass(frozen=True)
@@ -224,7 +226,7 @@ class _Arrays(DataSource):
     def _as_table(self, how: Loading) -> Task:
         target = _free_name(self.sets["train"][0])
         frames = {name: _frame(*pair, target) for name, pair in self.sets.items()}
-        task = TableTask(frames.pop("train"), target, how.target_kind, **frames)
+        task = TableTask(frames.pop("train"), target, how.target_kind, how.plain_labels, **frames)
         if task.has_classes:
             labels = np.ravel(self.sets["train"][1])
             require_labelled(labels[pd.notna(labels)], "the dataset")

@@ -139,6 +139,7 @@ def searched_loading(spec: SearchSpec, space: Space) -> Loading:
         inputs=held_at(spec.inputs, space, spec.recipe.resolution),
         validation=spec.holdout is not None,
         test=False,
+        plain_labels=spec.plain_columns,
     )
 
 

@@ -48,13 +48,13 @@ def load_training_data(subject: Subject, flags: Flags, stored: TrainingRecord | 
     search = subject.search
     holdout = given_or_stored(flags, stored, "holdout")
     inputs = _input_needs(subject, stored)
-    how = _loading(subject, flags, stored, inputs)
+    columns, are_plain = _columns(subject, flags, stored)
+    how = replace(_loading(subject, flags, stored, inputs), plain_labels=are_plain)
     test_rows = None if holdout else _test_rows(subject, flags)
     test = name_of_test(test_rows)
     whole = subject.data.load(replace(how, test=not holdout, test_rows=test_rows))
     as_searched = _as_searched(whole, subject.run) if subject.run and search else None
 
-    columns, are_plain = _columns(subject, flags, stored)
     whole = whole.with_columns(columns, are_plain)
     whole = whole.with_split(_rule(subject, flags, stored, whole))
     splitting.require_test_rows(test, whole)

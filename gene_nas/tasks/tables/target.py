@@ -16,6 +16,7 @@ from gene_nas.tasks.tables.cells import (
     as_text,
     category_positions,
     cell_error,
+    count_categories,
     find_columns,
     is_among,
     listing,
@@ -54,6 +55,7 @@ def read_target(
     target: str,
     kind: Literal["classes", "numbers"] | None = None,
     class_names: Sequence[str] | None = None,
+    is_plain: bool = False,
 ) -> Target:
     """Read the column to predict.
 
@@ -62,6 +64,7 @@ def read_target(
         target: The column's name, in any letter case.
         kind: What the column holds. By default, words, categoricals and a few recurring whole numbers are classes.
         class_names: The training table's classes, when `frame` is a validation or test table.
+        is_plain: Whether labels are told apart only as categories are, and a categorical is judged by its values.
 
     Raises:
         UserError: The column is missing or empty, has one class or too many, or has a cell that does not fit.
@@ -73,6 +76,8 @@ def read_target(
     """
     cells = frame[find_columns(frame, [target])[0]]
     name = str(cells.name)
+    if kind is None and isinstance(cells.dtype, pd.CategoricalDtype) and not is_plain:
+        kind = "classes"
     if class_names is None and (kind == "numbers" or (kind is None and _looks_measured(cells))):
         unit = find_unit(cells)
         if not holds_numbers(cells, unit) and not as_text(cells).str.contains("[0-9]").any():
@@ -82,7 +87,7 @@ def read_target(
         found = Target(name, numbers[rows], None, rows)
     else:
         text = as_text(cells)
-        names = _find_classes(text) if class_names is None else tuple(class_names)
+        names = _find_classes(text, is_plain) if class_names is None else tuple(class_names)
         positions = category_positions(text, names)
         if (unknown := (positions < 0) & ~is_among(text, GAPS_AMONG_NUMBERS)).any():
             problem = f"is none of the training classes {listing(names)}. Correct it, or leave the cell empty"
@@ -97,8 +102,6 @@ def read_target(
 
 def _looks_measured(cells: pd.Series) -> bool:
     """Whether a column holds quantities, as against labels that may happen to be digits."""
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        return False
     unit = find_unit(cells)
     if not holds_numbers(cells, unit):
         return False
@@ -119,7 +122,7 @@ def _looks_measured(cells: pd.Series) -> bool:
     return not (len(levels) <= 10 or (is_numbered and is_even and len(levels) <= 100))
 
 
-def _find_classes(text: pd.Series) -> tuple[str, ...]:
+def _find_classes(text: pd.Series, is_plain: bool) -> tuple[str, ...]:
     """The labels in a column, in numerical or else alphabetical order."""
     text = text[~is_among(text, GAPS)]
     # "NA" is North America among regions, but a gap among numbers or beside yes and no.
@@ -128,7 +131,8 @@ def _find_classes(text: pd.Series) -> tuple[str, ...]:
     are_numbers = distinct.str.fullmatch(_PLAIN_NUMBER).all()
     if len(distinct) > 1 and (are_numbers or is_among(distinct, YES_OR_NO).all()):
         text = others
-    names = find_labels(text) if len(distinct) <= 10 * MAX_CLASSES else distinct.tolist()
+    tell_apart = count_categories if is_plain else find_labels
+    names = list(tell_apart(text)) if len(distinct) <= 10 * MAX_CLASSES else distinct.tolist()
     if len(names) > MAX_CLASSES:
         raise UserError(
             f"the column {text.name!r} has {len(names):,} different values, and the limit is {MAX_CLASSES:,} classes. "

@@ -62,9 +62,14 @@ class TableTask(Task):
     _kinds = Kinds()
 
     def __init__(
-        self, frame: pd.DataFrame, target: str, kind: Literal["classes", "numbers"] | None, **sets: pd.DataFrame | None
+        self,
+        frame: pd.DataFrame,
+        target: str,
+        kind: Literal["classes", "numbers"] | None,
+        plain_labels: bool = False,
+        **sets: pd.DataFrame | None,
     ) -> None:
-        self._target = read_target(frame, target, kind)
+        self._target = read_target(frame, target, kind, is_plain=plain_labels)
         self._frame, self._unlabelled = frame, len(frame) - len(self._target.rows)
         classes = self._target.class_names
         loss_fn = None if classes else nn.MSELoss()

@@ -76,3 +76,8 @@ def test_labels_keep_their_type(cells, expected):
     target = read_target(pd.DataFrame({"y": pd.concat([cells] * 5, ignore_index=True)}), "y")
     labels = typed_labels(target.class_names, target.label_type)
     assert [(type(label), label) for label in labels] == [(type(label), label) for label in expected]
+
+
+def test_a_stored_run_with_plain_columns_keeps_its_classes():
+    frame = pd.DataFrame({"y": ["CO", "Co", "NaCl"] * 10})
+    assert read_target(frame, "y", is_plain=True).class_names == ("CO", "NaCl")
