@@ -115,6 +115,7 @@ class Job:
     checkpoint: bytes | None = field(default=None, repr=False)  # from an earlier stop; it only saves time
     final_recipe: Recipe | None = None  # which sets the size of the network that will be shipped
     quality: str | None = None  # the quality metric to measure on the validation samples
+    tunes_threshold: bool = False  # whether that is measured at the threshold which suits it
     required: tuple[str, ...] = ()  # the measurements without which the candidate fails
     takes_size: bool = True
     takes_fingerprint: bool = False

@@ -92,7 +92,7 @@ def print_search(run: RunState, sample_noun: str, has_truth: bool = False, has_t
         say(notice)
     if best.assessment:
         print_evidence(best.assessment, run.record.baselines, "validation", sample_noun)
-        say(selection_caveat(sample_noun, has_test))
+        say(selection_caveat(sample_noun, has_test, run.strategy.tunes_threshold))
         print_classes(best.assessment, run.record.class_names, sample_noun, run.settings.recipe.class_weights)
     print()
     _print_ranking(run)

@@ -15,6 +15,7 @@ from gene_nas.search.cell_list import listed_candidates
 from gene_nas.spec import NO_SCREEN, Strategy
 from gene_nas.spec.presets import PRESETS, under_limits
 from gene_nas.tasks.task import Task
+from gene_nas.training.threshold import needs_threshold
 from search_spaces import Space
 
 _FRONT_POOLS = 3  # a front's pool is to hold enough at every size, and a screen is cheap
@@ -88,7 +89,8 @@ def choose_strategy(flags: Flags, own: OwnMetrics, preset: str, space: Space, ta
     if task.validation is None:
         return strategy
     metric = fitting_metric(task, given_metric(flags))
-    return replace(strategy, metric=flags.choose("metric", metric, "fits the target"))
+    metric = flags.choose("metric", metric, "fits the target")
+    return replace(strategy, metric=metric, tunes_threshold=needs_threshold(metric, task))
 
 
 def _times_too_many(space: Space, strategy: Strategy) -> bool:

@@ -74,10 +74,11 @@ def threshold_sentence(result: Mapping[str, Any], noun: str) -> str:
     )
 
 
-def selection_caveat(noun: str, has_test: bool) -> str:
+def selection_caveat(noun: str, has_test: bool, tunes_threshold: bool) -> str:
     """Return the warning that goes with a winner's validation figure."""
     test = "tests it on unseen ones" if has_test else "has no unseen ones to test it on"
-    return f"The winner was chosen on these {noun}s, which flatters it. Its full training {test}."
+    chosen = "The winner and its threshold between the classes were" if tunes_threshold else "The winner was"
+    return f"{chosen} chosen on these {noun}s, which flatters it. Its full training {test}."
 
 
 def needs_classes_shown(assessment: Assessment) -> bool:

@@ -163,7 +163,7 @@ def _assess_baselines(problem: Problem, state: RunState, pool: WorkerPool, folde
         job = Job(
             -1, "baselines", settings.recipe, settings.train_seed, quality=settings.strategy.metric, is_baseline=True
         )
-        (trial,) = pool.run([job])
+        (trial,) = pool.run([replace(job, tunes_threshold=settings.strategy.tunes_threshold)])
         baselines = trial.assessment
         if baselines is not None and (frozen := problem.space.baseline(state.screen_ranking())):
             name, arch = frozen

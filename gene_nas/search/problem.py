@@ -68,6 +68,7 @@ class Problem:
             stop,
             final_recipe=settings.final_recipe,
             quality=settings.strategy.metric,
+            tunes_threshold=settings.strategy.tunes_threshold,
             required=required,
             takes_size=candidate.parameters is None,
             takes_fingerprint=self.may_change and candidate.parameters is None,

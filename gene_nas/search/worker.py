@@ -26,6 +26,7 @@ from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.task import Task, reference_tensor
 from gene_nas.training.baselines import assess_baselines
 from gene_nas.training.fingerprint import take_fingerprint
+from gene_nas.training.threshold import at_best_threshold
 from gene_nas.training.trainer import Trainer
 from gene_nas.training.transfer import fit_to_task
 from gene_nas.trial import Failure, Job, Trial
@@ -105,7 +106,9 @@ class Worker:
         assert job.quality
         task = self.task
         plain = not self.space.fine_tunes  # that has a baseline among its finalists
-        return assess_baselines(task, task.validation, job.quality, job.recipe, job.seed, self.device, plain)
+        return assess_baselines(
+            task, task.validation, job.quality, job.recipe, job.seed, self.device, plain, job.tunes_threshold
+        )
 
     def _describe(self, job: Job, candidate: Candidate, trial: Trial) -> Trial:
         """Add the size, if the space does not know it, and the fingerprint."""
@@ -173,6 +176,8 @@ class Worker:
         size = max(job.recipe.batch_size, _EVALUATED_AT_ONCE) if task.categorical is not None else None
         chunks = partial(task.chunks, task.validation, job.recipe, reference_tensor(model), size)
         evaluation = evaluate(model, chunks(), candidate.loss_fn, task.interface(job.recipe))
+        if job.quality and job.tunes_threshold:
+            evaluation = at_best_threshold(job.quality, evaluation)
         qualities = [name for name in QUALITIES if name == job.quality or validation_name(name) in job.required]
         measures = {"validation_loss": evaluation.loss} | {validation_name(q): evaluation.quality(q) for q in qualities}
         if not math.isfinite(evaluation.loss):

@@ -130,6 +130,7 @@ class Objective(Limits):
         ),
     ] = "gene"
     metric: Annotated[str | None, METRIC] = None
+    tunes_threshold: bool = False  # whether each candidate is judged at its own threshold between two classes
     front: Annotated[
         str | None,
         Flag(

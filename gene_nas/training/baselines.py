@@ -7,13 +7,14 @@ import numpy as np
 import torch
 
 from gene_nas.metrics.quality import boosted_tree_predictions, constant_predictions
-from gene_nas.metrics.validation import assessment, evaluate_training
+from gene_nas.metrics.validation import Evaluation, assessment, evaluate_training
 from gene_nas.spec import Recipe
 from gene_nas.spec.schedules import image_recipe
 from gene_nas.tasks.classes import Decision
 from gene_nas.tasks.images.task import adapt_to_images
 from gene_nas.tasks.seeding import seed_generators
 from gene_nas.tasks.task import Task, reference_tensor
+from gene_nas.training.threshold import best_threshold
 from gene_nas.training.trainer import Trainer
 from search_spaces.convnet.network import plain_cnn
 
@@ -21,13 +22,21 @@ CONSTANT, TREES, CNN = "a constant prediction", "boosted trees", "a plain three-
 
 
 def assess_baselines(
-    task: Task, samples: Any, metric: str, recipe: Recipe, seed: int, device: torch.device, plain: bool = True
+    task: Task,
+    samples: Any,
+    metric: str,
+    recipe: Recipe,
+    seed: int,
+    device: torch.device,
+    plain: bool = True,
+    tunes_threshold: bool = False,
 ) -> dict[str, dict[str, Any]]:
     """Fit the baselines to the task's training samples, and assess them on `samples`.
 
     The plain model is boosted trees for rows of numbers. For images it is a small CNN, which is trained on as many
     images as `recipe` shows. Other inputs have only the constant, and targets with no quality metric have neither.
-    The plain model picks its classes as the winner does, by the same threshold or the same class weights.
+    The plain model picks its classes as the winner does, by the same threshold or the same class weights. With
+    `tunes_threshold` it gets its own threshold from `samples`, as the candidates of a search do.
     """
     known, wanted = task.own_targets(task.train), task.own_targets(samples)
     if known is None or wanted is None:
@@ -35,14 +44,20 @@ def assess_baselines(
     classes = len(task.class_names) if task.class_names else None
     used, judged = (np.flatnonzero(each >= 0) if classes else slice(None) for each in (known, wanted))
     predictions = {CONSTANT: (constant_predictions(metric, known[used], len(wanted), classes), Decision())}
+
+    def decided(values: np.ndarray, decision: Decision) -> tuple[np.ndarray, Decision]:
+        if not tunes_threshold:
+            return values, decision
+        return values, Decision(threshold=best_threshold(metric, Evaluation(0, 0, values[judged], wanted[judged])))
+
     if plain and task.has_images:
-        predictions[CNN] = _cnn_predictions(task, samples, recipe, seed, device), task.decision(recipe)
+        predictions[CNN] = decided(_cnn_predictions(task, samples, recipe, seed, device), task.decision(recipe))
     elif plain and known.ndim == 1 and (rows := task.rows(task.train)) is not None:
         new_rows = task.rows(samples)
         assert new_rows is not None
         is_balanced = recipe.class_weights and task.threshold is None  # a threshold is one of true probabilities
         values = boosted_tree_predictions(rows[used], known[used], new_rows, task.categorical, classes, is_balanced)
-        predictions[TREES] = values, Decision(threshold=task.threshold)
+        predictions[TREES] = decided(values, Decision(threshold=task.threshold))
     return {
         name: assessment(metric, wanted[judged], values[judged], task, samples, decision)
         for name, (values, decision) in predictions.items()

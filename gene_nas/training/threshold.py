@@ -1,5 +1,7 @@
 """Choosing the threshold between two classes, for the metrics that count a rare class like a common one."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import expit, logit
 
@@ -57,3 +59,8 @@ def best_threshold(metric: str, validation: Evaluation | None) -> float | None:
     scores = _FORMULAS[metric](right, predicted, actual)
     best = _THRESHOLDS[scores == scores.max()]
     return float(best[len(best) // 2])
+
+
+def at_best_threshold(metric: str, validation: Evaluation) -> Evaluation:
+    """Return the evaluation with its classes picked by the threshold that its own samples give."""
+    return replace(validation, decision=replace(validation.decision, threshold=best_threshold(metric, validation)))

@@ -7,7 +7,7 @@ import torch
 from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss
 from torch import nn
 
-from gene_nas import Task, export_model, load_model, predict, train_model
+from gene_nas import Task, export_model, load_model, predict, run_search, train_model, write_report
 from gene_nas.metrics.validation import Evaluation
 from gene_nas.models.onnx_file import onnx_file
 from gene_nas.models.onnx_graph import open_session
@@ -63,6 +63,31 @@ def test_a_tables_probabilities_are_true_under_class_weights_in_every_form(tmp_p
     logits, picked = session.run(None, {numbers.name: new[["a", "b"]].to_numpy(kind)})
     np.testing.assert_allclose(torch.from_numpy(logits).softmax(1), result.probabilities, atol=1e-5)
     assert np.array([3, 7])[picked].tolist() == result.predictions
+
+
+@pytest.mark.slow
+def test_a_threshold_is_chosen_without_the_test_rows_and_used_everywhere(tmp_path):
+    x, y = rare(3000)
+    table = pd.DataFrame(x, columns=["<b>a</b>", "b"]).assign(y=y)
+    known, new = table[:2000], table[2000:]
+    flags = {"metric": "balanced-accuracy", "group": "none", "time": "none", "workers": 1}
+    run = run_search(linear, known, target="y", test=new, steps=60, out=tmp_path / "run", **flags)
+    assert run[0].assessment["value"] > 0.65
+
+    trained = train_model(run, linear, known, test=new, epochs=3, out=tmp_path / "model")
+    threshold = trained.result["threshold"]
+    result = predict(trained.path, new, space=linear)
+    assert result.predictions == (result.probabilities[:, 1] > threshold).tolist()
+    assert trained.result["quality"]["value"] == pytest.approx(balanced_accuracy_score(new.y, result.predictions))
+    assert trained.result["quality"]["value"] > 0.65
+    other = train_model(run, linear, known, test=new.assign(y=~new.y), epochs=3, out=tmp_path / "other")
+    assert other.result["threshold"] == threshold
+
+    write_report([run.path, trained.path], out=tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"is above {threshold:g}" in page
+    assert "&lt;b&gt;a&lt;/b&gt;" in page and "<b>a</b>" not in page
+    assert list(trained.result["importances"]["columns"]) == ["<b>a</b>", "b"]
 
 
 def as_images(x):
