@@ -144,7 +144,7 @@ def _sheet_values(path: Path) -> pd.DataFrame:
         _require_at_most(path, unpacked, MAX_BYTES, "bytes when unpacked")
         with warnings.catch_warnings(action="ignore"):  # about styles and other things that hold no values
             return pd.read_excel(path, header=None, dtype=object, na_filter=False, engine="openpyxl")
-    except (UserError, OSError):
+    except (UserError, PermissionError):
         raise
     except Exception as error:  # a damaged archive can raise nearly anything
         raise UserError(

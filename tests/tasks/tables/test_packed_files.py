@@ -80,6 +80,13 @@ def test_a_workbook_without_the_table_in_front_says_so(tmp_path):
         read_table(workbook(tmp_path / "a.xlsx", [["x", "y"]]))
 
 
+def test_an_archive_that_is_no_workbook_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as archive:
+        archive.writestr("[Content_Types].xml", "<empty/>")
+    with pytest.raises(UserError, match="cannot be read as an Excel workbook"):
+        read_table(tmp_path / "a.xlsx")
+
+
 def test_the_limit_on_size_holds_for_the_unpacked_content(tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "MAX_BYTES", 1000)
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"1,2\n" * 1000))
