@@ -75,7 +75,7 @@ class _GeneEstimator(BaseEstimator):
         return hasattr(self, "model_bytes_")
 
     def _fit(self, X: Any, targets: Any, metric: str | None) -> Self:
-        vars(self).pop("model_bytes_", None)  # a fit that fails must not leave the last one's model with new classes
+        self.__dict__.pop("model_bytes_", None)  # a fit that fails must not leave the last model under new names
         table = self._table(X, reset=True)
         check_consistent_length(table, targets)
         if len(table) < 2:

@@ -122,7 +122,7 @@ class Interface:
 
     def about(self) -> dict[str, Any]:
         """Return what `model.pt2` carries with it, as plain values."""
-        about = {"input": self.describe_input(), "class_names": self.class_names}
+        about: dict[str, Any] = {"input": self.describe_input(), "class_names": self.class_names}
         if self.decision.factors:
             about["decision_factors"] = list(self.decision.factors)
         if self.images:
