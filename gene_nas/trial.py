@@ -119,6 +119,7 @@ class Job:
     required: tuple[str, ...] = ()  # the measurements without which the candidate fails
     takes_size: bool = True
     takes_fingerprint: bool = False
+    fold: int = 0  # of the task, in a cross-validation
     keeps_outputs: bool = False  # those for the validation samples
     is_baseline: bool = False  # assess the plain model, in place of a candidate
 

@@ -141,6 +141,8 @@ def _title(progress: StageProgress, noun: str) -> str:
         title = f"Training {entrants} for {counted(stage.stop, 'step')}, to rank them by {score}"
     else:
         title = f"{'Screening' if stage.status == 'screened' else 'Scoring'} {entrants}, untrained, by {score}"
-    if stage.repeat:
+    if stage.fold:
+        title += f" (fold {stage.fold + 1})"
+    elif stage.repeat:
         title += f" (repeat {stage.repeat + 1})"
     return f"{title}. {len(progress.done):,} are done already" if progress.done else title

@@ -33,6 +33,8 @@ def print_data(task: Task, dataset: str, data_dir: str | None, unseen: int = 0) 
     if unseen:
         sets.append(f"{unseen:,} kept unseen for the final test")
     lines.append(", ".join(sets))
+    if task.further_folds:
+        lines.append(f"The finalists are cross-validated on {1 + len(task.further_folds)} folds. That is the first.")
     lines += _split_lines(task)
     if names and not task.built_in and (counts := task.class_counts()):
         shown = ", ".join(
@@ -103,7 +105,7 @@ def print_search(run: RunState, sample_noun: str, has_truth: bool = False, has_t
     if not run.finished:
         say("The time budget ended the search early. The same command goes on with it.")
     if any(trial.repeats for trial in ranking) and len(ranking) > 1:
-        say(_verdict(ranking, noun))
+        say(_verdict(ranking, noun, strategy.round_noun))
     screen = f", after a screen by {strategy.screen}" if strategy.screens else ""
     say(f"Selected by {score_label(strategy.score, run.score)}{screen}: {run.name(best)}")
     if best.params or noun == "cell":
@@ -211,9 +213,12 @@ def _noise(trial: Trial, place: int) -> str:
     return "" if place == 1 else "within noise" if trial.within_noise else "worse"
 
 
-def _verdict(ranking: Sequence[Trial], noun: str) -> str:
+def _verdict(ranking: Sequence[Trial], noun: str, round_noun: str) -> str:
     seeds = min(len(trial.repeats) for trial in ranking if trial.repeats)
-    test, close = f"paired t-test over {seeds} seeds, at 95%", sum(bool(trial.within_noise) for trial in ranking[1:])
+    test, close = (
+        f"paired t-test over {seeds} {round_noun}s, at 95%",
+        sum(bool(trial.within_noise) for trial in ranking[1:]),
+    )
     if not close:
         return f"The best {noun}'s lead over every other exceeds the noise ({test})."
     return (

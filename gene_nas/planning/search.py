@@ -15,6 +15,7 @@ from gene_nas.planning import splitting, strategies
 from gene_nas.planning.backbones import with_backbones
 from gene_nas.planning.data import DataSource, Loading, find_data, name_of_test
 from gene_nas.planning.flags import STORED, Flags
+from gene_nas.planning.folds import choose_folds, further_folds
 from gene_nas.planning.inspection import PlanFacts, input_needs
 from gene_nas.planning.latency import loaded_latency, named_latency
 from gene_nas.planning.own_metrics import OwnMetrics, named_own_code
@@ -181,7 +182,8 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
     generations = max(1, getattr(sampler, "generations", 1))
     steps = recipe.total_steps(len(task.train))
     strategy = strategies.with_race(flags, strategy, spec.pool_size(space.count), generations, steps)
-    return replace(spec, strategy=strategy), task
+    task.further_folds = choose_folds(flags, spec, whole, task)
+    return replace(spec, strategy=replace(strategy, folds=1 + len(task.further_folds))), task
 
 
 def _resumed(flags: Flags, sources: _Sources, stored: RunRecord) -> tuple[SearchSpec, Task]:
@@ -209,6 +211,8 @@ def _resumed(flags: Flags, sources: _Sources, stored: RunRecord) -> tuple[Search
     columns = whole.with_columns(before.columns | spec.columns).column_kinds
     spec = replace(spec, columns=columns, **splitting.fields_of(rule))
     task = splitting.searched_task(whole, before)
+    if before.strategy.folds > 1:
+        task.further_folds = further_folds(before, before.strategy.folds, splitting.searched_whole(whole, before), task)
     space = sources.space.bind(task.shape(spec.recipe), spec.recipe.resolution)
     was_drawn_from_list = space.scalable and before.cells
     if "cells" in flags or ("samples" in flags and not was_drawn_from_list):

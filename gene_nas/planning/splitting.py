@@ -110,6 +110,8 @@ def choose_validation(flags: Flags, own: OwnMetrics, whole: Task, is_wanted: boo
             raise UserError("`validation_share` cannot apply, since the data has its own validation set")
         return flags.choose("validation_share", 0.0, "the data has its own validation set")
     share = validation_share(len(whole.train))
+    if flags.get("folds", 1) > 1:
+        return flags.choose("validation_share", 1 / flags.get("folds"), "one of the folds")
     score = (SCORES | own.scores).get(flags.get("score"))
     limits_validation = any(name in VALIDATED for name in flags.get("limits", ()))
     if "metric" in flags or limits_validation or (score and score.needs_validation):
@@ -147,5 +149,9 @@ def searched_task(whole: Task, spec: SearchSpec) -> Task:
     """Return the task as a stored search saw it."""
     if spec.holdout is None:
         return whole
-    whole = whole.with_columns(spec.columns, spec.plain_columns)
-    return whole.with_split(rule_of(vars(spec))).split(spec.holdout, spec.validation)
+    return searched_whole(whole, spec).split(spec.holdout, spec.validation)
+
+
+def searched_whole(whole: Task, spec: SearchSpec) -> Task:
+    """Return the task as a stored search had it before its split."""
+    return whole.with_columns(spec.columns, spec.plain_columns).with_split(rule_of(vars(spec)))

@@ -86,7 +86,10 @@ def curve_charts(run: RunView) -> list[Chart]:
     """Return the curves of the best candidates that have trained. One point is no curve."""
     leaders = (*run.ranking()[:_CURVES], *run.stopped[:_CURVES])
     best = [trial for trial in leaders if trial.steps or trial.gene is not None][:_CURVES]
-    means, first = (" Means over the seeds.", " From the first seed.") if any(t.repeats for t in best) else ("", "")
+    means = first = ""
+    if any(trial.repeats for trial in best):
+        first = f" From the first {run.strategy.round_noun}."
+        means = first if run.strategy.folds > 1 else " Means over the seeds."
 
     def curves(title: str, caption: str, x: str, y: str, points: Callable[[Trial], list[Point]]) -> list[Chart]:
         series = [Series(run.name(t), f"c{place}", points(t), line=True) for place, t in enumerate(best)]

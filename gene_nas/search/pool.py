@@ -47,7 +47,7 @@ class WorkerPool:
         """The workers, started on first use. By itself this writes nothing to the run."""
         state = self._state
         ranked = [trial for trial in state.trials.values() if trial.status == "ok"]
-        done = sum(len(trial.repeats or [trial]) == state.strategy.repeats for trial in ranked)
+        done = sum(len(trial.repeats or [trial]) == state.strategy.rounds for trial in ranked)
         jobs = max(state.pool_size - done, 1)
         return self._stack.enter_context(launch(self._resources, self._make_runner, jobs, self._own_code))
 

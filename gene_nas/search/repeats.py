@@ -1,4 +1,4 @@
-"""Candidates that are measured with several seeds: their means, and whether they differ by more than the noise."""
+"""Candidates that are measured with several seeds or folds: their means, and whether they differ beyond the noise."""
 
 import math
 import statistics
@@ -16,7 +16,12 @@ _CONFIDENCE = 0.95
 
 
 def averaged(earlier: Trial, new: Trial) -> Trial:
-    """Return `new` with each value the mean over its seed and those of `earlier`. The curve stays the first seed's."""
+    """Return `new` with each value the mean over its seed and those of `earlier`. The curve stays the first seed's.
+
+    Gene is taken on the first fold alone, unless the score reads it.
+    """
+    if new.gene is None:
+        new = replace(new, gene=earlier.gene, train_loss=earlier.train_loss, u_sgd=earlier.u_sgd, epochs=earlier.epochs)
     names = [*GENE_PARTS, *new.measures]
     first, last = ({name: trial.value(name) for name in names} for trial in (earlier, new))
     repeats = (*(earlier.repeats or [first]), last)
@@ -24,7 +29,7 @@ def averaged(earlier: Trial, new: Trial) -> Trial:
     weights = len(repeats) - 1, 1
     epochs = tuple(
         GeneScore(*np.average([astuple(old), astuple(latest)], axis=0, weights=weights).tolist())
-        for old, latest in zip(earlier.epochs, new.epochs, strict=True)
+        for old, latest in zip(earlier.epochs, new.epochs, strict=False)  # folds may differ in their epochs
     )
     gene, train_loss, u_sgd = (means.pop(name) for name in GENE_PARTS)
     measures = earlier.measures | means

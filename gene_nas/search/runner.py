@@ -105,6 +105,7 @@ class StageRunner:
         return replace(
             job,
             seed=job.seed + stage.repeat,
+            fold=stage.fold,
             checkpoint=self._folder.read_checkpoint(candidate.index, stage.start),
             takes_size=job.takes_size and not (is_unbuilt and set(wanted).isdisjoint(SIZES)),
             takes_fingerprint=self._problem.may_change and not stage.number,

@@ -28,6 +28,7 @@ class Stage:
     stop: int
     time_share: float  # of what is left of a time budget when the stage begins
     repeat: int = 0  # above 0, the last stage runs again, from the start and with another seed
+    fold: int = 0  # on which it trains and validates
     fewest_survivors: int = 1
     front: str | None = None  # all go on that have less of this measurement than every better one
 
@@ -66,7 +67,9 @@ def plan_stages(strategy: Strategy, total_steps: int) -> list[Stage]:
         stages.append(replace(stage, fewest_survivors=strategy.fewest_survivors))
     stages = [replace(stage, front=strategy.front) for stage in stages]
     last = stages[-1]
-    return stages + [replace(last, number=last.number + r, start=0, repeat=r) for r in range(1, strategy.repeats)]
+    for repeat in range(1, strategy.rounds):
+        stages.append(replace(last, number=last.number + repeat, start=0, repeat=repeat, fold=repeat % strategy.folds))
+    return stages
 
 
 def run_stages(

@@ -100,7 +100,8 @@ class Worker:
 
     def candidate(self, job: Job) -> Candidate:
         final = job.final_recipe or (Recipe(init="pytorch") if self.space.scalable else job.recipe)
-        return Candidate(self.space, job.arch, self.task, job.recipe, final, job.seed, self.device)
+        task = (self.task, *self.task.further_folds)[job.fold]
+        return Candidate(self.space, job.arch, task, job.recipe, final, job.seed, self.device)
 
     def _baselines(self, job: Job) -> dict[str, Any]:
         assert job.quality
@@ -123,10 +124,11 @@ class Worker:
     def _measure(self, job: Job, candidate: Candidate, trial: Trial) -> Trial:
         metrics: list[Metric] = copy.deepcopy(list(job.metrics))
         if job.stop != 0:
+            reads_gene = any(part in job.required for part in GENE_PARTS)
             try:
-                trial = self._train(job, candidate, metrics, trial, tracks_gene=True)
+                trial = self._train(job, candidate, metrics, trial, tracks_gene=reads_gene or not job.fold)
             except UnmeasurableError:  # only a search that reads Gene has to stop
-                if any(part in job.required for part in GENE_PARTS):
+                if reads_gene:
                     raise
                 metrics = copy.deepcopy(list(job.metrics))
                 trial = self._train(job, candidate, metrics, trial, tracks_gene=False)
@@ -182,7 +184,7 @@ class Worker:
         measures = {"validation_loss": evaluation.loss} | {validation_name(q): evaluation.quality(q) for q in qualities}
         if not math.isfinite(evaluation.loss):
             raise DivergedError(f"the validation loss is {evaluation.loss}")
-        if job.stop is None:
+        if job.stop is None and not job.fold:
             trial = replace(trial, assessment=evaluation.assessment(job.quality, task, task.validation))
         if job.keeps_outputs and (outputs := plain_outputs(model, chunks(), candidate.loss_fn)):
             trial = replace(trial, outputs=validation_outputs.to_bytes(*outputs))

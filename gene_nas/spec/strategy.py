@@ -29,6 +29,10 @@ _READS_LATENCY = Need(
     lambda facts: LATENCY in facts.spec.strategy.bounded,
     "nothing reads a latency: give `max_latency_ms`, or `front` latency_ms",
 )
+_SPLITS_OFF_VALIDATION = Need(
+    lambda facts: bool(facts.spec.validation) and facts.spec.strategy.validates,
+    "the score reads no validation samples that are split off the data",
+)
 
 
 def _sampler(*names: str) -> Need:
@@ -224,6 +228,26 @@ class Stages(Part):
             check=between(1, 1000),
         ),
     ] = 1
+    folds: Annotated[
+        int,
+        Flag(
+            "Cross-validate the finalists on so many folds, and rank them by the mean.",
+            "5 for a table of up to 1,000 rows, else 1",
+            "K",
+            check=between(1, 100),
+            needs=(_SPLITS_OFF_VALIDATION,),
+        ),
+    ] = 1
+
+    @property
+    def rounds(self) -> int:
+        """How often a finalist is trained: on each fold, for each repeat."""
+        return self.repeats * self.folds
+
+    @property
+    def round_noun(self) -> str:
+        """What the output calls one of those trainings."""
+        return "fold" if self.folds > 1 else "seed"
 
     @property
     def screens(self) -> bool:
@@ -243,6 +267,11 @@ class Strategy(Stages, Objective):
     def score_names(self) -> list[str]:
         """The score that selects, and then the screen if there is one."""
         return [self.score, self.screen] if self.screens else [self.score]
+
+    @property
+    def validates(self) -> bool:
+        """Whether the score reads validation samples."""
+        return self.score_named(self.score).needs_validation
 
     @property
     def scores_latency(self) -> bool:

@@ -94,6 +94,28 @@ class Relations:
         firsts = np.unique(units, return_index=True)[1]
         return _at_random(strata[firsts], share)[units]
 
+    def fold(self, strata: np.ndarray, share: float, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """Mark the samples that a fold trains on, and those that it validates on. Fold 0 validates on `held_out`.
+
+        No two folds validate on the same sample. In time, each splits the training samples of the one before it.
+
+        >>> relations = Relations(copies=np.arange(4), times=np.arange(4))
+        >>> [marks.astype(int).tolist() for marks in relations.fold(np.zeros(4), 0.5, 1)]
+        [[1, 0, 0, 0], [0, 1, 0, 0]]
+        """
+        earlier = np.zeros(len(strata), bool)
+        if number:
+            earlier = self.held_out(strata, self._share_of_folds(share, number))
+        reached = self.held_out(strata, self._share_of_folds(share, number + 1))
+        validates = reached & ~earlier
+        trains = ~validates if self.times is None else ~reached
+        return trains, validates
+
+    def _share_of_folds(self, share: float, folds: int) -> float:
+        if self.times is None:
+            return share * folds
+        return sum(share * (1 - share) ** number for number in range(folds))
+
     def clusters(self) -> np.ndarray | None:
         """Number the sets of samples whose errors may be alike, for an interval. None says that all are independent."""
         units = self.units()

@@ -75,6 +75,8 @@ class Task:
     may_mirror = False
     ensemble = 1  # how many finalists a trained model averages at most, unless the user says
     refits = False  # whether the model is trained on all samples after its test, likewise
+    cross_validated_up_to = 0  # samples, likewise
+    further_folds: tuple["Task", ...] = ()  # of a search that cross-validates; the task itself is the first
     built_in: BuiltInImages | None = None
     validation_name, test_name = "validation", "test"  # as their source calls them
     categorical: list[bool] | None = None  # for each column of `rows`
@@ -254,11 +256,12 @@ class Task:
         """Return what must be known of the data before any figure on it is trusted."""
         return list(self._omissions)
 
-    def split(self, holdout: float, validation: float = 0.0, fitted: Self | None = None) -> Self:
+    def split(self, holdout: float, validation: float = 0.0, fitted: Self | None = None, fold: int = 0) -> Self:
         """Return the task with a share of its samples held out for the test, and a share of the rest for validation.
 
         Both follow the task's rule. Whatever is fitted to the data is fitted to the samples that are left to train on,
         unless a table's preparation is to be that of the task `fitted`, so that networks keep their size.
+        Each `fold` validates on other samples.
         """
         self._require_class_numbers()
         task = copy.copy(self)
@@ -270,7 +273,7 @@ class Task:
             task.test_name = HELD_OUT
             task._set_aside += ("test",)
         if validation:
-            task.validation, relations = task._set_apart(relations, validation)
+            task.validation, relations = task._set_apart(relations, validation, fold)
             task._set_aside += ("validation",)
         task._refit(fitted)
         return task
@@ -285,12 +288,12 @@ class Task:
                 "or give a regression its loss, as in Task(data, loss_fn=nn.MSELoss())"
             )
 
-    def _set_apart(self, relations: Relations, share: float) -> tuple[Any, Relations]:
+    def _set_apart(self, relations: Relations, share: float, fold: int = 0) -> tuple[Any, Relations]:
         """Take a share out of the training samples. Return it, or None if it is empty, and the rest's relations."""
         samples = self.train
-        held = relations.held_out(strata(samples.labels, len(samples), self.has_classes), share)
-        self.train = samples.part(~held)
-        return samples.part(held) if held.any() else None, relations.part(~held)
+        trains, held = relations.fold(strata(samples.labels, len(samples), self.has_classes), share, fold)
+        self.train = samples.part(trains)
+        return samples.part(held) if held.any() else None, relations.part(trains)
 
     def on_new_groups(self, holdout: float, fitted: Self) -> Self | None:
         """Return the task for the rule's second figure, if it has one. Its networks are those of the task `fitted`."""

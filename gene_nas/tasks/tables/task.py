@@ -58,6 +58,7 @@ class TableTask(Task):
     has_columns = True
     ensemble = 4
     refits = True
+    cross_validated_up_to = 1000
 
     _kinds = Kinds()
 
@@ -155,14 +156,14 @@ class TableTask(Task):
             times = times.groupby(group_numbers(_column(self.train.frame, rule.group))).min()
         return read_times(cells) > times.max()
 
-    def split(self, holdout: float, validation: float = 0.0, fitted: Self | None = None) -> Self:
+    def split(self, holdout: float, validation: float = 0.0, fitted: Self | None = None, fold: int = 0) -> Self:
         """A row of an unknown group may be of any, so it is on neither side of a split by groups."""
         task = copy.copy(self)
         if self.rule.group and (holdout or validation):
             is_known = has_group(_column(self.train.frame, self.rule.group))
             task._keep("train", "given", is_known, f"have no value of {self.rule.group!r}, so may be of any group")
         task._kinds = self._settled_kinds(fitted)
-        return Task.split(task, holdout, validation, fitted)
+        return Task.split(task, holdout, validation, fitted, fold)
 
     def _settled_kinds(self, fitted: Self | None) -> Kinds:
         """A code such as 136A may lie among the rows that are set aside alone, so all rows tell which have words."""

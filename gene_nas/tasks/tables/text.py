@@ -158,6 +158,7 @@ class TextTask(TableTask):
     noun = "text"
     ensemble = 1
     refits = False
+    cross_validated_up_to = 0
 
     _tokenizer: str | None = None
 
