@@ -181,9 +181,10 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
     sampler = sources.sampler or named_sampler(space, spec)
     generations = max(1, getattr(sampler, "generations", 1))
     steps = recipe.total_steps(len(task.train))
-    strategy = strategies.with_race(flags, strategy, spec.pool_size(space.count), generations, steps)
     task.further_folds = choose_folds(flags, spec, whole, task)
-    return replace(spec, strategy=replace(strategy, folds=1 + len(task.further_folds))), task
+    strategy = replace(strategy, folds=1 + len(task.further_folds))
+    strategy = strategies.with_race(flags, strategy, spec.pool_size(space.count), generations, steps)
+    return replace(spec, strategy=strategy), task
 
 
 def _resumed(flags: Flags, sources: _Sources, stored: RunRecord) -> tuple[SearchSpec, Task]:

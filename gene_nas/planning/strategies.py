@@ -21,6 +21,7 @@ from search_spaces import Space
 _FRONT_POOLS = 3  # a front's pool is to hold enough at every size, and a screen is cheap
 _LAST_RACERS = 4
 _MOST_HALVINGS = 2
+_MOST_HALVINGS_BEFORE_FOLDS = 3  # each finalist then costs a training for each fold
 _FEWEST_FIRST_STEPS = 20
 
 
@@ -122,7 +123,7 @@ def with_race(flags: Flags, strategy: Strategy, pool_size: int, generations: int
     if not strategy.score_named(strategy.score).needs_validation:
         return strategy
     entrants = min(pool_size, strategy.finalists) if strategy.screens else pool_size
-    most = race_halvings(entrants, steps)
+    most = race_halvings(entrants, steps, _MOST_HALVINGS_BEFORE_FOLDS if strategy.folds > 1 else _MOST_HALVINGS)
     if not is_unstaged(flags):
         halvings = flags.choose("halvings", most, f"a race of {entrants} candidates and {steps:,} steps")
         strategy = replace(strategy, halvings=halvings)
@@ -131,7 +132,7 @@ def with_race(flags: Flags, strategy: Strategy, pool_size: int, generations: int
     return replace(strategy, fewest_survivors=math.ceil(_LAST_RACERS / generations))
 
 
-def race_halvings(entrants: int, steps: int) -> int:
+def race_halvings(entrants: int, steps: int, most: int = _MOST_HALVINGS) -> int:
     """Return how often a race can be halved and still end with four candidates, and begin with some steps.
 
     >>> [race_halvings(entrants, 1000) for entrants in (3, 8, 32)]
@@ -139,7 +140,7 @@ def race_halvings(entrants: int, steps: int) -> int:
     """
     by_entrants = (entrants // _LAST_RACERS).bit_length() - 1
     by_steps = (steps // _FEWEST_FIRST_STEPS).bit_length() - 1
-    return max(0, min(_MOST_HALVINGS, by_entrants, by_steps))
+    return max(0, min(most, by_entrants, by_steps))
 
 
 def listed_pool(flags: Flags, space: Space, strategy: Strategy, seed: int, has_spares: bool) -> tuple[int | str, ...]:

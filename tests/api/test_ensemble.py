@@ -41,6 +41,7 @@ def table():
 
 def searched(out, space=wide, **flags):
     flags = {"samples": 4, "epochs": 4, "time": "day", "time_as_input": False, "group": "none", "workers": 1} | flags
+    flags["folds"] = 1
     return run_search(space, table(), target="sales", out=out, threads=1, device="cpu", **flags)
 
 

@@ -18,16 +18,16 @@ from search_spaces import convnet, mlp
 RACE = {"halvings"}
 LENGTH = {"steps", "epochs", "warmup_steps", *RACE}
 SIZE = {*LENGTH, "batch_size", "lr", "probe_size"}  # what is fitted to the number of training samples
-SELECTION = {"score", "metric", "validation_share", *SIZE}
+SELECTION = {"score", "metric", "validation_share", "folds", *SIZE}
 LIMITED = {"screen", "score"}  # of a benchmark
 # A value for each flag, and the other flags whose defaults may follow from it.
 FLAGS = {
     "holdout": (0.3, SIZE),
-    "validation_share": (0.1, {"metric", *SIZE}),
+    "validation_share": (0.1, {"metric", "folds", *SIZE}),
     "samples": (9, RACE),
     "seed": (3, {"train_seed"}),
     "train_seed": (4, set()),
-    "score": ("train-loss", RACE),
+    "score": ("train-loss", {"folds", *RACE}),
     "metric": ("f1", SELECTION),
     "max_params": (5000, LIMITED),
     "max_macs": (50_000, LIMITED),
@@ -41,6 +41,7 @@ FLAGS = {
     "finalists": (4, RACE),
     "halvings": (1, set()),
     "repeats": (2, set()),
+    "folds": (3, {"validation_share", "metric", "halvings", *SIZE}),
     "resolution": (20, set()),
     "channels": (8, set()),
     "cells_per_stage": (2, set()),
