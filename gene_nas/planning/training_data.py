@@ -196,5 +196,5 @@ def _split(whole: Task, holdout: float, as_searched: Task | None, search: Search
             "or give 0"
         )
     if as_searched and unseen and holdout > unseen:  # the search saw the others
-        task.test = as_searched.test
+        task.test = whole.split(unseen, fitted=task).test
     return task
