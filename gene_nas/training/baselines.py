@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gene_nas.metrics.frozen import at_most
 from gene_nas.metrics.quality import boosted_tree_predictions, constant_predictions
 from gene_nas.metrics.validation import Evaluation, assessment, evaluate_training
 from gene_nas.spec import Recipe
@@ -19,6 +20,8 @@ from gene_nas.training.trainer import Trainer
 from search_spaces.convnet.network import plain_cnn
 
 CONSTANT, TREES, CNN = "a constant prediction", "boosted trees", "a plain three-layer CNN"
+
+_MOST_TREE_ROWS = 200_000  # the trees hold several copies of their rows in float64
 
 
 def assess_baselines(
@@ -52,11 +55,13 @@ def assess_baselines(
 
     if plain and task.has_images:
         predictions[CNN] = decided(_cnn_predictions(task, samples, recipe, seed, device), task.decision(recipe))
-    elif plain and known.ndim == 1 and (rows := task.rows(task.train)) is not None:
+    elif plain and known.ndim == 1 and (rows := task.rows(fitted := at_most(task.train, _MOST_TREE_ROWS))) is not None:
         new_rows = task.rows(samples)
         assert new_rows is not None
         is_balanced = recipe.class_weights and task.threshold is None  # a threshold is one of true probabilities
-        values = boosted_tree_predictions(rows[used], known[used], new_rows, task.categorical, classes, is_balanced)
+        labels = np.asarray(task.own_targets(fitted))
+        used = np.flatnonzero(labels >= 0) if classes else slice(None)
+        values = boosted_tree_predictions(rows[used], labels[used], new_rows, task.categorical, classes, is_balanced)
         predictions[TREES] = decided(values, Decision(threshold=task.threshold))
     return {
         name: assessment(metric, wanted[judged], values[judged], task, samples, decision)

@@ -23,7 +23,7 @@ UNREADABLE = "unreadable"
 _COPY = "copies of the target"
 _ONE_HOT_BUDGET = 2_048  # inputs that the categories of all columns share
 _MOST_WORDS = 256  # of one column
-_WORD_BUDGET = 32_000_000  # entries that the words of all rows and columns share
+_WORD_BUDGET = 16_000_000  # entries that the words of all rows and columns share
 
 
 @contextmanager

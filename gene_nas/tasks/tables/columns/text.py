@@ -52,7 +52,7 @@ class Text(Column, frozen=True, kw_only=True, tag="text"):
 
     def encode(self, cells: pd.Series) -> np.ndarray:
         text = as_text(cells)
-        entries = np.zeros((len(text), self.size), np.float32)
+        entries = np.zeros((len(text), self.size), np.float16)
         entries[~_has_words(text), 0] = np.nan
         for start in range(0, len(text), _ROWS_AT_ONCE):
             rows, words = _words(text.iloc[start : start + _ROWS_AT_ONCE])
