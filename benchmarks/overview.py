@@ -40,14 +40,18 @@ BENCHMARKS = {
 
 
 def rows(name: str, tables: Path, **options: Any) -> Iterator[list[str]]:
-    """Yield a benchmark's rows: the default search, other scores of its finalists, and the training-free ones."""
+    """Yield a benchmark's rows: `reuse-flow-loss`, other scores of the same finalists, and the training-free ones."""
     space, dataset, cells, rival_cells = BENCHMARKS[name]
     options |= {"space": space, "dataset": dataset, "truth": tables / space / "table.csv", "cells": cells}
     # The rivals come first, so that the files that stay are those of the larger sample.
     (rivals,) = run_benchmark(score="reuse-flow", against=_RIVALS, **options | {"cells": rival_cells})
-    (search,) = run_benchmark(against=(*_TRAINED, *_OF_THE_SCREEN), **options)
+    (search,) = run_benchmark(
+        screen="reuse-flow", score="reuse-flow-loss", against=(*_TRAINED, *_OF_THE_SCREEN), **options
+    )
     free = (*_OF_THE_SCREEN, *_RIVALS)
-    (correlations,) = run_benchmark("training-free", against=free, random_cells=rival_cells, **options)
+    (correlations,) = run_benchmark(
+        "training-free", score="reuse-flow", against=free, random_cells=rival_cells, **options
+    )
     spearman = {
         row["score"]: f"{_figure(row, 'spearman', 'interval of spearman')} ({rival_cells})" for row in correlations.rows
     }

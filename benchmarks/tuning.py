@@ -1,4 +1,4 @@
-"""The tables behind the default search's few numbers, from the halves of three benchmarks that are for tuning.
+"""The tables behind the few numbers of `reuse-flow` and `reuse-flow-loss`, from the even halves of three benchmarks.
 
 Each finalist is trained once, and its whole curve is stored. Any rule for choosing among them is then replayed.
 """
@@ -34,7 +34,7 @@ from gene_nas.trial import Trial
 
 _SAMPLES = {"nb201": (1000, 44), "naap-440": (220, 18), "nas-bench-macro": (700, 16)}  # screened, and trained
 _POOLS, _WINDOWS = 4000, 40
-_DEFAULT = preset_strategy(DEFAULT_PRESET)
+_DEFAULT = preset_strategy(DEFAULT_PRESET, score="reuse-flow-loss")
 _SCREEN, _SCORE = SCORES[_DEFAULT.screen], SCORES[_DEFAULT.score]
 
 

@@ -54,6 +54,7 @@ class Score:
         tie_break: A loss that decides between equal sums.
         margins: For some measurements, how far behind the best candidate's a term may lie and still count as the best.
             This keeps noise from deciding. Over logarithms, 0.04 is about 4%.
+        distinct: Whether, as a screen, it passes only one of the candidates that the space knows to be equivalent.
 
     The other fields describe a score of the user's own: whether it measures a trained model, the `file.py:name` that
     it came from, and a digest of its code.
@@ -69,6 +70,7 @@ class Score:
     source: str | None = None
     digest: str | None = None
     margins: Mapping[str, float] = field(default_factory=dict)
+    distinct: bool = False
 
     @property
     def needs_training(self) -> bool:
@@ -111,22 +113,25 @@ class Portfolio(Score):
 
     @classmethod
     def of(cls, *members: Score) -> "Portfolio":
-        return cls({name: 1 for member in members for name in member.weights}, "ranks", members=members)
+        weights = {name: 1 for member in members for name in member.weights}
+        return cls(weights, "ranks", distinct=True, members=members)
 
 
 _AZ_NAS = {"expressivity": 1, "progressivity": 1, "trainability": 1, "macs": 1}
 _REUSE_FLOW = {"logsynflow": 1, "gradient_norm": -0.4, "macs": 2, "parameters": -2}
-_MECO_FLOW = {"logsynflow": 1, "gradient_norm": -1.2, "meco": 2, "macs": -3, "parameters": 3}
-_LOSS_MARGIN = {"recent_loss": 0.04}
+_MECO_FLOW = {"logsynflow": 1, "gradient_norm": -0.5, "meco": 1.5, "parameters": -1.1}
+_AGAINST_REUSE = {"logsynflow": 1, "gradient_norm": -1.2, "meco": 2, "macs": -3, "parameters": 3}
+_SIZE_FLOW = {"logsynflow": 1, "gradient_norm": -0.4, "macs": 6, "parameters": -2}  # `reuse-flow`, and 4 for the size
 SCORES = {
     "gene": Score({"gene": -1}),
     "train-loss": Score({"train_loss": -1}),
     "influence-loss": Score({"influence_loss": -1}),
     "momentum-gene": Score({"momentum_gene": -1}),
     "flow-loss": Score({"logsynflow": 1, "gradient_norm": -0.25, "train_loss": -15}, "logarithms"),
-    "reuse-flow-loss": Score({**_REUSE_FLOW, "recent_loss": -10}, "logarithms", margins=_LOSS_MARGIN),
-    "meco-flow-loss": Score({**_MECO_FLOW, "recent_loss": -10}, "logarithms", margins=_LOSS_MARGIN),
-    "mixed-flow-loss": Score({**_REUSE_FLOW, "recent_loss": -100}, "logarithms", margins=_LOSS_MARGIN),
+    "reuse-flow-loss": Score({**_REUSE_FLOW, "recent_loss": -10}, "logarithms", margins={"recent_loss": 0.04}),
+    # Of two trainings that end alike, that with the higher `tse` began more slowly, and is still gaining.
+    "meco-flow-loss": Score({**_MECO_FLOW, "recent_loss": -10, "tse": 4}, "logarithms"),
+    "size-flow-loss": Score({**_SIZE_FLOW, "recent_loss": -40, "tse": 16}, "logarithms"),
     "recent-loss": Score({"recent_loss": -1}),
     "tse": Score({"tse": -1}),
     "lga": Score({"lga": 1}),
@@ -137,9 +142,9 @@ SCORES = {
     "logsynflow": Score({"logsynflow": 1}),
     "stable-flow": Score({"logsynflow": 1, "gradient_norm": -0.25}, "logarithms"),
     "reuse-flow": Score(_REUSE_FLOW, "logarithms"),
-    "meco-flow": Score(_MECO_FLOW, "logarithms"),
+    "meco-flow": Score(_MECO_FLOW, "logarithms", distinct=True),
     "mixed-flow": Portfolio.of(
-        Score(_REUSE_FLOW, "logarithms"), Score({"synflow": 1}), Score(_MECO_FLOW, "logarithms")
+        Score(_REUSE_FLOW, "logarithms"), Score({"synflow": 1}), Score({"macs": 1}), Score(_AGAINST_REUSE, "logarithms")
     ),
     "zico": Score({"zico": 1}),
     "swap": Score({"swap": 1}),

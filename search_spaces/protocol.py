@@ -140,10 +140,12 @@ class SearchSpace(Protocol):
     - `best_accuracies`, the benchmark's best percentage on each data set that it covers.
     - `nats_bench`, the name of its part of NATS-Bench, whose folders then serve as its truth.
     - `paper_seeds`, the seeds of the random pools that Gene's paper searched.
-    - `screen_under_limits`, the name of the training-free score that screens it best under a limit.
+    - `screen`, the name of the training-free score that screens it best.
     - `operation_counts(arch, shape)`, a mapping from each kind of work to its amount, for estimates of latency. Without
       it, each candidate is built and run to count them.
     - `same_as(arch)`, the one string that stands for all which have the same network.
+    - `formula(arch)`, a text that is the same for all which compute the same, even if their costs differ. The
+      default screens pass only one of those. Without it, `same_as` serves.
     - `is_reachable(arch)`, which picks out the architectures that published rank correlations cover.
     """
 

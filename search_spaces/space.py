@@ -46,9 +46,9 @@ class Space(ABC):
         full_epochs: On images, the length of the benchmarks' schedule that trains the winner. With None, the task
             fits a schedule to the data.
         full_training: Other fields of that schedule's recipe, such as `weight_decay`.
-        screen_under_limits: The screen of a scalable space under a limit or for a front, in place of a mix of screens.
         input_needs: How raw data is to be read. With None, its models are asked.
-        screen: The score of its own screen, which then passes `default_finalists` candidates.
+        screen: The score of its own screen, which then passes `default_finalists` candidates. In a scalable space it
+            only takes the place of a preset's screen.
         fine_tunes: Whether its models are pretrained. They get a short schedule, and are built as seldom as can be.
         default_backbones: The names that it opens for "images" and for "text", if it has `with_backbone`.
         backbones: Those that are open, each as `NAME@REVISION`.
@@ -59,7 +59,6 @@ class Space(ABC):
     scalable = False
     is_benchmark = False
     default_samples: int | None = None
-    screen_under_limits: str | None = None
     full_epochs: int | None = 200
     full_training: Mapping[str, Any] = MappingProxyType({})
     input_needs: InputNeeds | None = InputNeeds("images")
@@ -126,6 +125,10 @@ class Space(ABC):
     def is_connected(self, arch: str) -> bool:
         """Return whether the candidate's output depends on its input."""
         return True
+
+    def formula(self, arch: str) -> str:
+        """Return a text that is the same for all candidates which compute the same, so that one is trained for all."""
+        return arch
 
     def rung(self, arch: str) -> Rung | None:
         """Return a candidate's place on a ladder of sizes, by which most need not be measured against a limit."""
@@ -217,7 +220,7 @@ class NumberedSpace(ListedSpace):
         self.count = len(networks)
         self.is_benchmark = hasattr(networks, "full_epochs")
         self.full_epochs = getattr(networks, "full_epochs", Space.full_epochs)
-        self.screen_under_limits = getattr(networks, "screen_under_limits", None)
+        self.screen = getattr(networks, "screen", None)
         self.full_training = dict(getattr(networks, "full_training", {}))
 
     def arch(self, index: int) -> str:
@@ -241,6 +244,10 @@ class NumberedSpace(ListedSpace):
 
     def is_connected(self, arch: str) -> bool:
         return bool(self.networks.is_connected(arch))
+
+    def formula(self, arch: str) -> str:
+        same_as = getattr(self.networks, "same_as", str)
+        return getattr(self.networks, "formula", same_as)(arch)
 
 
 class NamedModels(ListedSpace):

@@ -13,12 +13,13 @@ from gene_nas.planning.recipes import is_own_problem
 from gene_nas.scores import LATENCY, QUALITIES
 from gene_nas.search.cell_list import listed_candidates
 from gene_nas.spec import NO_SCREEN, Strategy
-from gene_nas.spec.presets import PRESETS, under_limits
+from gene_nas.spec.presets import PRESETS, with_screen
 from gene_nas.tasks.task import Task
 from gene_nas.training.threshold import needs_threshold
 from search_spaces import Space
 
 _FRONT_POOLS = 3  # a front's pool is to hold enough at every size, and a screen is cheap
+_UNTRAINED_FRONT_POOLS = 10
 _LAST_RACERS = 4
 _MOST_HALVINGS = 2
 _MOST_HALVINGS_BEFORE_FOLDS = 3  # each finalist then costs a training for each fold
@@ -72,17 +73,17 @@ def choose_strategy(flags: Flags, own: OwnMetrics, preset: str, space: Space, ta
     if space.scalable and task.has_images:
         strategy = PRESETS[preset].strategy
     flags.note(strategy, f"the preset {preset}, in this space")
-    if Strategy(**flags.fields(Strategy), own=own.scores).bounds_size:
-        strategy = under_limits(strategy, space.screen_under_limits)
-        flags.note(strategy, "under a limit or for a front, in this space")
-    if space.screen:
+    if space.scalable:
+        strategy = with_screen(strategy, space.screen, Strategy(**flags.fields(Strategy), own=own.scores))
+        flags.note(strategy, "the space's" if space.screen else "under a limit or for a front, in this space")
+    elif space.screen:
         strategy = strategy.override(screen=space.screen, finalists=space.default_finalists)
         flags.note(strategy, "the space's")
     if is_unstaged(flags):
         strategy = replace(strategy, score=Strategy.score, screen=NO_SCREEN, halvings=0)
         flags.note(strategy, "every candidate is trained to the end, as in the paper")
     score = _choose_score(flags, preset, is_own_problem(space, task), task, strategy.score)
-    strategy = strategy.override(**flags.fields(Strategy) | {"score": score, "own": own.scores})
+    strategy = replace(strategy, score=score, own=own.scores).override(**flags.fields(Strategy))
     if not strategy.score_named(score).needs_training:
         flags.note(strategy, "the score needs no training")
     if _times_too_many(space, strategy):
@@ -179,13 +180,18 @@ def listed_samples(flags: Flags, cells: tuple[int | str, ...]) -> int:
     return min(len(cells), flags.get("samples", len(cells)))
 
 
+def front_pools(strategy: Strategy) -> int:
+    """Return how many times its usual pool a screened search for a front draws."""
+    return _FRONT_POOLS if strategy.score_named(strategy.score).needs_training else _UNTRAINED_FRONT_POOLS
+
+
 def choose_samples(flags: Flags, space: Space, task: Task, strategy: Strategy, cells: tuple[int | str, ...]) -> int:
     """Return how many candidates a new search tries."""
     if cells:
         flags.choose("samples", len(cells), "all that are listed")
         return listed_samples(flags, cells)
     if space.default_samples and strategy.front and strategy.screens:
-        return flags.choose("samples", _FRONT_POOLS * space.default_samples, "for a front, in this space")
+        return flags.choose("samples", front_pools(strategy) * space.default_samples, "for a front, in this space")
     if space.default_samples:
         return flags.choose("samples", space.default_samples, "the space's")
     return flags.choose("samples", task.defaults.samples, "the task's")

@@ -109,9 +109,8 @@ class _Search:
                 portion(size, g, generations) for g in range(generation + 1, generations)
             )
             finalists = portion(strategy.finalists, generation, generations)
-            run = partial(
-                run_stages, self._stages, candidates, finalists, runner.measure, self._problem.finalists, self._admit
-            )
+            hooks = (self._problem.finalists, self._admit, self._problem.space.formula)
+            run = partial(run_stages, self._stages, candidates, finalists, runner.measure, *hooks)
             ranking = run()
             while left == 1 and self._loses_winner_to_latency():
                 ranking = run()

@@ -1,6 +1,7 @@
 """The user's sources of latencies: a table, or a function that times an ONNX file on a device."""
 
 import math
+import re
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -8,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import pandas as pd
 import torch
 
 from gene_nas.errors import UserError
@@ -17,6 +19,7 @@ from gene_nas.search.cell_list import numbering_of
 from gene_nas.search.cell_table import RowCells, find_table, located, read_lines, require_single
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.tables.cells import GAPS
+from gene_nas.tasks.tables.numbers import shown_decimal_mark
 from gene_nas.trial import Trial
 from search_spaces import Space
 
@@ -24,6 +27,7 @@ LatencyFunction = Callable[[str, Trial], float]
 LatencySource = Mapping[str, float] | LatencyFunction
 
 _COLUMN = "latency_ms"
+_COMMA_EITHER_WAY = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
 def read_latencies(path: Path, space: Space) -> dict[str, float]:
@@ -36,6 +40,9 @@ def read_latencies(path: Path, space: Space) -> dict[str, float]:
     require_single(path, table.header, _COLUMN)
     numbering = numbering_of(space)
     cells = RowCells(numbering)
+    column = table.header.index(_COLUMN)
+    texts = [values[column] for values in table.rows.values() if len(values) > column]
+    mark = shown_decimal_mark(pd.DataFrame({_COLUMN: texts}, dtype=str))
     latencies: dict[str, float] = {}
     for line, values in table.rows.items():
         with located(f"{path}, line {line}"):
@@ -43,10 +50,23 @@ def read_latencies(path: Path, space: Space) -> dict[str, float]:
             text = row.get(_COLUMN, "")
             if text.lower() not in GAPS:
                 arch = numbering.arch(cells.index(row))
-                latencies[arch] = max(_milliseconds(text.replace(",", ".")), latencies.get(arch, 0))
+                number = _plain_number(text.removesuffix("ms").strip(), mark)
+                latencies[arch] = max(_milliseconds(number), latencies.get(arch, 0))
     if not latencies:
         raise UserError(f"{path} has no row with a {_COLUMN}")
     return latencies
+
+
+def _plain_number(text: str, mark: str | None) -> str:
+    """Return a number with a decimal point and no thousands separator, given its column's decimal mark if it shows one.
+
+    >>> _plain_number("1,500", "."), _plain_number("1,500", ","), _plain_number("1.207,5", ",")
+    ('1500', '1.500', '1207.5')
+    """
+    if mark is None and _COMMA_EITHER_WAY.fullmatch(text):
+        raise UserError(f"the latency {text!r} could have three decimals or be thousands: write it with no comma")
+    separator = {".": ",", ",": r"\."}.get(mark or "", " ")
+    return re.sub(rf"(?<=\d)(?:{separator}|['\s])(?=\d{{3}}(?!\d))", "", text).replace(",", ".")
 
 
 def time_on_device(function: LatencyFunction, candidate: Candidate, trial: Trial, minutes: float) -> float:

@@ -1,7 +1,7 @@
 """The only place where candidates are compared."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -96,6 +96,14 @@ def by_fronts(ranking: Sequence[Trial], size: str, fewest: int) -> list[Trial]:
     while len(chosen) < fewest and (behind := front((t for t in ranking if t.index not in chosen), size)):
         chosen.update(trial.index for trial in behind[: fewest - len(chosen)])
     return [trial for trial in ranking if trial.index in chosen]
+
+
+def distinct(ranking: Iterable[Trial], formula: Callable[[str], str], size: str) -> list[Trial]:
+    """Return one trial for each formula, at the place of its best: the first of those with the least of `size`."""
+    equivalents: dict[str, list[Trial]] = {}
+    for trial in ranking:
+        equivalents.setdefault(formula(trial.arch), []).append(trial)
+    return [min(trials, key=lambda trial: expected(trial, size) or 0) for trials in equivalents.values()]
 
 
 def at_epoch(trial: Trial, epoch: int) -> Trial:

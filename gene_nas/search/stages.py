@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from gene_nas.errors import UserError
-from gene_nas.scores import Score
-from gene_nas.search.ranking import by_fronts, front, merits, rank
+from gene_nas.scores import LATENCY, Score
+from gene_nas.search.ranking import by_fronts, distinct, front, merits, rank
 from gene_nas.spec import Strategy
 from gene_nas.trial import Status, Trial
 
@@ -79,6 +79,7 @@ def run_stages(
     measure: Callable[[Stage, Sequence[Trial]], Sequence[Trial]],
     promote: Promote = lambda ranking, places: None,
     admit: Admit = lambda stage, survivors: survivors,
+    formula: Callable[[str], str] = str,
 ) -> list[Trial]:
     """Take candidates through the stages, and return those that pass them all, best first.
 
@@ -86,6 +87,7 @@ def run_stages(
     or breaks a limit after the first stage, the stages run again, and its place goes to the next one.
     `promote(ranking, places)` may choose who goes on from the screen.
     `admit(stage, survivors)` gives those that are worth training further. The next best replace the others.
+    `formula(arch)` is the same for equivalent candidates.
     """
     lost: set[int] = set()
     most_lost = max(_REPLACEMENTS_PER_FINALIST * finalists, _FEWEST_REPLACEMENTS)  # else a bad recipe tries them all
@@ -99,7 +101,7 @@ def run_stages(
                 break
             ranking = rank(trials, stage.score, stage.status)
             places = stage.survivors(len(ranking), finalists)
-            choose = partial(_survivors, places=places, stage=stage, promote=promote, lost=lost)
+            choose = partial(_survivors, places=places, stage=stage, promote=promote, lost=lost, formula=formula)
             entrants = _admitted([trial for trial in ranking if trial.index not in lost], choose, partial(admit, stage))
         else:
             return entrants
@@ -118,8 +120,12 @@ def _admitted(ranking: list[Trial], choose: _Filter, admit: _Filter) -> list[Tri
         ranking = [trial for trial in ranking if trial.index not in refused]
 
 
-def _survivors(ranking: list[Trial], places: int, stage: Stage, promote: Promote, lost: set[int]) -> list[Trial]:
+def _survivors(
+    ranking: list[Trial], places: int, stage: Stage, promote: Promote, lost: set[int], formula: Callable[[str], str]
+) -> list[Trial]:
     """Return those that go on: the best or the space's own choice, and under `front` all that nothing cheaper beats."""
+    if stage.status == "screened" and stage.score.distinct:
+        ranking = distinct(ranking, formula, stage.front or LATENCY)
     promoted = promote(ranking, places) if stage.status == "screened" else None
     if promoted is None:
         return _best(ranking, places, stage)

@@ -8,12 +8,13 @@ from gene_nas.errors import UserError, require_choice
 from gene_nas.scores import SCORES
 from gene_nas.spec.data import DATASETS
 from gene_nas.spec.recipe import Recipe
-from gene_nas.spec.strategy import A_SCREEN, Strategy
+from gene_nas.spec.strategy import A_SCREEN, Objective, Strategy
 
 DEFAULT_PRESET = "fast"
 PAPER_SPACE = "nb201"
 
 _MIXED_SCREEN = "mixed-flow"
+_FAST_SCORE = "size-flow-loss"
 _MANY_CLASSES = 50
 _MOST_EPOCHS = 20  # that a preset's length in steps may come to on other data
 
@@ -97,7 +98,7 @@ PRESETS = {
             "cifar10": _FAST,
             "cifar100": _FAST.override(cells_per_stage=2, steps=780, lr=0.1),
         },
-        strategy=Strategy(score="reuse-flow-loss", screen="reuse-flow", finalists=5),
+        strategy=Strategy(score=_FAST_SCORE, screen="reuse-flow", finalists=5),
         adapts=True,
         image_space=None,
         few_images=5000,
@@ -126,33 +127,36 @@ def preset_recipe(preset: str, dataset: str) -> Recipe:
     return PRESETS[preset].recipes[dataset]
 
 
-def under_limits(strategy: Strategy, own_screen: str | None) -> Strategy:
-    """Return a preset's strategy for a search under a limit on size, or for a front.
+def with_screen(strategy: Strategy, own_screen: str | None, objective: Objective) -> Strategy:
+    """Return a preset's strategy with the space's own screen, or else with one that suits a limit on size or a front.
 
     `reuse-flow` is made for the largest networks. Among small ones no single screen holds in every space, so several
-    name finalists and the training decides, unless the space has its own screen.
+    name finalists and the training decides. A space's own screen chooses a front alone: its members have no rivals of
+    their own size, so a larger pool gains more than their trainings.
     """
     if not strategy.screens:
         return strategy
-    screen = own_screen or _MIXED_SCREEN
-    if strategy.score != f"{strategy.screen}-loss":
-        return replace(strategy, screen=screen)
-    score = f"{screen}-loss" if f"{screen}-loss" in SCORES else f"{_MIXED_SCREEN}-loss"
-    return replace(strategy, screen=screen, score=score)
+    if own_screen is None:
+        return replace(strategy, screen=_MIXED_SCREEN) if objective.bounds_size else strategy
+    strategy = replace(strategy, screen=own_screen)
+    if strategy.score != _FAST_SCORE:
+        return strategy
+    if objective.front:
+        return replace(strategy, score=own_screen)
+    return replace(strategy, score=f"{own_screen}-loss") if f"{own_screen}-loss" in SCORES else strategy
 
 
 def preset_strategy(preset: str, own_screen: str | None = None, **chosen: Any) -> Strategy:
     """Return a preset's strategy for a benchmark, with the `chosen` fields that are not None.
 
-    `own_screen` is the one that the space names for a search under a limit.
+    `own_screen` is the one that the space names.
 
     >>> preset_strategy("fast", screen="naswot").score
-    'reuse-flow-loss'
+    'size-flow-loss'
     """
     require_choice("preset", preset, tuple(PRESETS))
     strategy = PRESETS[preset].strategy
-    if strategy.override(**chosen).bounds_size:
-        strategy = under_limits(strategy, own_screen)
+    strategy = with_screen(strategy, own_screen, strategy.override(**chosen))
     strategy = strategy.override(**chosen)
     if chosen.get("finalists") and not strategy.screens:
         raise UserError(f"`finalists` cannot apply, since {A_SCREEN.otherwise}")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -81,3 +83,32 @@ class Cell:
         used = [edge for edge in self.edges if edge.operation != NONE]
         fed = {0, *(edge.target for edge in used)}
         return used == self.live_edges and all(edge.source in fed for edge in used)
+
+    @property
+    def formula(self) -> str:
+        """What the cell computes, as a sum. It is the same however the graph is written, and omits dead edges.
+
+        >>> Cell.parse("|skip_connect~0|+|none~0|none~1|+|skip_connect~0|nor_conv_3x3~1|avg_pool_3x3~2|").formula
+        'nor_conv_3x3#0(x)+x'
+        """
+        fed = {0}
+        edges = []
+        for edge in self.live_edges:
+            if edge.source in fed:
+                fed.add(edge.target)
+                edges.append(edge)
+        convolutions = [edge for edge in edges if edge.operation in KERNEL_SIZES]
+        orders = itertools.permutations(convolutions)
+        return min(_formula(edges, {edge: number for number, edge in enumerate(order)}) for order in orders)
+
+
+def _formula(edges: list[Edge], numbers: Mapping[Edge, int]) -> str:
+    """Write out the sum at the output. The numbers tell one convolution that is used twice from two."""
+    terms: list[list[str]] = [["x"], *([] for _ in range(OUTPUT_NODE))]
+    for edge in edges:
+        if edge.operation == SKIP:
+            terms[edge.target] += terms[edge.source]
+            continue
+        name = f"{edge.operation}#{numbers[edge]}" if edge in numbers else edge.operation
+        terms[edge.target].append(f"{name}({'+'.join(sorted(terms[edge.source]))})")
+    return "+".join(sorted(terms[OUTPUT_NODE]))

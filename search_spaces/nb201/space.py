@@ -38,6 +38,11 @@ def _indices() -> dict[Cell, int]:
     return {cell: index for index, cell in enumerate(_cells())}
 
 
+@cache
+def _formula(arch: str) -> str:
+    return Cell.parse(arch).formula
+
+
 class NasBench201:
     """The 15,625 cells of NAS-Bench-201 (Dong and Yang, 2020).
 
@@ -50,7 +55,7 @@ class NasBench201:
 
     name = "nb201"
     full_epochs = 200
-    screen_under_limits = "meco-flow"
+    screen = "meco-flow"
     nats_bench = "tss"
     paper_seeds = (1, 2, 3, 4)
     file_prefix = ""  # of a benchmark's stored scores and tables, where other spaces have their names
@@ -95,6 +100,10 @@ class NasBench201:
 
     def is_connected(self, arch: str) -> bool:
         return Cell.parse(arch).is_connected
+
+    def formula(self, arch: str) -> str:
+        """Return what the cell computes, which is the same for cells that differ only in how their graph is written."""
+        return _formula(arch)
 
     def is_reachable(self, arch: str) -> bool:
         """Return whether the cell is one of the 9,445 with no branch that is cut off from the input or the output."""

@@ -56,7 +56,7 @@ def test_the_fast_preset_selects_by_its_own_score_and_resumes_a_run_that_selects
         run_search("nb201", samples=3, workers=1, out=tmp_path / name, **TINY, **options)
         return json.loads((tmp_path / name / "summary.json").read_text())["selected_by"]
 
-    assert selected_by("new") == "reuse-flow-loss"
+    assert selected_by("new") == "meco-flow-loss"
     assert selected_by("old", score="gene") == selected_by("old") == "gene"
     with pytest.raises(UserError, match="score was gene and is now flow-loss"):
         selected_by("old", score="flow-loss")

@@ -19,8 +19,10 @@ from gene_nas.search import latency_sources
 from gene_nas.search.engine import search
 from gene_nas.search.ranking import rank
 from gene_nas.search.samplers import random_pool
-from gene_nas.spec import Resources
+from gene_nas.search.stages import plan_stages, run_stages
+from gene_nas.spec import Resources, Strategy
 from gene_nas.trial import Trial
+from search_spaces import NamedModels
 from tests.search.fakes import SPACE, Staged, problem, settings
 
 COSTS = {"nor_conv_3x3": 3.0, "nor_conv_1x1": 1.1, "avg_pool_3x3": 1.7, "skip_connect": 0.1}
@@ -168,6 +170,13 @@ def test_a_table_gives_the_front_and_train_takes_the_best_that_fits(rows):
         plan_training("8", MODELS, rows, max_params=99)
 
 
+@pytest.mark.parametrize("lines", ['2,"1,500"\n4,"1,207.5"', "2;1.500\n4;1.207,5", "2;1 500\n4;1207,500"])
+def test_a_thousands_separator_is_not_taken_for_a_decimal_mark(tmp_path, lines):
+    path = tmp_path / "phone.csv"
+    path.write_text(f"arch{lines[1]}latency_ms\n{lines}\n")
+    assert latency_sources.read_latencies(path, NamedModels(MODELS)) == {"2": 1500, "4": 1207.5}
+
+
 def test_a_front_may_be_of_the_user_s_own_cost(rows):
     def energy(model, inputs, targets):
         return abs(model[0].out_features - 8)
@@ -191,6 +200,7 @@ def test_evaluate_judges_by_the_best_that_is_known_to_fit(rows):
         ("arch,ms\n2,1\n", "needs a header with the column latency_ms"),
         ("arch,latency_ms\n2,1\n4,fast\n", "line 3: the latency 'fast' is not"),
         ("arch,latency_ms\n2,0\n", "line 2: the latency '0' is not"),
+        ('arch,latency_ms\n2,"1,500"\n', "line 2: the latency '1,500' could have three decimals or be thousands"),
         ("index,latency_ms\n6,1\n", "line 2: index 6 is out of range"),
         ("arch,latency_ms\n2,\n", "no row with a latency_ms"),
     ],
@@ -217,15 +227,18 @@ def test_a_benchmark_replaces_draws_only_under_a_limit(tmp_path, listed):
 @pytest.mark.parametrize(
     ("space", "flags", "screen", "score"),
     [
-        ("nb201", {}, "reuse-flow", "reuse-flow-loss"),
-        ("nb201", {"limits": {"gene": 5}}, "reuse-flow", "reuse-flow-loss"),
+        ("naap-440", {}, "reuse-flow", "size-flow-loss"),
+        ("naap-440", {"limits": {"gene": 5}}, "reuse-flow", "size-flow-loss"),
+        ("nb201", {}, "meco-flow", "meco-flow-loss"),
+        ("nb201", {"front": "macs"}, "meco-flow", "meco-flow"),
+        ("nb201", {"front": "macs", "score": "gene"}, "meco-flow", "gene"),
         ("nb201", {"max_params": 10**5}, "meco-flow", "meco-flow-loss"),
-        ("naap-440", {"front": "macs"}, "mixed-flow", "mixed-flow-loss"),
+        ("naap-440", {"front": "macs"}, "mixed-flow", "size-flow-loss"),
         ("nb201", {"max_macs": 10**7, "screen": "naswot", "score": "gene"}, "naswot", "gene"),
         ("nb201", {"max_macs": 10**7, "preset": "paper"}, "none", "gene"),
     ],
 )
-def test_a_limit_on_size_changes_only_the_default_screen_and_score(space, flags, screen, score, tmp_path):
+def test_the_space_and_a_limit_on_size_change_only_the_default_screen_and_score(space, flags, screen, score, tmp_path):
     strategy = plan_search(space, "digits", out=tmp_path / "run", **flags).spec.strategy
     assert (strategy.screen, strategy.score) == (screen, score)
 
@@ -237,3 +250,22 @@ def test_a_portfolio_takes_the_best_of_each_score_in_turn():
         for index, (arch, (first, second)) in enumerate(values.items())
     ]
     assert [trial.arch for trial in rank(trials, Portfolio.of(SCORES["zico"], SCORES["naswot"]))] == list("cadbef")
+
+
+@pytest.mark.parametrize(
+    ("screen", "latencies", "finalists"),
+    [
+        ("reuse-flow", {}, ["a1", "a2"]),
+        ("meco-flow", {}, ["a1", "b1"]),
+        ("meco-flow", {"a1": 3, "a2": 2, "b1": 9, "b2": 9, "c1": 1}, ["a2", "b1"]),
+    ],
+)
+def test_a_default_screen_passes_only_the_fastest_of_equivalent_candidates(screen, latencies, finalists):
+    def screened(place, arch):
+        measures = {"logsynflow": 9 - place, "gradient_norm": 1, "meco": 1, "latency_ms": latencies.get(arch)}
+        return Trial(index=place, arch=arch, status="screened", parameters=1, macs=1, measures=measures)
+
+    pool = [screened(*each) for each in enumerate(["a1", "a2", "b1", "b2", "c1"])]
+    stages = plan_stages(Strategy(screen=screen), 1)[:1]
+    passed = run_stages(stages, pool, 2, lambda _, entrants: entrants, formula=lambda arch: arch[0])
+    assert [trial.arch for trial in passed] == finalists

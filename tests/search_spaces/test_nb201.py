@@ -9,7 +9,9 @@ from torch import nn
 
 from benchmarks.textbook import copy_weights, textbook_network
 from search_spaces import ArchitectureError, NasBench201, NetworkShape
+from search_spaces.nb201.cell import Cell
 from search_spaces.nb201.layers import average_pool
+from search_spaces.nb201.network import CellBlock
 from tests.oracle import perturbed
 
 SPACE = NasBench201()
@@ -115,3 +117,27 @@ def test_sizes_and_order_match_the_benchmark_table(real_benchmark):
         size = SPACE.size(SPACE.arch(index), NetworkShape())
         assert (SPACE.arch(index), size.parameters) == (row["arch"], int(row["params"]))
         assert size.macs / 1e6 == pytest.approx(float(row["macs_m"]), abs=0.006)
+
+
+def test_cells_of_one_formula_compute_the_same():
+    def output(arch):
+        block = CellBlock(Cell.parse(arch), 2).double().eval()
+        for module in block.modules():
+            if isinstance(module, nn.Conv2d | nn.Linear):  # alike on every edge, so that places do not matter
+                module.weight.data = torch.arange(module.weight.numel()).double().cos().view_as(module.weight)
+        return block(torch.arange(32.0).double().sin().view(1, 2, 4, 4))
+
+    firsts = {}
+    archs = [SPACE.arch(index) for index in range(0, len(SPACE), 40)]
+    for arch in archs:
+        first = firsts.setdefault(SPACE.formula(arch), arch)
+        if first != arch:
+            torch.testing.assert_close(output(arch), output(first))
+    assert len(firsts) < 0.8 * len(archs)
+
+
+def test_a_formula_tells_a_convolution_that_is_used_twice_from_two():
+    once = "|nor_conv_3x3~0|+|none~0|skip_connect~1|+|none~0|skip_connect~1|skip_connect~2|"
+    two = "|nor_conv_3x3~0|+|nor_conv_3x3~0|none~1|+|none~0|skip_connect~1|skip_connect~2|"
+    moved = "|none~0|+|nor_conv_3x3~0|none~1|+|nor_conv_3x3~0|avg_pool_3x3~1|skip_connect~2|"
+    assert SPACE.formula(once) != SPACE.formula(two) == SPACE.formula(moved)

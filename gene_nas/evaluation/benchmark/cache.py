@@ -60,6 +60,7 @@ class TrialCache:
             folder.write_record(ScoresRecord(self._describe_images()))
         self._record = folder.read_record()
         self.train_size = self._record.data.images
+        self.formula = self._space.formula
         self.unmeasured = cache(
             lambda index: unmeasured(self._space, index, space.arch(index), self._record.data.classes, None)
         )

@@ -79,7 +79,8 @@ class _Searches:
                 costs[stage.number] |= {trial.index: trial.seconds for trial in trials}
             return trials
 
-        ranking = run_stages(self._stages, list(map(self._cache.unmeasured, pool)), self._strategy.finalists, measure)
+        candidates = list(map(self._cache.unmeasured, pool))
+        ranking = run_stages(self._stages, candidates, self._strategy.finalists, measure, formula=self._cache.formula)
         return ranking[0].index if ranking else None, sum(sum(each.values()) for each in costs.values())
 
     def _trials(self, stage: Stage, cells: list[int]) -> list[Trial]:

@@ -127,7 +127,7 @@ def run_benchmark(
     baselines = _baselines(against, own)
     limits = {"max_params": max_params, "max_macs": max_macs, "max_latency_ms": max_latency_ms}
     stages = {"finalists": finalists, "halvings": halvings}
-    strategy = preset_strategy(preset, source.traits.screen_under_limits, **chosen, **limits, **stages, own=own.scores)
+    strategy = preset_strategy(preset, source.traits.screen, **chosen, **limits, **stages, own=own.scores)
     if (max_latency_ms is None) != (latency is None):
         raise UserError("a benchmark takes the times for `max_latency_ms` from the table `latency`: give both")
     _require_no_validation(strategy, baselines)
