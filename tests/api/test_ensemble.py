@@ -173,3 +173,19 @@ def test_an_interrupted_average_resumes_to_the_same_weights(run, tmp_path, quick
 def test_one_candidate_has_no_finalists(run, tmp_path):
     with pytest.raises(ValueError, match="averages a run's finalists"):
         train_model(run.best.arch, wide, table(), target="sales", time="day", group="none", ensemble=2, out=tmp_path)
+
+
+def test_images_are_averaged_only_when_asked(tmp_path, quick, always_gains):
+    light = np.arange(60) % 2
+    images = (np.random.default_rng(0).integers(0, 100, (60, 8, 8)) + 120 * light[:, None, None]).astype(np.uint8)
+    models = {
+        "linear": lambda classes: nn.Sequential(nn.Flatten(), nn.Linear(64, classes)),
+        "convolution": lambda classes: nn.Sequential(nn.Conv2d(1, classes, 8), nn.Flatten()),
+    }
+    run = run_search(models, (images, light), steps=20, workers=1, device="cpu", out=tmp_path / "run")
+    alone = train_model(run, out=tmp_path / "alone", **QUICK).result
+    assert (len(alone["members"]), alone["refit_samples"]) == (1, None)
+    trained = train_model(run, ensemble=2, out=tmp_path / "both", **QUICK)
+    assert len(trained.result["members"]) == 2
+    pixels = torch.from_numpy(images[:, None])
+    torch.testing.assert_close(load_model(trained.path, models)(pixels), trained.model(pixels))
