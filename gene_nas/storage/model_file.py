@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from gene_nas.errors import UserError
 from gene_nas.gradients.samples import Samples
 from gene_nas.storage.folder import decode, encode
+from gene_nas.storage.member import Member
 from gene_nas.storage.migrations import model_1_to_2, model_2_to_3
 from gene_nas.tasks.interface import Interface
 from search_spaces import NetworkShape
@@ -47,16 +48,6 @@ def input_formats(example: Samples) -> list[InputFormat] | None:
         dtype = str(tensor.dtype).removeprefix("torch.")
         formats.append(InputFormat(keyword=keyword, dtype=dtype, shape=tuple(tensor.shape[1:]), bounds=bounds))
     return formats
-
-
-@dataclass(frozen=True, kw_only=True)
-class Member:
-    """One of the networks that a model averages. `ModelRecord` describes the fields that it shares."""
-
-    arch: str
-    seed: int = 0
-    weight: float = 1.0
-    blueprint: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

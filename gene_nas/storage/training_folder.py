@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from gene_nas.spec import Recipe
 from gene_nas.spec.training import RECIPE_FIELDS
 from gene_nas.storage.folder import Folder, Migration
+from gene_nas.storage.member import Member
 from gene_nas.storage.migrations import ImageReader, training_1_to_2, training_2_to_3
-from gene_nas.storage.model_file import Member
 from gene_nas.trial import Fingerprint
 from search_spaces import InputNeeds
 
