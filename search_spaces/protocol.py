@@ -33,11 +33,13 @@ class TaskShape(NamedTuple):
     """What a model must fit: the second argument of a space's `build(trial, task)`.
 
     `input_shape` is that of one sample, such as (features,) or (channels, height, width); with several inputs, of the
-    first. `outputs` is the number of classes, or of the values that a regression predicts.
+    first. `outputs` is the number of classes, or of the values that a regression predicts. Of a prepared table's
+    features, the first `continuous` are of about unit scale, and the others are 0 or 1. For other data it is None.
     """
 
     input_shape: tuple[int, ...]
     outputs: int
+    continuous: int | None = None
 
 
 @dataclass(frozen=True)

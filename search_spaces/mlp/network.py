@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from search_spaces.protocol import InputNeeds, TaskShape
@@ -12,17 +13,18 @@ _ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
 
 
 class SoftThresholds(nn.Module):
-    """Joins standardised features with ramps that rise across each of `count` equal parts of the range -2 to 2."""
+    """Joins features with ramps for the first `continuous`, which rise across `count` equal parts of -2 to 2."""
 
     starts: Tensor
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, continuous: int) -> None:
         super().__init__()
+        self.continuous = continuous
         self.slope = count / 4
         self.register_buffer("starts", torch.arange(count) - count / 2, persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        ramps = (features.unsqueeze(2) * self.slope - self.starts).clamp(0, 1) - 0.5
+        ramps = (features[:, : self.continuous, None] * self.slope - self.starts).clamp(0, 1) - 0.5
         return torch.cat([features, ramps.flatten(1)], 1)
 
 
@@ -33,8 +35,12 @@ class Perceptron(nn.Module):
 
     def __init__(self, task: TaskShape, widths: Sequence[int], activation: str, dropout: float, thresholds: int):
         super().__init__()
-        inputs = math.prod(task.input_shape) * (1 + thresholds)
-        self.layers = nn.Sequential(SoftThresholds(thresholds) if thresholds else nn.Identity())
+        features = math.prod(task.input_shape)
+        continuous = features if task.continuous is None else task.continuous
+        inputs = self.expanded = features + thresholds * continuous
+        self.layers = nn.Sequential(
+            SoftThresholds(thresholds, continuous) if thresholds * continuous else nn.Identity()
+        )
         for width in widths:
             self.layers.extend([nn.Linear(inputs, width), _ACTIVATIONS[activation](), nn.Dropout(dropout)])
             inputs = width
@@ -42,3 +48,41 @@ class Perceptron(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.head(self.layers(inputs.flatten(1).to(self.head.weight.dtype)))
+
+
+class SharedPerceptrons(Perceptron):
+    """An ensemble of perceptrons that share their hidden layers, as TabM's do (Gorishniy et al., 2025).
+
+    Each member scales the inputs in its own way, and has its own head. In training each row goes to one member at
+    random, so a step costs what one perceptron's does. In evaluation the members' predictions are averaged.
+    """
+
+    def __init__(
+        self, task: TaskShape, widths: Sequence[int], activation: str, dropout: float, thresholds: int, members: int
+    ) -> None:
+        super().__init__(task._replace(outputs=members * task.outputs), widths, activation, dropout, thresholds)
+        self.members = members
+        self.scales = nn.Parameter(torch.randn(self.expanded, members))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        expand, *hidden = self.layers
+        features = expand(inputs.flatten(1).to(self.head.weight.dtype))
+        if self.training:
+            draws = torch.rand_like(features[:, :1]) * self.members
+            is_chosen = (draws.floor() == torch.arange(self.members, device=draws.device)).to(features.dtype)
+            features = features * F.linear(is_chosen, self.scales)
+        else:
+            features = features[:, None] * self.scales.T
+        for layer in hidden:
+            features = layer(features)
+        of_each_head = self.head(features).unflatten(-1, (self.members, -1))
+        if self.training:
+            return (of_each_head * is_chosen[..., None]).sum(1)
+        return _mean_prediction(of_each_head.diagonal(dim1=1, dim2=2))
+
+
+def _mean_prediction(outputs: Tensor) -> Tensor:
+    """Average numbers, or the probabilities of several classes, over the last dimension."""
+    if outputs.shape[1] == 1:
+        return outputs.mean(2)
+    return outputs.log_softmax(1).logsumexp(2) - math.log(outputs.shape[2])

@@ -27,6 +27,7 @@ from gene_nas.tasks.tables.screening import holds_words
 from gene_nas.tasks.tables.statistics import Targets
 from gene_nas.tasks.tables.target import read_target
 from gene_nas.tasks.task import Task
+from search_spaces import TaskShape
 
 _ROWS_FOR_GIVEAWAYS = 5_000
 _MOST_GIVEAWAYS = 3
@@ -212,6 +213,11 @@ class TableTask(Task):
     @property
     def input_shape(self) -> tuple[int, ...]:
         return (self.preparation.width,)
+
+    def shape(self, recipe: Recipe) -> TaskShape:
+        """A plain preparation's networks were built without knowing which inputs are continuous."""
+        continuous = None if self._kinds.is_plain else self.preparation.continuous
+        return super().shape(recipe)._replace(continuous=continuous)
 
     @property
     def class_names(self) -> list[str] | None:
