@@ -45,7 +45,10 @@ def by_gene_nas(table: Table, given: pd.DataFrame, new: pd.DataFrame) -> Outcome
         seconds = time.process_time() - start
         new.to_csv(data, index=False)
         predicted = gene_nas.predict(model, data)
-    about = {"search_seconds": round(searched - start, 1), "members": trained.result.get("members")}
+    about = {
+        "search_seconds": round(searched - start, 1),
+    }
+    about |= {name: trained.result.get(name) for name in ("members", "trees")}
     if predicted.probabilities is None:
         return np.array(predicted.predictions), seconds, about
     return pd.DataFrame(predicted.probabilities, columns=predicted.class_names), seconds, about
@@ -113,7 +116,8 @@ def markdown(measured: dict[str, dict[str, Figures]]) -> str:
     )
     summary = (
         f"Ours is lower on {sum(each < 0 for each in differences)} of {len(differences)}. The median difference is "
-        f"{statistics.median(differences):+.1%}, and the worst {max(differences):+.1%}. CPU seconds: {', '.join(totals)}."
+        f"{statistics.median(differences):+.1%}, and the worst {max(differences):+.1%}. "
+        f"CPU seconds: {', '.join(totals)}."
     )
     return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", summary])
 

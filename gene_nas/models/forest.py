@@ -1,9 +1,14 @@
 """Boosted trees as a torch module, so that they are saved, exported and averaged as a network is."""
 
+import json
+
 import torch
 from torch import Tensor, nn
 
+from search_spaces import Choices, ChoiceSpace, Space, TaskShape
+
 DEPTH = 6
+MOST_ROUNDS = 400
 _FORKS = 2**DEPTH - 1
 _LEAVES = 2**DEPTH
 
@@ -43,6 +48,19 @@ class Forest(nn.Module):
         if self.outputs == 2:
             sums = torch.cat([torch.zeros_like(sums), sums], 1)
         return sums + self.bias
+
+
+def forests(shape: TaskShape) -> Space:
+    """Return the space that builds empty forests for a task, from the strings that `forest_arch` gives."""
+    return ChoiceSpace(_forest, shape)
+
+
+def forest_arch(rounds: int) -> str:
+    return json.dumps({"rounds": rounds})
+
+
+def _forest(trial: Choices, task: TaskShape) -> Forest:
+    return Forest(trial.suggest_int("rounds", 1, MOST_ROUNDS), task.outputs)
 
 
 def trees_per_round(outputs: int) -> int:

@@ -5,12 +5,15 @@ from functools import partial
 
 from gene_nas.errors import UserError
 from gene_nas.planning.flags import STORED, Flags
+from gene_nas.planning.folds import further_folds
 from gene_nas.planning.latency import find_latency, loaded_latency
+from gene_nas.planning.splitting import searched_whole
 from gene_nas.planning.subject import Subject, require_arch
+from gene_nas.planning.training_data import TrainingData
 from gene_nas.planning.user_code import require_findable
 from gene_nas.search.latency_sources import LatencySource
 from gene_nas.search.training_job import Finalists
-from gene_nas.spec import TrainingSpec
+from gene_nas.spec import SearchSpec, TrainingSpec
 from gene_nas.storage.run_folder import RunFolder
 from gene_nas.storage.training_folder import TrainingRecord
 from gene_nas.tasks.task import Task
@@ -29,11 +32,16 @@ def most_members(subject: Subject, flags: Flags, stored: TrainingRecord | None, 
     return 1
 
 
-def find_finalists(subject: Subject, spec: TrainingSpec, space: Space, is_as_searched: bool) -> Finalists:
-    """Return the winner and the next best that can join it, up to the spec's number.
+def admits_trees(flags: Flags, stored: TrainingRecord | None, data: TrainingData, ensemble: int) -> bool:
+    """Return whether boosted trees may join. Who searches among networks of their own wants those, unless they say."""
+    if stored:
+        return flags.choose("trees", stored.settings["trees"], STORED)
+    is_made_for_tables = data.spec.inputs.form == "table"
+    return flags.choose("trees", ensemble > 1 and is_made_for_tables and data.task.suits_trees, "the space's")
 
-    `is_as_searched` says whether the run's validation samples are among this training's training samples.
-    """
+
+def find_finalists(subject: Subject, spec: TrainingSpec, space: Space, data: TrainingData) -> Finalists:
+    """Return the winner and the next best that can join it, up to the spec's number."""
     run = subject.run
     if run is None:
         return Finalists()
@@ -55,8 +63,15 @@ def find_finalists(subject: Subject, spec: TrainingSpec, space: Space, is_as_sea
         trials=tuple(trials),
         limits=limits,
         latency_source=partial(_latency_source, run.strategy.latency, space),
-        folder=RunFolder(run.path) if is_as_searched and has_same_loss else None,
+        folder=RunFolder(run.path) if data.is_split_as_searched and has_same_loss else None,
+        folds=partial(_folds, run.settings, data),
     )
+
+
+def _folds(search: SearchSpec, data: TrainingData) -> list[Task]:
+    first = data.as_searched
+    assert first
+    return [first, *further_folds(search, search.strategy.folds, searched_whole(data.whole, search), first)]
 
 
 def _in_space(trial: Trial, space: Space) -> Trial | None:

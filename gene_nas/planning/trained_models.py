@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from gene_nas.errors import UserError
+from gene_nas.models.forest import forests
 from gene_nas.models.loading import LoadedModel, find_model_file, rebuild
 from gene_nas.models.predictor import make_predictor
 from gene_nas.planning.backbones import load_backbone
@@ -24,6 +25,8 @@ def open_model(path: PathLike, space: SpaceLike | None) -> LoadedModel:
 
 
 def _space_of(member: Member, saved: ModelRecord, space: SpaceLike | None, file: Path) -> Space:
+    if member.is_forest:
+        return forests(saved.interface.shape)
     if member.blueprint and saved.space in tuple(BUILT_IN):
         return _from_blueprint(member.blueprint, saved, space, file)
     if space is None:

@@ -16,7 +16,7 @@ from gene_nas.errors import UserError
 from gene_nas.metrics.metric import Candidate
 from gene_nas.planning import splitting
 from gene_nas.planning.data import Loading
-from gene_nas.planning.finalists import find_finalists, most_members
+from gene_nas.planning.finalists import admits_trees, find_finalists, most_members
 from gene_nas.planning.flags import STORED, Flags
 from gene_nas.planning.inspection import PlanFacts
 from gene_nas.planning.recipes import leave_rate_open, of_the_candidate
@@ -66,6 +66,7 @@ def _plan(subject: Subject, flags: Flags, stored: TrainingRecord | None) -> Trai
         default = of_the_candidate(default_recipe(subject, flags, task), space, arch, task)
         flags.note(default, "fits this model")
         recipe = with_flags(subject, flags, stored, task, default)
+    ensemble = most_members(subject, flags, stored, task)
     spec = TrainingSpec(
         **vars(data.spec),
         space=subject.space.name,
@@ -73,11 +74,12 @@ def _plan(subject: Subject, flags: Flags, stored: TrainingRecord | None) -> Trai
         arch=arch,
         metric=_metric(flags, stored, search, task),
         seed=given_or_stored(flags, stored, "seed") or 0,
-        ensemble=most_members(subject, flags, stored, task),
+        ensemble=ensemble,
+        trees=admits_trees(flags, stored, data, ensemble),
         refit=_refits(flags, stored, task),
         recipe=recipe,
     )
-    finalists = find_finalists(subject, spec, space, data.is_split_as_searched)
+    finalists = find_finalists(subject, spec, space, data)
     if run and data.as_searched and not subject.is_confirmed:
         for trial in finalists.trials:
             _require_the_searched_model(subject.space, data.as_searched, trial.arch, run)

@@ -125,8 +125,14 @@ def model_contents(result: dict[str, Any], noun: str) -> list[str]:
     numbers = [str(member["index"]) for member in result.get("members", ())]
     reason = result.get("why_no_more_members")
     sentences = []
-    if len(numbers) > 1:
-        listed = f"{', '.join(numbers[:-1])} and {numbers[-1]}"
+    listed = ", ".join([*numbers[:-2], " and ".join(numbers[-2:])])
+    if trees := result.get("trees"):
+        networks = "the winner" if len(numbers) == 1 else f"{len(numbers)} finalists, the search's numbers {listed},"
+        sentences.append(
+            f"The model averages {networks} with {trees['rounds']} rounds of boosted trees, "
+            f"which have a share of {trees['weight']:.0%}."
+        )
+    elif len(numbers) > 1:
         sentences.append(f"The model is the average of {len(numbers)} finalists, the search's numbers {listed}.")
         if reason:
             sentences.append(f"It has no more, since {reason}.")

@@ -7,11 +7,8 @@ import torch
 
 from gene_nas.metrics.frozen import at_most
 from gene_nas.metrics.metric import Candidate
-from gene_nas.models.forest import DEPTH, Forest, trees_per_round
+from gene_nas.models.forest import DEPTH, MOST_ROUNDS, Forest, trees_per_round
 
-MOST_CLASSES = 50  # each needs a tree in every round
-
-_MOST_ROUNDS = 400
 _MOST_TREES = 1200
 _PATIENCE = 25  # rounds
 _MOST_ROWS = 100_000
@@ -30,20 +27,25 @@ class _Rows(NamedTuple):
     weights: np.ndarray | None
 
 
-def boost(candidate: Candidate, rounds: int) -> Forest:
-    """Return so many rounds of trees, fitted to the candidate's training rows."""
+def boost(candidate: Candidate) -> Forest:
+    """Return as many rounds of trees as the candidate names, fitted to its training rows."""
+    rounds = candidate.params["rounds"]
     train = _rows(candidate, candidate.task.train)
     booster = _booster(candidate, len(train.inputs)).set_params(max_iter=rounds, early_stopping=False)
     booster.fit(*train)
     return as_forest(booster, rounds, candidate.task.outputs, train.inputs)
 
 
-def boost_while_it_helps(candidate: Candidate) -> Forest:
-    """Return the rounds of trees that give the lowest loss on the validation rows."""
+def boost_while_it_helps(candidate: Candidate) -> Forest | None:
+    """Return the rounds of trees that give the lowest loss on the validation rows, or None if those cannot tell."""
     task = candidate.task
+    if not task.validation:
+        return None
     train = _rows(candidate, task.train)
     held = _rows(candidate, task.validation)
     is_known = np.isin(held.targets, train.targets) | (not task.has_classes)
+    if not is_known.any() or np.ptp(train.targets) == 0:
+        return None
     weights = None if held.weights is None else held.weights[is_known]
     booster = _booster(candidate, len(train.inputs)).set_params(early_stopping=True, n_iter_no_change=_PATIENCE)
     booster.fit(*train, X_val=held.inputs[is_known], y_val=held.targets[is_known], sample_weight_val=weights)
@@ -64,8 +66,8 @@ def _booster(candidate: Candidate, rows: int) -> Any:
     """Many classes get fewer rounds, and so larger steps. More rows bear larger steps too."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-    rounds = min(_MOST_ROUNDS, _MOST_TREES // trees_per_round(candidate.task.outputs))
-    rate = _RATE * (_MOST_ROUNDS / rounds) ** 0.5 * (rows / _USUAL_ROWS) ** 0.25
+    rounds = min(MOST_ROUNDS, _MOST_TREES // trees_per_round(candidate.task.outputs))
+    rate = _RATE * (MOST_ROUNDS / rounds) ** 0.5 * (rows / _USUAL_ROWS) ** 0.25
     kind = HistGradientBoostingClassifier if candidate.task.has_classes else HistGradientBoostingRegressor
     return kind(learning_rate=min(rate, _HIGHEST_RATE), max_iter=rounds, random_state=candidate.seed, **_SHAPE)
 
@@ -77,7 +79,7 @@ def as_forest(booster: Any, rounds: int, outputs: int, inputs: np.ndarray) -> Fo
     raised = known[-len(booster._predictors[0]) :]  # of two classes, only the second has trees
     forest.bias[:] = _UNSEEN_CLASS
     forest.bias[known] = 0
-    if len(known) == 1 < outputs:
+    if len(known) == 1 and outputs > 1:
         return forest
     forest.bias[raised] = torch.tensor(booster._baseline_prediction.ravel(), dtype=torch.float32)
     places = raised if forest.trees_per_round > 1 else [0]

@@ -1,6 +1,7 @@
 """Choosing the networks that a trained model averages."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gene_nas.search.ensemble_limits import obstacle
 from gene_nas.search.held_out import Validation
@@ -9,12 +10,14 @@ from gene_nas.storage.model_file import Member
 from gene_nas.storage.training_folder import Ensemble
 
 _SEEDS = 2**32
+_SHARES_OF_TREES = 0.25, 0.5, 0.75
 
 
 def choose_ensemble(job: TrainingJob, validation: Validation) -> Ensemble:
     """Return the longest run of the best finalists whose plain average is within the limits, and beats the winner.
 
-    Validation sets are small. Fitted weights, or a free choice among all subsets, would fit their noise.
+    Validation sets are small. Fitted weights, or a free choice among all subsets, would fit their noise. Only
+    boosted trees, which err otherwise than networks do, get one of a few shares.
     """
     keeps_inputs = _must_keep_inputs(job)
     final = job.final(keeps_inputs)
@@ -28,7 +31,32 @@ def choose_ensemble(job: TrainingJob, validation: Validation) -> Ensemble:
             members.pop()
         else:
             break
+    if job.spec.trees and (with_trees := _with_trees(final, members, validation)):
+        members = with_trees
+        reason = None
     return Ensemble(members=members, why_no_more=reason, keeps_inputs=keeps_inputs)
+
+
+def _with_trees(job: TrainingJob, finalists: Sequence[Member], validation: Validation) -> list[Member] | None:
+    """Return the best finalists with boosted trees, if those lower the validation loss and the limits leave room."""
+    alone = validation.evaluation(finalists)
+    forest = validation.forest()
+    if alone is None or forest is None:
+        return None
+    networks = list(finalists[: job.spec.ensemble - 1])
+    while networks and obstacle(job, [*networks, forest]):
+        networks.pop()
+    if not networks:
+        return None
+    best = None
+    lowest = alone.loss
+    for share in _SHARES_OF_TREES:
+        members = [*networks, replace(forest, weight=len(networks) * share / (1 - share))]
+        together = validation.evaluation(members)
+        if together and together.loss < lowest:
+            best = members
+            lowest = together.loss
+    return best
 
 
 def _must_keep_inputs(job: TrainingJob) -> bool:

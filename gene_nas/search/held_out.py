@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import cycle, islice
+from statistics import fmean
 
 import torch
 from torch import nn
 
 from gene_nas.metrics.validation import Evaluation, evaluate, plain_outputs
 from gene_nas.models.average import mean_outputs
+from gene_nas.models.forest import MOST_ROUNDS, forest_arch
+from gene_nas.search.boosting import boost_while_it_helps
 from gene_nas.search.members import MemberTrainer
 from gene_nas.search.training_job import TrainingJob
 from gene_nas.storage import validation_outputs
@@ -40,8 +44,35 @@ class Validation:
         mean = mean_outputs(outputs, [member.weight for member in members], interface)
         return evaluate(nn.Identity(), [(mean, targets)], task.loss(recipe, CPU), interface)
 
+    def forest(self) -> Member | None:
+        """Return boosted trees of as many rounds as help on the validation rows, if there are any such rows."""
+        if not self._forests:
+            return None
+        rounds = round(fmean(rounds for rounds, _ in self._forests))
+        return Member(arch=forest_arch(rounds), seed=self._job.spec.seed, is_forest=True)
+
+    @cached_property
+    def _forests(self) -> list[tuple[int, Pair]]:
+        """For each fold that the finalists have outputs of, the best number of rounds and its outputs."""
+        tasks = self._job.finalists.folds() if self._kept else [self._validating_job.task]
+        longest = Member(arch=forest_arch(MOST_ROUNDS), seed=self._job.spec.seed, is_forest=True)
+        found = []
+        for task in tasks:
+            candidate = self._job.on(task).candidate(longest)
+            forest = boost_while_it_helps(candidate)
+            if forest is None:
+                return []
+            chunks = task.chunks(task.validation, candidate.recipe, reference_tensor(forest))
+            outputs = plain_outputs(forest, chunks, candidate.loss_fn)
+            assert outputs
+            found.append((forest.rounds, outputs))
+        return found
+
     def _outputs(self, members: Sequence[Member], place: int) -> list[Pair]:
         """Return a member's outputs with their targets, for each of the search's repeats."""
+        if members[place].is_forest:
+            of_each_fold = cycle(outputs for _, outputs in self._forests)
+            return list(islice(of_each_fold, len(self._outputs(members, 0))))
         arch = members[place].arch
         if arch in self._kept:
             return self._kept[arch]

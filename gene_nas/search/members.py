@@ -1,5 +1,6 @@
 """Training the networks of a model one after the other, each with a checkpoint of its own."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -7,6 +8,7 @@ from typing import Literal
 from gene_nas.errors import DivergedError, UserError
 from gene_nas.metrics.metric import Candidate
 from gene_nas.models.average import averaged_network
+from gene_nas.search.boosting import boost
 from gene_nas.search.training_job import TrainingJob
 from gene_nas.search.training_resume import checkpointed_steps, load_checkpoint
 from gene_nas.storage.model_file import Member
@@ -65,6 +67,8 @@ class MemberTrainer:
     def member(self, job: TrainingJob, members: Sequence[Member], place: int, purpose: Purpose) -> Candidate:
         """Return one of the members, trained on the job's task."""
         candidate = job.candidate(members[place])
+        if members[place].is_forest:
+            return self._boosted(candidate)
         task = candidate.task
         recipe = candidate.recipe
         is_winner = purpose == "main" and place == 0
@@ -74,7 +78,8 @@ class MemberTrainer:
         watchers = [curve] if curve else []
         length = full_length(candidate)
         trainer = Trainer(network, optimizer, candidate.loss_fn, batches, recipe, candidate.seed, watchers, length)
-        progress = MemberProgress(purpose, place, len(members), bool(task.test), trainer, curve)
+        networks = sum(not member.is_forest for member in members)
+        progress = MemberProgress(purpose, place, networks, bool(task.test), trainer, curve)
         if is_winner:
             self.winner = progress
 
@@ -91,6 +96,12 @@ class MemberTrainer:
         require_trained_function(network, task.example(recipe, reference_tensor(network))[0])
         self.seconds += trainer.seconds
         return replace(candidate, trained=network)
+
+    def _boosted(self, candidate: Candidate) -> Candidate:
+        start = time.perf_counter()
+        forest = boost(candidate).to(candidate.device)
+        self.seconds += time.perf_counter() - start
+        return replace(candidate, trained=forest)
 
 
 def _curve(job: TrainingJob) -> ValidationCurve:

@@ -1,12 +1,13 @@
 """All that a full training needs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
 
 from gene_nas.metrics.metric import Candidate
+from gene_nas.models.forest import forests
 from gene_nas.search.latency_sources import LatencySource
 from gene_nas.spec import Resources, TrainingSpec
 from gene_nas.spec.training import RECIPE_FIELDS
@@ -27,12 +28,14 @@ class Finalists:
         limits: The most that the saved model may have of each measurement.
         latency_source: Gives the user's source of latencies, or None for this machine. It may run the user's code.
         folder: The run's folder, if the validation outputs that it keeps hold for this training.
+        folds: Gives the tasks that those outputs are of.
     """
 
     trials: tuple[Trial, ...] = ()
     limits: Mapping[str, float] = field(default_factory=dict)
     latency_source: Callable[[], LatencySource | None] = lambda: None
     folder: RunFolder | None = None
+    folds: Callable[[], Sequence[Task]] = tuple
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +75,7 @@ class TrainingJob:
             "join_copies": spec.join_copies,
             "seed": spec.seed,
             "ensemble": spec.ensemble,
+            "trees": spec.trees,
             "refit": spec.refit,
             **{name: getattr(spec.recipe, name) for name in RECIPE_FIELDS},
         }
@@ -82,7 +86,8 @@ class TrainingJob:
 
     def candidate(self, member: Member) -> Candidate:
         recipe = self.spec.recipe
-        return Candidate(self.space, member.arch, self.task, recipe, recipe, member.seed, self.device)
+        space = forests(self.task.shape(recipe)) if member.is_forest else self.space
+        return Candidate(space, member.arch, self.task, recipe, recipe, member.seed, self.device)
 
     def on(self, task: Task) -> Self:
         """Return the job with another split of its samples, whose inputs may have another width."""

@@ -210,8 +210,12 @@ def _describe_ensemble(job: TrainingJob, ensemble: Ensemble) -> dict[str, Any]:
     members = [
         {"index": indices.get(member.arch), "arch": member.arch, "weight": member.weight / total}
         for member in ensemble.members
+        if not member.is_forest
     ]
-    return {"members": members, "why_no_more_members": ensemble.why_no_more}
+    trees = None
+    if (last := ensemble.members[-1]).is_forest:
+        trees = job.candidate(last).params | {"weight": last.weight / total}
+    return {"members": members, "trees": trees, "why_no_more_members": ensemble.why_no_more}
 
 
 def _describe_training(trainer: MemberTrainer, job: TrainingJob) -> dict[str, Any]:

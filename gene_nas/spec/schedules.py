@@ -114,6 +114,7 @@ class TaskDefaults:
 
 
 ROW_DEFAULTS = TaskDefaults(samples=32, full_recipe=row_recipe, probe_gradients=128)
+TABLE_DEFAULTS = TaskDefaults(samples=16, full_recipe=row_recipe, probe_gradients=64, probe_growth=2.0)
 IMAGE_DEFAULTS = TaskDefaults(
     samples=24,
     full_recipe=image_recipe,

@@ -16,6 +16,8 @@ from search_spaces import BUILT_IN
 # The fields of a recipe that determine the weights.
 RECIPE_FIELDS = tuple(field.name for part in (NetworkSize, Optimisation) for field in fields(part))
 
+_ROOM_FOR_TREES = Need(lambda facts: facts.spec.ensemble > 1, "the model is one network alone")
+_TABLE_FOR_TREES = Need(lambda facts: facts.task.suits_trees, "trees need a table, and at most 50 classes")
 _MORE_SAMPLES = Need(lambda facts: bool(facts.spec.holdout) or facts.task.refits, "no sample is held out")
 
 
@@ -44,6 +46,14 @@ class TrainingSpec(Data):
             check=between(1, 100),
         ),
     ] = 1
+    trees: Annotated[
+        bool,
+        Flag(
+            "Let boosted trees be one member of that average.",
+            "on for a table in the space mlp",
+            needs=(_ROOM_FOR_TREES, _TABLE_FOR_TREES),
+        ),
+    ] = False
     refit: Annotated[
         bool,
         Flag(

@@ -6,9 +6,10 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class Member:
-    """One of the networks that a model averages. `ModelRecord` describes the fields that it shares."""
+    """One of the networks that a model averages, or its boosted trees. `ModelRecord` describes most fields."""
 
     arch: str
     seed: int = 0
     weight: float = 1.0
+    is_forest: bool = False
     blueprint: dict[str, Any] | None = None

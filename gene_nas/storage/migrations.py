@@ -81,7 +81,7 @@ def training_2_to_3(record: Fields) -> Fields:
     """Version 2 went by the space's name for how it read arrays and photos."""
     record["image_reader"] = _image_reader(record)
     record["settings"] |= _RANDOM_SPLIT | _PLAIN_COLUMNS
-    record["settings"] |= {"ensemble": 1, "refit": False}
+    record["settings"] |= {"ensemble": 1, "trees": False, "refit": False}
     return record | {"inputs": _INPUTS.get(record["settings"]["space"], {})}
 
 

@@ -414,6 +414,11 @@ class Task:
         """Return a few inputs, as the saved model takes them."""
         return self.example(Recipe(), like)[0]
 
+    @property
+    def suits_trees(self) -> bool:
+        """Whether boosted trees can be fitted to the inputs that its networks get."""
+        return False
+
     def shape(self, recipe: Recipe) -> TaskShape:
         return TaskShape(self.input_shape, self.outputs)
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from gene_nas.errors import UserError
 from gene_nas.spec import Recipe
+from gene_nas.spec.schedules import TABLE_DEFAULTS
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.sources import Pair, open_source
 from gene_nas.tasks.splits import Relations, Split
@@ -31,6 +32,7 @@ from search_spaces import TaskShape
 
 _ROWS_FOR_GIVEAWAYS = 5_000
 _MOST_GIVEAWAYS = 3
+_MOST_CLASSES_FOR_TREES = 50  # each needs a tree in every round
 _FEWEST_NEW_GROUPS, _MOST_OF_NEW_GROUPS = 3, 0.4  # for a second figure, and their share of all
 
 
@@ -57,6 +59,7 @@ class TableTask(Task):
 
     noun = "row"
     has_columns = True
+    defaults = TABLE_DEFAULTS
     ensemble = 4
     refits = True
     cross_validated_up_to = 1000
@@ -213,6 +216,10 @@ class TableTask(Task):
     @property
     def input_shape(self) -> tuple[int, ...]:
         return (self.preparation.width,)
+
+    @property
+    def suits_trees(self) -> bool:
+        return self.outputs <= _MOST_CLASSES_FOR_TREES
 
     def shape(self, recipe: Recipe) -> TaskShape:
         """A plain preparation's networks were built without knowing which inputs are continuous."""

@@ -166,6 +166,13 @@ class TextTask(TableTask):
     def input_shape(self) -> tuple[int, ...]:
         return ()
 
+    @property
+    def suits_trees(self) -> bool:
+        return False
+
+    def shape(self, recipe: Recipe) -> TaskShape:
+        return TaskShape((), self.outputs)
+
     def _refit(self, fitted: Self | None) -> None:
         rows = self.train
         if fitted and fitted._kinds.given == self._kinds.given:
@@ -229,7 +236,7 @@ class TextTask(TableTask):
 
     def interface(self, recipe: Recipe) -> Interface:
         return Interface(
-            shape=TaskShape((), self.outputs),
+            shape=self.shape(recipe),
             gives="logits" if self.has_classes else "numbers",
             class_names=self.class_names,
             label_type=self.label_type,
