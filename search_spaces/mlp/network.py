@@ -55,21 +55,26 @@ class SharedPerceptrons(Perceptron):
 
     Each member scales the inputs in its own way, and has its own head. In training each row goes to one member at
     random, so a step costs what one perceptron's does. In evaluation the members' predictions are averaged.
+    The number of members is a power of two.
     """
+
+    place_values: Tensor
+    numbers: Tensor
 
     def __init__(
         self, task: TaskShape, widths: Sequence[int], activation: str, dropout: float, thresholds: int, members: int
     ) -> None:
         super().__init__(task._replace(outputs=members * task.outputs), widths, activation, dropout, thresholds)
         self.members = members
+        self.register_buffer("place_values", 2.0 ** torch.arange(members.bit_length() - 1), persistent=False)
+        self.register_buffer("numbers", torch.arange(members), persistent=False)
         self.scales = nn.Parameter(torch.randn(self.expanded, members))
 
     def forward(self, inputs: Tensor) -> Tensor:
         expand, *hidden = self.layers
         features = expand(inputs.flatten(1).to(self.head.weight.dtype))
         if self.training:
-            draws = torch.rand_like(features[:, :1]) * self.members
-            is_chosen = (draws.floor() == torch.arange(self.members, device=draws.device)).to(features.dtype)
+            is_chosen = self._draw_members(features)
             features = features * F.linear(is_chosen, self.scales)
         else:
             features = features[:, None] * self.scales.T
@@ -79,6 +84,13 @@ class SharedPerceptrons(Perceptron):
         if self.training:
             return (of_each_head * is_chosen[..., None]).sum(1)
         return _mean_prediction(of_each_head.diagonal(dim1=1, dim2=2))
+
+    def _draw_members(self, features: Tensor) -> Tensor:
+        """Mark a member for each row. Dropout draws its number's bits, so Gene, which turns that off, sees one member."""
+        ones = torch.ones_like(features[:, :1]).expand(-1, len(self.place_values))
+        bits = F.dropout(ones, 0.5) > 0
+        drawn = (bits * self.place_values).sum(1, keepdim=True)
+        return (drawn == self.numbers).to(features.dtype)
 
 
 def _mean_prediction(outputs: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from gene_nas.errors import UserError
 from gene_nas.spec import Recipe
 from gene_nas.spec.schedules import TABLE_DEFAULTS
+from gene_nas.tasks.batches import Batches, SourceBatches
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.sources import Pair, open_source
 from gene_nas.tasks.splits import Relations, Split
@@ -32,6 +33,7 @@ from search_spaces import TaskShape
 
 _ROWS_FOR_GIVEAWAYS = 5_000
 _MOST_GIVEAWAYS = 3
+_MOST_CELLS_AT_ONCE = 5_000_000
 _MOST_CLASSES_FOR_TREES = 50  # each needs a tree in every round
 _FEWEST_NEW_GROUPS, _MOST_OF_NEW_GROUPS = 3, 0.4  # for a second figure, and their share of all
 
@@ -290,6 +292,13 @@ class TableTask(Task):
                 "delete it: the figures are then too good."
             )
         return sentences
+
+    def batches(self, recipe: Recipe, seed: int, like: Tensor) -> Batches:
+        """A small table's inputs are computed once, since that costs a batch nearly what a small network does."""
+        if len(self.train) * self.preparation.width > _MOST_CELLS_AT_ONCE or not like.is_cpu:
+            return super().batches(recipe, seed, like)
+        placed = open_source(self._place(like, self.train.read(slice(None))))
+        return SourceBatches(placed, recipe.batch_size, seed, tuple)
 
     def _place(self, like: Tensor, pair: Pair) -> Pair:
         if like.device not in self._features:
