@@ -19,6 +19,7 @@ from gene_nas.errors import UserError
 from gene_nas.planning.spaces import PathLike
 from gene_nas.planning.user_code import blamed, load_object, names_code
 from gene_nas.spec.data import DATASETS, dataset_name
+from gene_nas.spec.schedules import TABLE_DEFAULTS
 from gene_nas.storage.image_readers import IMAGE_READERS
 from gene_nas.storage.migrations import ImageReader
 from gene_nas.tasks.classes import label_type_of
@@ -44,6 +45,7 @@ _FOR_IMAGES = "convnet"
 _FOR_ROWS = "mlp"
 _UNREAD_TABLES = (".txt", ".xls", ".xlsm", ".xlsb", ".ods", ".numbers", ".gz", ".bz2", ".xz", ".zst", ".json", ".jsonl")
 _SOME_IMAGES = TaskShape((3, 32, 32), 2)
+_SOME_ROWS = TaskShape((8,), 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +95,7 @@ class DataSource(ABC):
 
     @property
     def rough_shape(self) -> TaskShape | None:
-        """Roughly its samples' shape, if how they are read depends on what the space needs."""
+        """Roughly its samples' shape, if how they are read or trained on depends on what the space needs."""
         return None
 
     def load(self, how: Loading) -> Task:
@@ -103,6 +105,8 @@ class DataSource(ABC):
         if how.test_rows is not None and not self.has_columns:
             raise UserError(f"`test` gives a table its test rows, and {self.name} is not a table: leave it out")
         task = self._read(how)
+        if task.has_columns and how.inputs.form == "table":
+            task.defaults = TABLE_DEFAULTS
         if not how.validation:
             task.validation = None
         if not how.test:
@@ -165,6 +169,10 @@ class _Table(DataSource):
     _frames: dict[str | None, pd.DataFrame] = field(default_factory=dict)  # so that a file is read once
 
     has_columns = True
+
+    @property
+    def rough_shape(self) -> TaskShape:
+        return _SOME_ROWS
 
     def _frame(self, target: str | None) -> pd.DataFrame:
         if isinstance(self.table, pd.DataFrame):

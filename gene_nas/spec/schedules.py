@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from gene_nas.spec.recipe import Recipe
 
@@ -45,9 +46,9 @@ def image_recipe(train_size: int) -> Recipe:
     return recipe.override(epochs=max(epochs, 2))
 
 
-def row_recipe(train_size: int) -> Recipe:
+def row_recipe(train_size: int, batch_factor: int = 2) -> Recipe:
     """Return the full training for data other than images. The batch grows with the data, up to a bound."""
-    batch_size = 2 ** round(math.log2(2 * math.sqrt(train_size)))
+    batch_size = 2 ** round(math.log2(batch_factor * math.sqrt(train_size)))
     batch_size = min(max(batch_size, _SMALLEST_ROW_BATCH), _LARGEST_ROW_BATCH)
     steps_per_epoch = math.ceil(train_size / batch_size)
     steps = min(max(_ROW_EPOCHS * steps_per_epoch, _FEWEST_ROW_STEPS), _MOST_ROW_STEPS)
@@ -114,7 +115,13 @@ class TaskDefaults:
 
 
 ROW_DEFAULTS = TaskDefaults(samples=32, full_recipe=row_recipe, probe_gradients=128)
-TABLE_DEFAULTS = TaskDefaults(samples=16, full_recipe=row_recipe, probe_gradients=64, probe_growth=2.0)
+# For networks that are made for tables. An average of a few gains more than a longer search does.
+TABLE_DEFAULTS = TaskDefaults(
+    samples=16,
+    full_recipe=partial(row_recipe, batch_factor=4),
+    probe_gradients=64,
+    probe_growth=2.0,
+)
 IMAGE_DEFAULTS = TaskDefaults(
     samples=24,
     full_recipe=image_recipe,

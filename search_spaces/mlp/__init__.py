@@ -35,14 +35,14 @@ def _for_a_table(trial: Choices, task: TaskShape) -> Built:
     thresholds = trial.suggest_categorical("thresholds", [0, 8])
     width, dropout, members = 0, 0.0, 1
     if depth:
-        width = trial.suggest_int("width", 48, 160, log=True)
+        width = trial.suggest_int("width", 48, 128, log=True)
         dropout = trial.suggest_float("dropout", 0, 0.2, step=0.1)
         members = trial.suggest_categorical("members", [1, _MEMBERS])
     layers = [width] * depth, "silu", dropout, thresholds
     model = Perceptron(task, *layers) if members == 1 else SharedPerceptrons(task, *layers, members)
-    lr = trial.suggest_float("lr", 5e-3, 2e-2, log=True)
-    strongest_decay = 2 if members == 1 else 0.4  # the members' scales are noise enough
-    weight_decay = trial.suggest_float("weight_decay", 0.05, strongest_decay, log=True)
+    lr = trial.suggest_float("lr", 8e-3, 2.5e-2, log=True)
+    decays = (0.1, 2) if members == 1 else (0.03, 0.4)  # the members' scales regularise too
+    weight_decay = trial.suggest_float("weight_decay", *decays, log=True)
     return model, torch.optim.AdamW(model.parameters(), lr, (0.9, 0.95), weight_decay=weight_decay, fused=True)
 
 

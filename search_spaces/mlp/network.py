@@ -86,7 +86,7 @@ class SharedPerceptrons(Perceptron):
         return _mean_prediction(of_each_head.diagonal(dim1=1, dim2=2))
 
     def _draw_members(self, features: Tensor) -> Tensor:
-        """Mark a member for each row. Dropout draws its number's bits, so Gene, which turns that off, sees one member."""
+        """Mark a member for each row. Dropout draws its number's bits, so Gene, which turns that off, sees one."""
         ones = torch.ones_like(features[:, :1]).expand(-1, len(self.place_values))
         bits = F.dropout(ones, 0.5) > 0
         drawn = (bits * self.place_values).sum(1, keepdim=True)

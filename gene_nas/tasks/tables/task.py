@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from gene_nas.errors import UserError
 from gene_nas.spec import Recipe
-from gene_nas.spec.schedules import TABLE_DEFAULTS
 from gene_nas.tasks.batches import Batches, SourceBatches
 from gene_nas.tasks.interface import Interface
 from gene_nas.tasks.sources import Pair, open_source
@@ -61,7 +60,6 @@ class TableTask(Task):
 
     noun = "row"
     has_columns = True
-    defaults = TABLE_DEFAULTS
     ensemble = 4
     refits = True
     cross_validated_up_to = 1000
