@@ -53,48 +53,46 @@ class Perceptron(nn.Module):
 class SharedPerceptrons(Perceptron):
     """An ensemble of perceptrons that share their hidden layers, as TabM's do (Gorishniy et al., 2025).
 
-    Each member scales the inputs in its own way, and has its own head. In training each row goes to one member at
-    random, so a step costs what one perceptron's does. In evaluation the members' predictions are averaged.
-    The number of members is a power of two.
+    Each member scales the inputs in its own way, and has its own head. The prediction is the members' mean. In
+    training, dropout leaves each row one member, so that a step costs about what one perceptron's does. The number of
+    members is a power of two.
     """
 
     place_values: Tensor
-    numbers: Tensor
+    identity: Tensor
 
     def __init__(
         self, task: TaskShape, widths: Sequence[int], activation: str, dropout: float, thresholds: int, members: int
     ) -> None:
         super().__init__(task._replace(outputs=members * task.outputs), widths, activation, dropout, thresholds)
-        self.members = members
-        self.register_buffer("place_values", 2.0 ** torch.arange(members.bit_length() - 1), persistent=False)
-        self.register_buffer("numbers", torch.arange(members), persistent=False)
         self.scales = nn.Parameter(torch.randn(self.expanded, members))
+        self.register_buffer("place_values", 2 ** torch.arange(members.bit_length() - 1), persistent=False)
+        self.register_buffer("identity", torch.eye(members), persistent=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
         expand, *hidden = self.layers
         features = expand(inputs.flatten(1).to(self.head.weight.dtype))
-        if self.training:
-            is_chosen = self._draw_members(features)
-            features = features * F.linear(is_chosen, self.scales)
-        else:
-            features = features[:, None] * self.scales.T
+        members = self._members(torch.ones_like(features[:, :1]))
+        features = features[:, None] * F.linear(members, self.scales)
         for layer in hidden:
             features = layer(features)
-        of_each_head = self.head(features).unflatten(-1, (self.members, -1))
-        if self.training:
-            return (of_each_head * is_chosen[..., None]).sum(1)
-        return _mean_prediction(of_each_head.diagonal(dim1=1, dim2=2))
+        of_each_head = self.head(features).unflatten(2, (len(self.identity), -1))
+        return _mean_prediction((of_each_head * members[..., None]).sum(2))
 
-    def _draw_members(self, features: Tensor) -> Tensor:
-        """Mark a member for each row. Dropout draws its number's bits, so Gene, which turns that off, sees one."""
-        ones = torch.ones_like(features[:, :1]).expand(-1, len(self.place_values))
-        bits = F.dropout(ones, 0.5) > 0
-        drawn = (bits * self.place_values).sum(1, keepdim=True)
-        return (drawn == self.numbers).to(features.dtype)
+    def _members(self, ones: Tensor) -> Tensor:
+        """Return each row's members, one-hot. They are all, where dropout is off, as it also is for Gene's probe."""
+        if self.training:
+            undrawn = ones.expand(-1, len(self.place_values))
+            bits = F.dropout(undrawn, 0.5)
+            if bits is not undrawn:
+                numbers = ((bits > 0) * self.place_values).sum(1, keepdim=True)
+                return F.embedding(numbers, self.identity)
+        return ones[..., None] * self.identity
 
 
 def _mean_prediction(outputs: Tensor) -> Tensor:
-    """Average numbers, or the probabilities of several classes, over the last dimension."""
-    if outputs.shape[1] == 1:
-        return outputs.mean(2)
-    return outputs.log_softmax(1).logsumexp(2) - math.log(outputs.shape[2])
+    """Average over the members, which are the second dimension: numbers, or the probabilities of several classes."""
+    _, members, width = outputs.shape
+    if members == 1 or width == 1:
+        return outputs.mean(1)
+    return outputs.log_softmax(2).logsumexp(1) - math.log(members)
