@@ -2,7 +2,7 @@
 
 python -m benchmarks.suite --data-dir DIR [--out results/own-problems] [--only TASK ...]
 
-DIR holds CIFAR-10 and CIFAR-100, and `letter`, `banking77` and `spoken-digits`, each a folder with a `data.npz`.
+DIR holds CIFAR-100, and `letter` and `spoken-digits`, each a folder with a `data.npz`.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from benchmarks.suite.measure import Experiment
-from benchmarks.suite.problems import REPORTING, TUNING, Problem
+from benchmarks.suite.problems import TUNING, Problem
 from benchmarks.suite.tables import SCORE_NAMES, SEEDS, markdown
 from gene_nas.devices import describe
 from gene_nas.search.result import RunState
@@ -58,11 +58,6 @@ def compare_scores(experiment: Experiment) -> dict[str, Any]:
     return {"winners": winners, "candidates": _candidates(run)}
 
 
-def default_search(experiment: Experiment) -> dict[str, Any]:
-    run, seconds = experiment.search()
-    return {"winners": {"default": run.ranking()[0].arch}, "seconds": round(seconds, 1), "candidates": _candidates(run)}
-
-
 def _candidates(run: RunState) -> list[str]:
     """Return those that the search trained."""
     return [trial.arch for trial in run.trials.values() if trial.steps]
@@ -85,16 +80,13 @@ def measure(name: str, load: Callable[[], Problem], results: Measurements) -> No
     experiment = cache(lambda seed: Experiment(problem(), seed))
     results.get("about", lambda: _about(experiment(0)))
     results.get("baseline", lambda: experiment(0).baseline())
-    search, archs = compare_scores if name in TUNING else default_search, []
+    archs = []
     for seed in SEEDS:
-        found = results.get(f"search {seed}", lambda seed=seed: search(experiment(seed)))
+        found = results.get(f"search {seed}", lambda seed=seed: compare_scores(experiment(seed)))
         archs += [*found["winners"].values()]
-        if name in REPORTING and not results.stored["about"]["images"]:
-            budgets = [found["seconds"], 3 * found["seconds"]]
-            archs += results.get(f"tpe {seed}", lambda seed=seed, budgets=budgets: experiment(seed).tpe(budgets))[0]
     for arch in filter(None, dict.fromkeys([*archs, *found["candidates"]])):
         results.get(arch, lambda arch=arch: experiment(0).truth(arch))
-    if name in TUNING and results.stored["about"]["images"]:
+    if results.stored["about"]["images"]:
         results.get("nb201", lambda: cell_search(problem(), 0))
 
 
@@ -108,11 +100,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--out", type=Path, default=Path("results/own-problems"))
-    parser.add_argument("--only", nargs="*", choices=[*TUNING, *REPORTING], help="measure only these tasks")
+    parser.add_argument("--only", nargs="*", choices=[*TUNING], help="measure only these tasks")
     options = parser.parse_args()
     torch.set_num_threads(1)
     options.out.mkdir(parents=True, exist_ok=True)
-    tasks = TUNING | REPORTING
+    tasks = TUNING
     files = {name: options.out / f"{name.lower().replace(' ', '-')}.json" for name in tasks}
     for name in tasks if options.only is None else options.only:
         measure(name, partial(tasks[name], options.data_dir), Measurements(files[name]))

@@ -1,4 +1,4 @@
-"""The suite's measurements: the search, every candidate trained in full, the baseline, and Optuna's search."""
+"""The suite's measurements: the search, every candidate trained in full, and the baseline."""
 
 import tempfile
 import time
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import optuna
 import torch
 
 from benchmarks.suite.problems import Problem
@@ -16,14 +15,13 @@ from gene_nas.errors import DivergedError
 from gene_nas.metrics.metric import Candidate
 from gene_nas.metrics.validation import evaluate_training
 from gene_nas.search.result import RunState
-from gene_nas.search.tpe import suggest
 from gene_nas.spec import Recipe
 from gene_nas.tasks.seeding import CPU
 from gene_nas.tasks.task import Task
 from gene_nas.training.baselines import CONSTANT, assess_baselines
 from gene_nas.training.trainer import Trainer
 
-_PRUNER_REPORTS, _CHUNK_SIZE = 8, 256
+_CHUNK_SIZE = 256
 
 
 class Experiment:
@@ -32,6 +30,7 @@ class Experiment:
     def __init__(self, problem: Problem, seed: int, **options: Any) -> None:
         self.problem, self.seed = problem, seed
         given = {"space": problem.space, "dataset": problem.task, "holdout": 0, "train_seed": seed, "workers": 1}
+        given |= {"folds": 1}
         with tempfile.TemporaryDirectory() as unused:
             self.plan = plan_search(**given | problem.options | options, out=unused)
         self.searched, self.recipe = self.plan.problem.task, self.plan.spec.final_recipe or Recipe()
@@ -69,39 +68,6 @@ class Experiment:
         """Return the test points of the plain model, if this kind of data has one."""
         assessed = assess_baselines(self.final, self.final.test, self.problem.metric, self.recipe, 0, CPU)
         return next((self.points(each["value"]) for name, each in assessed.items() if name != CONSTANT), None)
-
-    def tpe(self, budgets: list[float]) -> tuple[list[str | None], int]:
-        """Return the best candidate of TPE with the median pruner after each CPU time, and its number of trials.
-
-        It trains by the search's recipe, on the same samples, and minimises the same validation loss.
-        """
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=self.seed))
-        start, ended = time.process_time(), []
-        while time.process_time() - start < max(budgets):
-            trial = study.ask()
-            arch = self.plan.problem.space.draw(lambda name, choices: suggest(trial, name, choices))  # noqa: B023
-            if (loss := self._objective(trial, arch)) is None:
-                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-            else:
-                study.tell(trial, loss)
-                ended.append((loss, time.process_time() - start, arch))
-        return [min((e for e in ended if e[1] <= budget), default=[None])[-1] for budget in budgets], len(study.trials)
-
-    def _objective(self, trial: optuna.Trial, arch: str) -> float | None:
-        trainer = self._trainer(arch, self.searched, self.plan.spec.recipe, self.seed)
-        if sum(each.numel() for each in trainer.model.parameters()) > self.problem.options.get("max_params", np.inf):
-            return None
-        for report in range(1, _PRUNER_REPORTS + 1):
-            try:
-                trainer.train_until(trainer.total_steps * report // _PRUNER_REPORTS)
-            except DivergedError:
-                return None
-            loss = evaluate_training(trainer, self.searched, self.searched.validation, _CHUNK_SIZE).loss
-            trial.report(loss, report)
-            if trial.should_prune():
-                return None
-        return loss
 
     def _trainer(self, arch: str, task: Task, recipe: Recipe, seed: int) -> Trainer:
         candidate = Candidate(self.plan.problem.space, arch, task, recipe, recipe, seed, CPU)

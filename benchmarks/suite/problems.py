@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn import datasets
-from torch import Tensor, nn
+from torch import nn
 
 from gene_nas import Task
 from gene_nas.tasks.images.cifar import CIFARS, load_cifar
@@ -56,12 +56,6 @@ def _images(train: tuple[np.ndarray, np.ndarray], test: tuple[np.ndarray, np.nda
     return ImageTask(data, test=held_out_set(load_own(test, side).images, test[1], data, "the test set"))
 
 
-def _photos(data_dir: Path) -> Problem:
-    data = load_cifar(CIFARS["cifar10"], data_dir)
-    train, test = ((data.images[part], data.labels[part]) for part in (slice(USER_SAMPLES), slice(45_000, None)))
-    return Problem(_images(train, test, 32), "convnet", "accuracy", {"max_params": 60_000})
-
-
 def _unbalanced_photos(data_dir: Path) -> Problem:
     """Six classes of CIFAR-100 at 16 pixels, with from 300 down to 30 images each."""
     data = load_cifar(CIFARS["cifar100"], data_dir)
@@ -69,24 +63,6 @@ def _unbalanced_photos(data_dir: Path) -> Problem:
     train = np.concatenate([each[:count] for each, count in zip(members, (300, 200, 120, 80, 50, 30), strict=True)])
     pairs = ((data.images[part], data.labels[part]) for part in (train, np.concatenate([m[300:] for m in members])))
     return Problem(_images(*pairs, 16), "convnet", "balanced-accuracy", {"class_weights": True, "max_params": 60_000})
-
-
-class BagOfWords(nn.Module):
-    def __init__(self, width: int, dropout: float, pooling: str, outputs: int) -> None:
-        super().__init__()
-        self.table, self.dropout = nn.Embedding(_VOCABULARY, width, padding_idx=0), nn.Dropout(dropout)
-        self.head, self.pooling = nn.Linear(width, outputs), pooling
-        nn.init.normal_(self.table.weight[1:], std=0.1)
-
-    def forward(self, ids: Tensor) -> Tensor:
-        words = self.table(ids)
-        return self.head(self.dropout(words.amax(1) if self.pooling == "max" else words.sum(1) / 3))
-
-
-def text_space(trial: Choices, task: TaskShape) -> tuple[nn.Module, torch.optim.Optimizer]:
-    width, dropout = trial.suggest_int("width", 8, 64, log=True), trial.suggest_float("dropout", 0, 0.6, step=0.2)
-    model = BagOfWords(width, dropout, trial.suggest_categorical("pooling", ["sum", "max"]), task.outputs)
-    return model, _adamw(trial, model)
 
 
 def audio_space(trial: Choices, task: TaskShape) -> tuple[nn.Module, torch.optim.Optimizer]:
@@ -102,20 +78,6 @@ def audio_space(trial: Choices, task: TaskShape) -> tuple[nn.Module, torch.optim
 def _adamw(trial: Choices, model: nn.Module) -> torch.optim.Optimizer:
     lr, decay = trial.suggest_float("lr", 1e-3, 5e-2, log=True), trial.suggest_float("weight_decay", 0.01, 1, log=True)
     return torch.optim.AdamW(model.parameters(), lr, weight_decay=decay, fused=True)
-
-
-_VOCABULARY = 1000
-
-
-def _texts(data_dir: Path) -> Problem:
-    """The thousand words with the lowest ids keep them, and the others count as unknown."""
-    with np.load(data_dir / "banking77/data.npz") as file:
-        train, test = (
-            (np.where(file[f"x_{part}"] < _VOCABULARY, file[f"x_{part}"], 1).astype(np.int64), file[f"y_{part}"])
-            for part in ("train", "test")
-        )
-    picks = np.random.RandomState(0).permutation(len(train[0]))[:USER_SAMPLES]
-    return Problem(Task((train[0][picks], train[1][picks]), test=test), text_space, "accuracy", {"samples": 16})
 
 
 def _recordings(data_dir: Path) -> Problem:
@@ -135,11 +97,4 @@ TUNING: dict[str, Load] = {
     "letter edges": _letter_edges,
     "unbalanced photos": _unbalanced_photos,
     "spoken digits": _recordings,
-}
-REPORTING: dict[str, Load] = {
-    "letters": lambda data_dir: _table(*_letters(data_dir), "classes"),
-    "diabetes": lambda _: _table(*datasets.load_diabetes(return_X_y=True, scaled=False), "numbers"),
-    "wine": lambda _: _table(*datasets.load_wine(return_X_y=True), "classes"),
-    "banking texts": _texts,
-    "CIFAR-10 photos": _photos,
 }

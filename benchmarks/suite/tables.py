@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
-from benchmarks.suite.problems import REPORTING, TUNING
-
 SEEDS = (0, 1, 2)
 SCORE_NAMES = {
     "validation-loss": "Validation loss",
@@ -26,10 +24,6 @@ def candidates(task: Stored) -> list[float]:
     return [task[arch] for arch in task[f"search {SEEDS[-1]}"]["candidates"] if task[arch] is not None]
 
 
-def tpe(task: Stored, budget: int) -> float | None:
-    return fmean(task[task[f"tpe {seed}"][0][budget]] for seed in SEEDS) if "tpe 0" in task else None
-
-
 def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     def text(value: Any) -> str:
         return "" if value is None else f"{value:z.1f}" if isinstance(value, float) else str(value)
@@ -43,33 +37,17 @@ def _with_mean(rows: list[list[Any]]) -> list[list[Any]]:
 
 
 def markdown(stored: dict[str, Stored]) -> str:
-    tuning, reporting = ({name: stored[name] for name in half} for half in (TUNING, REPORTING))
     regrets = [
         [
             name,
             *(max(candidates(task)) - winners(task, score) for score in SCORE_NAMES),
             max(candidates(task)) - fmean(candidates(task)),
         ]
-        for name, task in tuning.items()
-    ]
-    defaults = [
-        [
-            name,
-            winners(t, "default"),
-            max(candidates(t)),
-            max(candidates(t)) - winners(t, "default"),
-            fmean(candidates(t)),
-            t["baseline"],
-        ]
-        for name, t in reporting.items()
-    ]
-    races = [
-        [name, fmean(t[f"search {seed}"]["seconds"] for seed in SEEDS), winners(t, "default"), tpe(t, 0), tpe(t, 1)]
-        for name, t in reporting.items()
+        for name, task in stored.items()
     ]
     spaces = [
         [name, winners(task, "validation-loss"), task["baseline"], task.get("nb201", {}).get("points")]
-        for name, task in tuning.items()
+        for name, task in stored.items()
         if task["baseline"] is not None
     ]
     facts = [
@@ -78,17 +56,10 @@ def markdown(stored: dict[str, Stored]) -> str:
     hardware = ", ".join(sorted({task["about"]["hardware"] for task in stored.values()}))
     sections = {
         "The tasks": _table(["Task", "Samples", "Test samples", "Metric"], facts),
-        "Tuning tasks: points lost to the best candidate, by the score that selects": _table(
+        "Points lost to the best candidate, by the score that selects": _table(
             ["Task", *SCORE_NAMES.values(), "A random candidate"], _with_mean(regrets)
         ),
-        "Tuning tasks: the default spaces": _table(["Task", "Winner", "Plain model", "nb201, one seed"], spaces),
-        "Reporting tasks: the default search": _table(
-            ["Task", "Winner", "Best candidate", "Points lost", "Mean candidate", "Plain model"], _with_mean(defaults)
-        ),
-        "Reporting tasks: against Optuna's TPE with its median pruner": _table(
-            ["Task", "CPU seconds", "Winner", "TPE in that time", "TPE in three times as long"],
-            [*_with_mean([row for row in races if row[-1] is not None]), *(row for row in races if row[-1] is None)],
-        ),
+        "The spaces mlp and convnet": _table(["Task", "Winner", "Plain model", "nb201, one seed"], spaces),
     }
     minutes = sum(task["seconds"] for task in stored.values()) / 60
     cost = f"They took {minutes:.0f} minutes of CPU time on {hardware}."

@@ -189,3 +189,38 @@ def test_images_are_averaged_only_when_asked(tmp_path, quick, always_gains):
     assert len(trained.result["members"]) == 2
     pixels = torch.from_numpy(images[:, None])
     torch.testing.assert_close(load_model(trained.path, models)(pixels), trained.model(pixels))
+
+
+@pytest.fixture(scope="module")
+def steps_run(tmp_path_factory):
+    """Trees learn these classes at once, and a perceptron does not in two epochs."""
+    x = np.random.default_rng(0).normal(size=(2, 300))
+    frame = pd.DataFrame({"u": x[0], "v": x[1], "side": np.where((abs(x[0]) < 0.5) == (x[1] > -1), "in", "out")})
+    flags = {"samples": 2, "epochs": 2, "folds": 2, "workers": 1, "device": "cpu"}
+    return run_search("mlp", frame, target="side", out=tmp_path_factory.mktemp("steps") / "run", **flags), frame
+
+
+def test_boosted_trees_join_a_tables_average_and_are_saved_and_exported_with_it(steps_run, tmp_path):
+    run, frame = steps_run
+    trained = train_model(run, ensemble=2, out=tmp_path / "model", **QUICK | {"epochs": 2})
+    assert len(trained.result["members"]) == 1
+    assert trained.result["trees"]["weight"] == pytest.approx(0.75)
+    assert trained.result["quality"]["value"] > 0.9
+    assert trained.result["export_error"] is None
+    assert np.mean(predict(trained.path, frame).predictions == frame["side"]) > 0.95
+    assert export_model(trained.path, tmp_path / "model.onnx").path.is_file()  # which has checked its outputs
+
+
+@pytest.mark.parametrize("flags", [{"ensemble": 1}, {"trees": False}, {"max_params": "the winner's"}])
+def test_trees_stay_out_if_they_are_unwanted_or_too_large(steps_run, tmp_path, quick, flags):
+    run, _ = steps_run
+    if "max_params" in flags:
+        flags = {"max_params": run.best.parameters + 10}
+    assert train_model(run, out=tmp_path / "model", refit=False, **QUICK | flags).result["trees"] is None
+
+
+def test_a_users_own_networks_get_trees_only_when_asked(run, tmp_path):
+    assert not plan_training(run, out=tmp_path).spec.trees
+    assert plan_training(run, trees=True, out=tmp_path).spec.trees
+    with pytest.raises(ValueError, match="one network alone"):
+        plan_training(run, trees=True, ensemble=1, out=tmp_path)
