@@ -15,6 +15,7 @@ from benchmarks.bench import Bench, Table
 from gene_nas.errors import UserError
 
 _COLUMNS, _CLASSES, _SIDE = 20, 10, 32
+_HEADER = ["Data", "Samples", "Search: CPU seconds", "Peak memory, MB", "Training: CPU seconds", "Peak memory, MB"]
 
 
 def large_data(bench: Bench) -> Iterator[Table]:
@@ -28,9 +29,12 @@ def large_data(bench: Bench) -> Iterator[Table]:
         for size in (200,) if bench.quick else sizes:
             with tempfile.TemporaryDirectory() as folder:
                 flags = [*write(Path(folder), size), "--device", bench.device, "--out", f"{folder}/run"]
-                seconds, megabytes = _cost([*flags, "--steps", "4"] if bench.quick else flags)
-            rows.append([name, f"{size:,}", f"{seconds:.0f}", f"{megabytes:,.0f}"])
-    yield Table("A search of two candidates", ["Data", "Samples", "CPU seconds", "Peak memory, MB"], rows)
+                flags += ["--samples", "2", "--workers", "1"]
+                costs = _cost("search", *flags, *(["--steps", "4"] if bench.quick else []))
+                if write is _write_table and not bench.quick:
+                    costs += _cost("train", f"{folder}/run", "--threads", "1", "--out", f"{folder}/model")
+            rows.append([name, f"{size:,}", *costs, "", ""][: len(_HEADER)])
+    yield Table("A search of two candidates, and a table's training", _HEADER, rows)
 
 
 def _write_table(folder: Path, size: int) -> list[str]:
@@ -52,13 +56,14 @@ def _write_images(folder: Path, size: int) -> list[str]:
     return ["--dataset", str(folder / "images"), "--max-params", "10000"]
 
 
-def _cost(flags: list[str]) -> tuple[float, float]:
-    """Return the CPU seconds and the peak megabytes of a search in one process."""
-    command = [sys.executable, "-m", "gene_nas", "search", "--samples", "2", "--workers", "1", *flags]
+def _cost(*arguments: str) -> list[str]:
+    """Return the CPU seconds and the peak megabytes of a command that runs in one process."""
+    command = [sys.executable, "-m", "gene_nas", *arguments]
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         log.seek(0)
         if status:
-            raise UserError(f"the search failed: {log.read()}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+            raise UserError(f"{arguments[0]} failed: {log.read()}")
+    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return [f"{usage.ru_utime + usage.ru_stime:.0f}", f"{megabytes:,.0f}"]
