@@ -23,6 +23,7 @@ from gene_nas.trial import Job, Trial
 
 _QUIET_LATENCY = "quiet_latency_ms"
 _FIRST_TIMINGS = 8
+_WINNER_TIMINGS = 3  # at most
 _MOST_DOUBTS = 8  # that are timed; after them only a winner is
 _SURELY_UNDER = 2  # typical errors below the limit
 _MOST_FAILURES_IN_A_ROW = 5
@@ -60,8 +61,11 @@ class Latencies:
 
     def confirmed(self, contenders: Sequence[Trial]) -> list[Trial]:
         """Time the first of the contenders for good, and return the new line of each whose fate that settles."""
-        (timed,) = self._time_on_workers(contenders[:1])
-        latency = timed.value(LATENCY)
+        for _ in range(_WINNER_TIMINGS):  # a shared machine is slow for seconds on end, and never too quick
+            (timed,) = self._time_on_workers(contenders[:1])
+            latency = timed.value(LATENCY)
+            if latency is None or latency <= self._limit:
+                break
         winner = replace(self._with_latency(contenders[0], latency), seconds=timed.seconds)
         return [replace(winner, measures=winner.measures | {_QUIET_LATENCY: latency})]
 
