@@ -1,6 +1,6 @@
 """The default search and training on photos and on text, against frozen networks with a logistic regression.
 
-Run with `python -m benchmarks.backbones DATA`. The same command goes on after an interruption, and prints the table.
+Run with `python -m benchmarks.backbones DATA`. It measures what `--results` lacks, and prints the table.
 It downloads the default backbones. DATA holds:
 
 - `photos/flowers.npz` and `photos/clothing.npz`, with the JPEG files' bytes in `jpeg`, their starts in `offsets`, and
@@ -44,7 +44,9 @@ MOBILENET, _, DINOV2 = Pretrained.default_backbones["images"]
 _PHOTO_SETS = ("clothing", "flowers")
 _TEXTS_PER_CLASS = 20
 _RIVAL_PENALTY = 0.03  # scikit-learn's C, on standardised features
-_TIMINGS = 5
+_TIMINGS = 10
+
+TimedFile = tuple[bytes, dict[str, np.ndarray]]  # an ONNX file, and the inputs of one sample
 
 
 class Rival(NamedTuple):
@@ -153,7 +155,7 @@ def median_text(texts: Iterable[str], tokens: Callable[[str], Tensor]) -> str:
     return by_length[len(by_length) // 2]
 
 
-def rival_file(rival: Rival, folder: Path) -> tuple[bytes, dict[str, np.ndarray]]:
+def rival_file(rival: Rival, folder: Path) -> TimedFile:
     """Return the bare network's ONNX file, with no preparation and no head, and the inputs of a median sample."""
     network = Frozen(rival)
     samples, prepared, _ = labelled(network, rival, folder, "train")
@@ -163,26 +165,27 @@ def rival_file(rival: Rival, folder: Path) -> tuple[bytes, dict[str, np.ndarray]
     return convert(network, examples), named_arrays(examples.batch(1))
 
 
-def latency_ms(graph: bytes, inputs: dict[str, np.ndarray]) -> float:
-    run = partial(open_session(graph).run, None, inputs)
-    return min(milliseconds(run) for _ in range(_TIMINGS))
+def latencies_ms(*files: TimedFile) -> list[float]:
+    """Time the files by turns, so that a machine whose speed drifts is alike for all."""
+    runs = [partial(open_session(graph).run, None, inputs) for graph, inputs in files]
+    return np.min([[milliseconds(run) for run in runs] for _ in range(_TIMINGS)], axis=0).tolist()
 
 
-def exported_figures(trained: Any, folder: Path, work: Path) -> dict[str, float]:
-    """Time the winner's exported file again. A text model's is tested too, since in int8 it rounds more than torch."""
+def winner_file(trained: Any, folder: Path, work: Path) -> TimedFile:
     graph = gene_nas.export_model(trained, work / "model.onnx").path.read_bytes()
     model = trained.model
     if not hasattr(model, "encode"):
-        return {"winner_ms": latency_ms(graph, {"input": np.random.rand(1, *model.input_shape).astype(np.float32)})}
+        return graph, {"input": np.random.rand(1, *model.input_shape).astype(np.float32)}
     texts = pd.read_csv(folder / "train.csv", keep_default_na=False)["text"]
-    timed = median_text(texts, lambda text: model.encode(text)["input_ids"])
+    return graph, named_arrays(model.encode(median_text(texts, lambda text: model.encode(text)["input_ids"])))
+
+
+def onnx_accuracy(graph: bytes, model: Any, folder: Path) -> float:
+    """Test a text model's exported file, which in int8 rounds more than torch does."""
     test = pd.read_csv(folder / "test.csv", keep_default_na=False)
     session = open_session(graph)
     numbers = [session.run(None, named_arrays(model.encode(text)))[0].argmax() for text in test["text"]]
-    return {
-        "winner_ms": latency_ms(graph, named_arrays(model.encode(timed))),
-        "onnx_accuracy": 100 * float(np.mean(np.array(model.class_names)[numbers] == test["intent"])),
-    }
+    return 100 * float(np.mean(np.array(model.class_names)[numbers] == test["intent"]))
 
 
 def cpu_seconds() -> float:
@@ -196,7 +199,8 @@ def measure(case: Case, folder: Path, seed: int, work: Path, workers: int | None
     flags: dict[str, Any] = {"dataset": folder}
     if case.photos is None:
         flags = {"dataset": folder / "train.csv", "target": "intent", "test": folder / "test.csv"}
-    limit = case.reference and case.share * latency_ms(*rival_file(case.reference, folder))
+    reference = case.reference and rival_file(case.reference, folder)
+    limit = reference and case.share * latencies_ms(reference)[0]
     started = time.monotonic()
     before = cpu_seconds()
     result = gene_nas.run_search(**flags, max_latency_ms=limit, seed=seed, workers=workers, out=work / "run")
@@ -213,7 +217,13 @@ def measure(case: Case, folder: Path, seed: int, work: Path, workers: int | None
         "winner": result.best.arch,
     }
     shutil.rmtree(work / "cache")
-    return figures | exported_figures(trained, folder, work) if limit else figures
+    if reference:
+        winner = winner_file(trained, folder, work)
+        figures["winner_ms"], reference_ms = latencies_ms(winner, reference)
+        figures["share_of_limit"] = figures["winner_ms"] / (case.share * reference_ms)
+        if case.photos is None:
+            figures["onnx_accuracy"] = onnx_accuracy(winner[0], trained.model, folder)
+    return figures
 
 
 def unpacked(data: Path, out: Path, dataset: str, photos: int | None) -> Path:
@@ -230,7 +240,7 @@ def unpacked(data: Path, out: Path, dataset: str, photos: int | None) -> Path:
 
 def remembered(file: Path, compute: Callable[[], Any]) -> Any:
     if not file.exists():
-        file.write_text(json.dumps(compute()))
+        file.write_text(json.dumps(compute(), indent=1) + "\n")
     return json.loads(file.read_text())
 
 
@@ -250,23 +260,24 @@ def row(name: str, folder: Path, seed: int, work: Path, workers: int | None) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--out", type=Path, default=Path("runs/backbones"))
+    parser.add_argument("--out", type=Path, default=Path("runs/backbones"), help="for the data, runs and models")
+    parser.add_argument("--results", type=Path, default=Path("results/backbones"), help="for each run's figures")
     parser.add_argument("--cases", nargs="*", choices=list(CASES), default=list(CASES))
     parser.add_argument("--photos", nargs="+", choices=_PHOTO_SETS, default=_PHOTO_SETS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--workers", type=int, help="also the threads of the training [default: all cores]")
     arguments = parser.parse_args()
     out = arguments.out
+    results = arguments.results
+    results.mkdir(parents=True, exist_ok=True)
     for seed, name in product(arguments.seeds, arguments.cases):
         case = CASES[name]
         for dataset in arguments.photos if case.photos else ["banking77"]:
             folder = unpacked(arguments.data, out, dataset, case.photos)
             work = out / f"{name}-{dataset}-seed{seed}"
-            print(
-                remembered(work.with_suffix(".json"), partial(row, name, folder, seed, work, arguments.workers)),
-                flush=True,
-            )
-    rows = pd.DataFrame(json.loads(file.read_text()) for file in sorted(out.glob("*.json")))
+            measured = partial(row, name, folder, seed, work, arguments.workers)
+            print(remembered(results / f"{work.name}.json", measured), flush=True)
+    rows = pd.DataFrame(json.loads(file.read_text()) for file in sorted(results.glob("*.json")))
     groups = rows.drop(columns=["winner", "seed"]).groupby(["case", "data"])
     print(groups.mean().assign(seeds=groups.size()).round(2).to_string())
 
