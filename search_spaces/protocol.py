@@ -82,7 +82,8 @@ class InputPreparation:
 class Transfer(NamedTuple):
     """How a pretrained candidate starts, before any step of training.
 
-    Its model has an `encoder`, `features(*inputs)` and `set_head(centre, weight, bias)`, as those of `pretrained` do.
+    Its model has an `encoder`, `features(*inputs)`, `calibrate(*inputs)` and `set_head(centre, weight, bias)`, as those
+    of `pretrained` do.
 
     Attributes:
         key: Names what `encoder` builds. Candidates with the same key and preparation share its outputs.

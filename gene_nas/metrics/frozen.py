@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 import torch
 from filelock import FileLock
-from torch import Tensor, nn
+from torch import Tensor
 
 from gene_nas.gradients.samples import tensors
 from gene_nas.metrics.heads import left_out_loss
@@ -21,7 +21,7 @@ from gene_nas.tasks.seeding import CPU
 SEARCHED_SAMPLES = 2000  # at most, to which a search fits a head
 
 _AT_ONCE = 16
-_MOST_CACHED_BYTES = 500_000_000
+_MOST_CACHED_BYTES = 1_000_000_000
 _LOCKS = 64
 
 
@@ -53,6 +53,9 @@ def frozen_features(candidate: Candidate, samples: Any) -> Tensor:
     """Return the features that the candidate's untouched backbone gives for one of the task's sets."""
     transfer = candidate.space.transfer(candidate.arch)
     assert transfer
+    if len(samples) > SEARCHED_SAMPLES:  # no other candidate reads these, and all depths would fill the memory
+        encoder = transfer.encoder().to(candidate.device)
+        return encoded(lambda *inputs: [encoder(*inputs)[transfer.place]], candidate, samples)[0]
     preparation = candidate.space.preparation(candidate.arch)
     key = joblib.hash((transfer.key, preparation, samples.fingerprint(), candidate.device.type))
 
@@ -72,7 +75,7 @@ def _computed(key: str, compute: Callable[[], list[np.ndarray]]) -> list[np.ndar
 
 
 @torch.no_grad()
-def encoded(encoder: nn.Module, candidate: Candidate, samples: Any) -> list[Tensor]:
+def encoded(encoder: Callable[..., list[Tensor]], candidate: Candidate, samples: Any) -> list[Tensor]:
     """Return each of an encoder's outputs for a whole set, on the CPU."""
     like = torch.empty(0, device=candidate.device)
     outputs: list[Tensor] = []

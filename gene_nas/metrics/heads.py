@@ -31,7 +31,7 @@ def standardised(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     centre = features.mean(0)
     deviation = features.std(0, correction=0)
     scale = (deviation.square() + (_NOISE_FLOOR * deviation.median()).square()).sqrt().clamp_min(1e-6)
-    return (features - centre) / scale, centre, scale
+    return (features - centre).div_(scale), centre, scale
 
 
 def ridge_head(features: Tensor, targets: Tensor) -> tuple[Head, Tensor]:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gene_nas.gradients.samples import tensors
 from gene_nas.metrics.frozen import at_most, encoded, frozen_features, head_targets
 from gene_nas.metrics.heads import fit_head, ridge_head, standardised
 from gene_nas.metrics.metric import Candidate
@@ -16,6 +17,7 @@ from gene_nas.tasks.task import reference_tensor
 from gene_nas.training.trainer import Trainer, end_training
 from search_spaces.tuning import adamw, relative_groups
 
+_CALIBRATING_SAMPLES = 32
 _DISTILLING_RATE = 8e-3  # of the weights' size: features are a richer target than labels, and bear more than a tuning
 
 
@@ -26,11 +28,14 @@ def fit_to_task(candidate: Candidate, model: nn.Module, most_samples: int | None
         return
     network: Any = next(layer for layer in model.modules() if hasattr(layer, "set_head"))
     samples = at_most(candidate.task.train, most_samples)
-    features = frozen_features(candidate, samples)
+    network.calibrate(*tensors(candidate.samples(min(len(samples), _CALIBRATING_SAMPLES), model=model)[0]))
     if transfer.teacher:
         taught = frozen_features(replace(candidate, arch=transfer.teacher), samples)
+        (features,) = encoded(network.encoder, candidate, samples)
         _distil(candidate, _Pupil(network, features, standardised(taught)[0]), samples)
         (features,) = encoded(network.encoder, candidate, samples)
+    else:
+        features = frozen_features(candidate, samples)
     network.set_head(*fit_head(features, *head_targets(candidate, samples)))
     end_training(model)
 

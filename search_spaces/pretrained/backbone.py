@@ -55,8 +55,11 @@ class Backbone:
         return self.tokenizer is not None
 
     @property
-    def is_transformer(self) -> bool:
-        return self.takes_text or self.patch is not None
+    def gains_from_int8(self) -> bool:
+        """Whether it is a transformer or a ResNet. MobileNet's narrow layers are slower in int8."""
+        kind = self.config.get("model_type") or self.config.get("architecture", "")
+        is_resnet = kind.startswith("resnet") and self.blocks > 1  # one that timm builds may be laid out otherwise
+        return self.takes_text or self.patch is not None or is_resnet
 
 
 def read_backbone(name: str, revision: str | None) -> Backbone:

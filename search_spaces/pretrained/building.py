@@ -9,7 +9,7 @@ from search_spaces.copying import copied
 from search_spaces.pretrained.backbone import Backbone
 from search_spaces.pretrained.encoders import Encoder, build_encoder
 from search_spaces.pretrained.files import find_folder
-from search_spaces.pretrained.int8 import use_int8
+from search_spaces.pretrained.int8 import calibrate, use_int8
 from search_spaces.pretrained.network import ImageNetwork, TextNetwork
 from search_spaces.pretrained.own import module_encoder
 
@@ -42,16 +42,18 @@ def _whole_encoder(backbone: Backbone) -> Encoder:
 
 def with_head(encoder: Encoder, resolution: int | None, outputs: int, is_int8: bool) -> ImageNetwork:
     """Return the encoder with a new head. Text has no resolution."""
+    inputs = _made_up_inputs(resolution)
     if is_int8:
         use_int8(encoder.blocks)
+        calibrate(encoder, *inputs)  # an export is checked on noise
     with torch.no_grad():
-        (features,) = encoder(*_blank_inputs(resolution))
+        (features,) = encoder(*inputs)
     kind = ImageNetwork if resolution else TextNetwork
     return kind(encoder, features.shape[1], outputs)
 
 
-def _blank_inputs(resolution: int | None) -> tuple[Tensor, ...]:
+def _made_up_inputs(resolution: int | None) -> tuple[Tensor, ...]:
     if resolution:
-        return (torch.zeros(1, 3, resolution, resolution),)
+        return (torch.randn(1, 3, resolution, resolution, generator=torch.Generator().manual_seed(0)),)
     tokens = torch.ones(1, 2, dtype=torch.long)
     return tokens, tokens

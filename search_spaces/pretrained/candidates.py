@@ -12,7 +12,7 @@ FROM_SCRATCH = "convnet"
 FROZEN, TUNED, DISTILLED = TUNINGS = ("frozen", "tuned", "distilled")
 FLOAT32, INT8 = "float32", "int8"
 
-_RESOLUTIONS = (64, 96, 112, 128, 160, 192, 224)
+_RESOLUTIONS = (64, 96, 112, 128, 144, 160, 192, 224)
 _TRANSFORMER_RESOLUTIONS = (112, 168)
 _FULL_RESOLUTION = 224  # a vision transformer takes long at this one, and tries it only on photos that large
 _IMAGE_DEPTHS = (0.5, 0.82, 0.92, 1)  # as shares of the blocks: 0.82 is just inside MobileNet's last stage
@@ -61,8 +61,8 @@ def resolutions_of(backbone: Backbone, photo_side: int, given: int | None) -> li
 
 
 def cuts_of(backbone: Backbone, photo_side: int, resolution: int | None) -> Iterator[Cut]:
-    """Yield a backbone's candidates. Only a transformer has them in int8, which serves its linear layers."""
-    precisions = (FLOAT32, INT8) if backbone.is_transformer else (FLOAT32,)
+    """Yield a backbone's candidates."""
+    precisions = (FLOAT32, INT8) if backbone.gains_from_int8 else (FLOAT32,)
     sides = resolutions_of(backbone, photo_side, resolution)
     for tuning, precision, depth, side in product(TUNINGS, precisions, depths_of(backbone)[::-1], sides):
         yield Cut(backbone=backbone.name, resolution=side, depth=depth, precision=precision, tuning=tuning)

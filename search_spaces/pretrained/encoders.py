@@ -18,7 +18,9 @@ from search_spaces.pretrained.timm_networks import NETWORKS, stem_and_blocks
 from search_spaces.protocol import UnavailableError
 
 _POOLED_STAGES = 4
-_MOST_GRID_CHANNELS = 256
+_MOST_NARROW_CHANNELS = 256
+_MULTIPLIED_CHANNELS = (96, 48)  # at most, of the last narrow map and of the one before it
+_ROOT_OFFSET = 0.01  # keeps the root's slope finite
 
 
 class Encoder(nn.Module):
@@ -45,6 +47,14 @@ class Encoder(nn.Module):
         self.depths = tuple(depths)
         del self.blocks[max(depths) :]
 
+    def thin_out(self, depth: int) -> None:
+        """Keep so many blocks, evenly spread from the first to the last. All must take and give one shape."""
+        kept = torch.linspace(0, len(self.blocks) - 1, depth).round()
+        for place in reversed(range(len(self.blocks))):
+            if place not in kept:
+                del self.blocks[place]
+        self.depths = (depth,)
+
     def forward(self, inputs: Tensor, mask: Tensor | None = None) -> list[Tensor]:
         """Take images, or tokens with the mask that is 0 where they are padding."""
         if mask is None:
@@ -62,23 +72,45 @@ def _pooled(outputs: list[Tensor], mask: Tensor | None) -> Tensor:
     if mask is not None:
         weights = mask[..., None].to(last.dtype)
         return (last * weights).sum(1) / weights.sum(1)
-    tokens = F.layer_norm(last, [int(last.shape[-1])])  # the network's own last norm fits only its last block
+    return torch.cat([_pooled_patches(tokens) for tokens in outputs[-_POOLED_STAGES:]], 1)
+
+
+def _pooled_patches(tokens: Tensor) -> Tensor:
+    """Return a vision transformer's class token and its mean patch."""
+    tokens = F.layer_norm(tokens, [int(tokens.shape[-1])])  # the network's own last norm fits only its last block
     return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
 
 
 def _pooled_maps(outputs: list[Tensor]) -> Tensor:
-    """Return the channels' means in the last few stages, and in each quarter of a last map that is narrow.
+    """Return the channels' means in the last few stages, and more about the last maps that are narrow.
 
-    A narrow map's means alone say little, and the earlier ones cost next to nothing.
+    A narrow map's means say little. Its quarters say where things are, and its channels' products which occur together.
     """
     stages = list({int(each.shape[1]): each for each in outputs}.values())[-_POOLED_STAGES:]
     features = [F.adaptive_avg_pool2d(each, 1).flatten(1) for each in stages]
-    narrow = [each for each in stages[-2:] if int(each.shape[1]) <= _MOST_GRID_CHANNELS]
+    narrow = [each for each in stages[-3:] if int(each.shape[1]) <= _MOST_NARROW_CHANNELS]
     if narrow:
         sides = [int(side) for side in narrow[-1].shape[2:]]
         halves = [max(side // 2, 1) for side in sides]
         features.append(F.avg_pool2d(narrow[-1], [(side + 1) // 2 for side in sides], halves).flatten(1))
+    for maps, channels in zip(reversed(narrow), _MULTIPLIED_CHANNELS, strict=False):
+        products = mean_products(maps[:, :channels])
+        features.append(products / (products.abs() + _ROOT_OFFSET).sqrt())  # a signed root, on the scale of the means
     return torch.cat(features, 1)
+
+
+def mean_products(maps: Tensor) -> Tensor:
+    """Return the mean product of each pair of channels, which is known as bilinear pooling.
+
+    >>> mean_products(torch.tensor([2.0, 3.0, 5.0, 7.0]).reshape(1, 4, 1, 1)).int().tolist()
+    [[4, 6, 10, 9, 15, 21, 25, 35, 14, 49, 0, 0]]
+    """
+    channels, height, width = (int(size) for size in maps.shape[1:])
+    rows = maps.reshape(-1, channels, height * width)
+    products = (rows @ rows.transpose(1, 2)).flatten(1)
+    # In rows that are one longer, each begins at the diagonal, and their first halves hold every pair once.
+    from_diagonal = F.pad(products, (0, channels)).reshape(-1, channels, channels + 1)
+    return from_diagonal[:, :, : channels // 2 + 1].flatten(1) / (height * width)
 
 
 class ChainEncoder(Encoder):

@@ -1,14 +1,17 @@
-"""Linear layers in int8: rounded weights in torch, and products of integers in the exported ONNX file."""
+"""Layers in int8: rounded values in torch, and products of integers in the exported ONNX file."""
 
+from itertools import pairwise
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_weights
 
 _WEIGHT_LEVELS = 63  # with 127, a pair of products can overflow the 16 bits in which processors without VNNI add them
 _INPUT_LEVELS = 127
 _INPUT_ZERO = 128
+_BYTE = 255
 _SMALLEST_SCALE = 1e-12
 
 
@@ -56,8 +59,78 @@ class _IntegerProduct(torch.autograd.Function):
         return graph.op("Mul", graph.op("Cast", sums, to_i=torch.onnx.TensorProtoDataType.FLOAT), scales)
 
 
-def use_int8(model: nn.Module) -> None:
-    """Turn a model's linear layers into `Int8Linear`. Their weights keep their names."""
-    for layer in model.modules():
+class Int8Conv2d(nn.Conv2d):
+    """A convolution that rounds its inputs and its outputs, and when its training ends also its weights.
+
+    ONNX Runtime is quick only if the steps of that rounding are fixed, so `calibrate` sets them from some samples.
+    """
+
+    export_tolerance = 0.2  # a value that is rounded the other way changes all that follow
+    steps: Tensor  # of the inputs and of the outputs
+    zeros: Tensor  # the bytes that stand for 0 in them
+    is_calibrating = False
+
+    @torch.no_grad()
+    def after_training(self) -> None:
+        self.weight.copy_(self._rounded_weight())
+
+    def _rounded_weight(self) -> Tensor:
+        scales = self.weight.detach().abs().amax((1, 2, 3)).clamp_min(_SMALLEST_SCALE) / _WEIGHT_LEVELS
+        if torch.jit.is_tracing():
+            scales = torch.from_numpy(scales.numpy())
+        zeros = torch.zeros(self.out_channels, dtype=torch.int32, device=scales.device)
+        return torch.fake_quantize_per_channel_affine(self.weight, scales, zeros, 0, -_INPUT_ZERO, _INPUT_LEVELS)
+
+    def _rounded(self, values: Tensor, side: int) -> Tensor:
+        step = self.steps[side]
+        zero = self.zeros[side]
+        if torch.jit.is_tracing():  # `torch.export` does not know this operation
+            return torch.fake_quantize_per_tensor_affine(values, step, zero, 0, _BYTE)
+        levels = ((values / step).round() + zero).clamp(0, _BYTE)
+        return values + ((levels - zero) * step - values).detach()  # the gradient passes straight through
+
+    def _cover(self, values: Tensor, side: int) -> None:
+        if values.min() < 0:
+            self.zeros[side] = _INPUT_ZERO
+        self.steps[side] = self.steps[side].maximum(values.abs().max() / (_BYTE - self.zeros[side]))
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.is_calibrating:
+            output = super().forward(input)
+            self._cover(input, 0)
+            self._cover(output, 1)
+            return output
+        weight = self._rounded_weight() if torch.jit.is_tracing() else self.weight
+        return self._rounded(self._conv_forward(self._rounded(input, 0), weight, self.bias), 1)
+
+
+def use_int8(blocks: nn.Module) -> None:
+    """Turn the linear layers into `Int8Linear`, and each convolution with its BatchNorm into one `Int8Conv2d`."""
+    for layer in list(blocks.modules()):
         if type(layer) is nn.Linear:
             layer.__class__ = Int8Linear
+        for (_, first), (name, second) in pairwise(list(layer.named_children())):
+            if type(first) is nn.Conv2d and type(second) is nn.BatchNorm2d:
+                _absorb(first, second)
+                layer.add_module(name, nn.Identity())
+
+
+def _absorb(convolution: nn.Conv2d, norm: Any) -> None:
+    convolution.weight, convolution.bias = fuse_conv_bn_weights(
+        convolution.weight, convolution.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+    )
+    convolution.register_buffer("steps", torch.full((2,), _SMALLEST_SCALE))
+    convolution.register_buffer("zeros", torch.zeros(2, dtype=torch.int32))
+    convolution.__class__ = Int8Conv2d
+
+
+@torch.no_grad()
+def calibrate(encoder: nn.Module, *inputs: Tensor) -> None:
+    """Widen the steps of an encoder's convolutions in int8, if it has any, until they cover these samples."""
+    layers = [layer for layer in encoder.modules() if isinstance(layer, Int8Conv2d)]
+    for layer in layers:
+        layer.is_calibrating = True
+    if layers:
+        encoder(*inputs)
+    for layer in layers:
+        layer.is_calibrating = False

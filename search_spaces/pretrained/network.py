@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from search_spaces.pretrained.encoders import Encoder
+from search_spaces.pretrained.int8 import calibrate
 from search_spaces.tuning import adamw, relative_groups
 
 _DROPOUT = 0.3
@@ -30,6 +31,10 @@ class ImageNetwork(nn.Module):
 
     def features(self, *inputs: Tensor) -> Tensor:
         return self.encoder(*inputs)[-1]
+
+    def calibrate(self, *inputs: Tensor) -> None:
+        """Fit any rounding of the activations to a batch of samples."""
+        calibrate(self.encoder, *inputs)
 
     @torch.no_grad()
     def set_head(self, centre: Tensor, weight: Tensor, bias: Tensor) -> None:

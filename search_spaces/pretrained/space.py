@@ -51,7 +51,8 @@ _FEWEST_VALIDATION_SAMPLES = 100  # with fewer, a choice among close finalists w
 _CONVNET_SIDE = 64
 _CONVNET_LENGTH = 5
 _CONVNETS_ON_PHOTOS = 1
-_FEATURES_REVISION = 1  # of how encoders pool, so that no cache gives those of another release
+_RESOLUTION_BAND = 48  # pixels
+_FEATURES_REVISION = 2  # of how encoders pool, so that no cache gives those of another release
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +118,7 @@ class Pretrained(ListedSpace):
 
     @cached_property
     def _indices(self) -> dict[str, int]:
-        """Number the candidates. Neighbours differ in resolution, so two workers seldom wait for the same features."""
+        """Number the candidates. The first with some choices has the defaults of the others."""
         cuts = [cut for each in self.opened.values() for cut in cuts_of(each, self._photo_side, self.resolution)]
         cuts.sort(key=lambda cut: (cut.tuning != FROZEN, cut.precision, not self._is_uncut(cut)))
         convnets = CONVNETS if self.task.input_shape else ()
@@ -168,12 +169,16 @@ class Pretrained(ListedSpace):
         return cut.resolution is not None and self.opened[cut.backbone].parameters > _HEAVY
 
     def pool(self, is_timed: bool) -> list[int]:
-        """Return the frozen candidates, and those from scratch. Only a latency can make int8 worth its rounding."""
+        """Return those from scratch, and the frozen candidates. Only a latency can make int8 worth its rounding.
+
+        Neighbours differ in resolution, so two workers seldom wait for the same features. Only a few resolutions take
+        turns, so the cache holds their features until all depths have read them.
+        """
         precisions = (FLOAT32, INT8) if is_timed else (FLOAT32,)
-        cuts = {index: self._cut(arch) for arch, index in self._indices.items()}
-        return [
-            index for index, cut in cuts.items() if not cut or (cut.tuning == FROZEN and cut.precision in precisions)
-        ]
+        cuts = {index: cut for arch, index in self._indices.items() if (cut := self._cut(arch))}
+        frozen = [index for index, cut in cuts.items() if cut.tuning == FROZEN and cut.precision in precisions]
+        frozen.sort(key=lambda index: (cuts[index].backbone, (cuts[index].resolution or 0) // _RESOLUTION_BAND))
+        return [*(index for index in self._indices.values() if index not in cuts), *frozen]
 
     def shuffled(self, random: RandomState) -> Iterator[str]:
         return map(self.arch, random.permutation(self.pool(is_timed=True)).tolist())
@@ -295,7 +300,11 @@ class Pretrained(ListedSpace):
         if self.recording:
             return with_head(RecordedEncoder(self.recording), cut.resolution, shape.classes, is_int8=False)
         backbone = self.opened[cut.backbone]
-        encoder = self._encoder(backbone, [cut.depth])
+        if cut.tuning == DISTILLED and backbone.takes_text:  # the first blocks alone learn the teacher far less well
+            encoder = self._encoder(backbone, [backbone.blocks])
+            encoder.thin_out(cut.depth)
+        else:
+            encoder = self._encoder(backbone, [cut.depth])
         network = with_head(encoder, cut.resolution, shape.classes, cut.precision == INT8)
         network.is_recordable = backbone.library != "own"
         return network, network.tuning_optimizer(self._frozen_blocks(cut))

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from itertools import combinations_with_replacement
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -27,6 +28,7 @@ from gene_nas.trial import Trial
 from search_spaces import Pretrained, TaskShape
 from search_spaces.pretrained.backbone import read_backbone
 from search_spaces.pretrained.building import cut_encoder
+from search_spaces.pretrained.encoders import ChainEncoder, mean_products
 from search_spaces.pretrained.files import find_folder
 
 
@@ -64,7 +66,7 @@ def test_dates_groups_and_repeats_leave_a_table_one_of_text(changed, flags, text
 def test_a_table_with_other_columns_says_how_to_read_its_text(texts):
     plan = plan_search(dataset=texts.assign(age=np.arange(200) % 7 / 3), target="kind", group="none")
     assert plan.spec.space == "mlp"
-    assert "--space pretrained" in plan.problem.task.describe()[-1]
+    assert any("--space pretrained" in line for line in plan.problem.task.describe())
 
 
 def test_the_defaults_that_can_be_had_are_searched(photos, mobilenet, monkeypatch, caplog):
@@ -173,6 +175,21 @@ def test_one_pass_gives_the_features_of_every_cut(mobilenet):
     together = cut_encoder(backbone, [6, 9, 12], None, has_weights=True)(images)
     for depth, features in zip([6, 9, 12], together, strict=True):
         assert torch.equal(cut_encoder(backbone, [depth], None, has_weights=True)(images)[0], features)
+
+
+def test_a_distilled_encoder_keeps_its_first_and_its_last_block():
+    encoder = ChainEncoder(nn.Identity(), [nn.Linear(1, width) for width in range(1, 7)])
+    encoder.thin_out(3)
+    assert [block.out_features for block in encoder.blocks] == [1, 3, 6]
+
+
+@pytest.mark.parametrize("channels", [2, 8, 48])
+def test_every_pair_of_channels_is_multiplied_once(channels):
+    maps = torch.rand(3, channels, 4, 5, dtype=torch.float64) + 1
+    pairs = combinations_with_replacement(range(channels), 2)
+    expected = torch.stack([(maps[:, first] * maps[:, second]).mean((1, 2)) for first, second in pairs], 1)
+    products = mean_products(maps)
+    torch.testing.assert_close(products[:, products[0] > 0].sort().values, expected.sort().values)
 
 
 def test_finalists_are_the_best_cuts_with_their_twins_and_the_baseline(mobilenet):

@@ -77,6 +77,23 @@ def test_a_trained_folder_needs_no_backbone(photos, mobilenet, tmp_path):
     np.testing.assert_allclose(logits, trained.model(images).detach(), atol=1e-3)
 
 
+def test_a_resnet_in_int8_is_tuned_and_exported_with_integers(photos, tmp_path):
+    from transformers import ResNetConfig, ResNetModel
+
+    folder = tmp_path / "backbone"
+    config = ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], layer_type="basic")
+    ResNetModel(config).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text("{}")
+    choices = {"backbone": str(folder), "precision": "int8", "tuning": "tuned"}
+    flags = {"backbones": [folder], "resolution": 32, "steps": 2, "workers": 1, "out": tmp_path / "run"}
+    result = run_search(dataset=photos, cells=[choices], **flags)
+    assert result.best.gene is not None
+    trained = train_model(result.path, epochs=1, out=tmp_path / "model")
+    assert (trained.result["accuracy"], trained.result["export_error"]) == (100, None)
+    assert set(predict(trained.path, photos / "red").predictions) == {"red"}
+    assert b"QuantizeLinear" in export_model(trained.path, tmp_path / "model.onnx").path.read_bytes()
+
+
 def test_a_network_from_scratch_can_be_the_winner(photos, mobilenet, tmp_path):
     plan = plan_training({"backbone": "convnet", "width": 8}, "pretrained", photos, backbones=[mobilenet], out=tmp_path)
     assert plan.spec.recipe.epochs == 60
