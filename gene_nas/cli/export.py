@@ -45,8 +45,10 @@ def export(
         if metadata.get(key):
             display.say(textwrap.shorten(f"{title}, in order: {', '.join(metadata[key])}", 200, placeholder=" ..."))
     display.say(f"The file's metadata has all of this, under {', '.join(metadata)}")
-    if metadata.get("categories"):
-        display.say("The file holds the names of your data's categories, which anyone who has it can read.")
+    if metadata.get("category_columns"):
+        display.say(
+            "The file holds your data's categories and the words of its texts, which anyone who has it can read."
+        )
     print(f"\nNext, in Python: onnxruntime.InferenceSession({str(exported.path)!r})")
 
 

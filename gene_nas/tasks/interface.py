@@ -101,7 +101,7 @@ class Interface:
             return f"{self.describe_tensor('float32', self.images.input_shape)}, {self.images.describe()}"
         if self.table:
             tensor = self.describe_tensor("float32", [self.table.size])
-            return f"{tensor}, the rows as the model's encode gives them"
+            return f"{tensor}, one or more numbers for each column that is used"
         if self.text:
             return f"input_ids and attention_mask, each int64 of shape ({self.batch_name}, tokens)"
         if self.input_dtype is None:

@@ -88,6 +88,9 @@ def test_the_manual_s_program_agrees_with_predict_on_a_table_as_people_type_it()
         "score": ["55", "70", "<20", "90+"] + [str(number) for number in range(30, 90)],
         "level": ["1", "2,5", "trace"],
         "at": [f"2024-03-{day:02} {day % 24:02}:00+01:00" for day in range(1, 30)],
+        "paid_at": ["1700000000", "1700500000", "1709000000"],
+        "due date": ["45000", "45003", "45100"],
+        "sale date": ["20240105", "20240311", "20231224"],
         "opens": ["08:00", "9:30", "14:15"],
         "note": ["Très bon café.", "not good, bad", "好吃 ΟΔΟΣ", "İyi_bir", ""],
     }

@@ -160,7 +160,7 @@ def require_year_last(cells: pd.Series, first: float, last: float) -> None:
 
 
 def as_usual_dates(cells: pd.Series) -> pd.Series:
-    """Rewrite what only the user can know for dates: 20241231, seconds since 1970, years, or periods such as 2024Q3.
+    """Rewrite dates that do not look it: 20241231, seconds since 1970, years, or periods such as 2024Q3.
 
     >>> as_usual_dates(pd.Series([20241231])).tolist(), as_usual_dates(pd.Series(["2024Q3"])).tolist()
     (['2024-12-31 00:00:00'], ['2024-07-01 00:00:00'])
@@ -169,6 +169,8 @@ def as_usual_dates(cells: pd.Series) -> pd.Series:
         return cells
     is_filled, text = _filled(cells)
     text = text.str.removesuffix(".0")
+    if text.str.fullmatch(_SERIAL).all():
+        return cells
     days = np.full(len(cells), np.nan)
     if text.str.fullmatch(f"{_DIGITS_ALONE}|[12][0-9]{{3}}").all():
         digits = text.str.replace("^(....)$", r"\g<1>01", regex=True).str.replace("^(.{6})$", r"\g<1>01", regex=True)

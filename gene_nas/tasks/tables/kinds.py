@@ -1,7 +1,7 @@
 """Choosing each column's kind: the user's word, or else a guess from its name and its training rows."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import msgspec
@@ -131,8 +131,12 @@ def _as_text(cells: pd.Series) -> AnyColumn:
 def _guess(cells: pd.Series, targets: Targets, is_worded: bool) -> AnyColumn:
     if holds_numbers(cells, find_unit(cells)):
         return _guess_of_numbers(cells, targets, is_worded)
-    if not holds_dates(cells):
-        return _guess_of_words(as_text(cells), targets)
+    if holds_dates(cells):
+        return _guess_of_dates(cells, targets)
+    return _guess_of_words(as_text(cells), targets)
+
+
+def _guess_of_dates(cells: pd.Series, targets: Targets) -> AnyColumn:
     date = Date.spelled_as(cells)
     days = date.read(cells)
     return _useless(cells, days, targets) or date.fitted(days, targets)
@@ -145,6 +149,9 @@ def _guess_of_numbers(cells: pd.Series, targets: Targets, is_worded: bool) -> An
     number = Number.spelled_as(cells, skips_words=is_worded)
     values = number.read(cells)
     is_filled = ~np.isnan(values)
+    if not (is_worded or number.unit) and screening.is_stamp(number.name, values[is_filled]):
+        with suppress(UserError):  # as for 20,241,231, which is an amount
+            return _guess_of_dates(cells, targets)
     if screening.is_code(cells, values[is_filled]):
         column = _guess_of_words(as_text(cells).where(is_filled, ""), targets)
         if isinstance(column, Category):

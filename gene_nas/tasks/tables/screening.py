@@ -66,6 +66,19 @@ def is_code(cells: pd.Series, numbers: np.ndarray) -> bool:
     return not is_named_as_time(name) and bool(as_text(sample_of(cells)).str.fullmatch("0[0-9]+").any())
 
 
+def is_stamp(name: str, numbers: np.ndarray) -> bool:
+    """Whether numbers without gaps are dates, by their name and size: 20241231, seconds, a spreadsheet's days."""
+    words = _words_of(name)
+    if len(numbers) == 0 or not (is_named_as_time(name) or words[-1] in ("at", "on")):
+        return False
+    low, high = numbers.min(), numbers.max()
+    if low >= 19_000_101 and high < 21_000_000:
+        digits = pd.unique(numbers).astype(int).astype(str)
+        return bool(pd.to_datetime(digits, format="%Y%m%d", errors="coerce").notna().all())
+    is_serial = words[-1] in ("date", "day") and low >= 25_569 and high < 55_000  # from 1970 to 2050
+    return bool(is_serial or any(low >= start and high < 2 * start for start in (1e9, 1e12)))  # from 2001 to 2033
+
+
 def holds_words(cells: pd.Series) -> bool:
     """Whether a column holds anything but numbers, or whole numbers among which are codes such as 136A."""
     if not holds_numbers(cells, unit := find_unit(cells)):

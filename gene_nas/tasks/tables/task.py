@@ -287,7 +287,7 @@ class TableTask(Task):
                 continue
             sentences.append(
                 f"The column {name!r} alone gives the target away{how}. If it is not known yet when you predict, "
-                "delete it: the figures are then too good."
+                "the figures are too good: delete it, or ignore it with --column."
             )
         return sentences
 

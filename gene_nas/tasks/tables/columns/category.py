@@ -189,10 +189,10 @@ def filled_categories(text: pd.Series, is_plain: bool = False) -> pd.Series:
     (['EU', 'NA'], ['rent'])
     """
     filled = text[~is_among(text, _GAPS)]
-    are_codes = filled.str.fullmatch("[A-Z][A-Za-z]|[A-Z]{1,5}").all() and not is_among(filled, YES_OR_NO).all()
-    if is_plain or filled.empty or not (are_codes or (text == "").any()):
+    if is_plain or filled.empty:
         return filled
-    return text[~is_among(text, GAPS)]
+    are_codes = filled.str.fullmatch("[A-Z][a-z]|[A-Z]{1,5}").mean() > 0.9 and not is_among(filled, YES_OR_NO).all()
+    return text[~is_among(text, GAPS)] if are_codes or (text == "").any() else filled
 
 
 def _trimmed(graph: Graph, cells: str) -> str:

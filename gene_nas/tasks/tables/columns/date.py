@@ -76,7 +76,7 @@ class Date(Column, frozen=True, kw_only=True, tag="date"):
     Attributes:
         scale: How the trend follows from the days since 1970 in UTC.
         day_first: Whether dates like 01/02/2024 began with the day, if the training rows told.
-        is_unusual: Whether they were digits alone or periods, which only the user's word makes dates.
+        is_unusual: Whether they were digits alone or periods, such as 20241231 or 2024Q3.
         zone: The time zone of the training rows, or "" if they had none. With None, a time without one is in UTC.
         offset: The days by which the calendar is ahead of UTC.
         span: The first and the last day of training, if known. Beyond them the trend stays level.
@@ -89,8 +89,9 @@ class Date(Column, frozen=True, kw_only=True, tag="date"):
         "A date becomes its days since 1970 in UTC, and a bare time its share of a day. A time without a zone is in "
         "its column's entry in time_zones. Where that is empty, pass over any zone. 01/02/2024 begins with the day in "
         "the columns of day_first_columns, and else with the month. 01.02.2024 always begins with the day. A year of "
-        "two digits lies from 1930 to 2029. A period such as 2024Q3 is its first day, and 9 to 13 digits are seconds "
-        "or milliseconds since 1970. A cell that is in gaps is NaN."
+        "two digits lies from 1930 to 2029. A period such as 2024Q3 is its first day. A number of 5 digits is the days "
+        "since 1899-12-30, one of 9 or 10 the seconds since 1970, and one of 12 or 13 the milliseconds. A cell "
+        "that is in gaps is NaN."
     )
 
     scale: Scale = Scale()
