@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gene_nas.tasks.tables.columns import Category, Column, Date, Number, Text
+from gene_nas.tasks.tables.columns import AnyColumn, Category, Date, Number, Text
 from gene_nas.tasks.tables.columns.graph import CATEGORIES, ML_DOMAIN, NUMBERS, Entries, Graph
 from gene_nas.tasks.tables.preparation import Preparation
 
@@ -27,7 +27,7 @@ _CONTENTS = {
 }
 
 
-def _input_columns(table: Preparation) -> dict[str, list[Column]]:
+def _input_columns(table: Preparation) -> dict[str, list[AnyColumn]]:
     """Return the columns of each input that the graph has, in their order."""
     groups = {name: [column for column in table.used if column.source == name] for name in _CONTENTS}
     return {name: columns for name, columns in groups.items() if columns}
