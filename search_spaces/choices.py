@@ -9,7 +9,7 @@ import operator
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -99,14 +99,19 @@ Decide = Callable[[str, Distribution], Any]
 
 
 class Choices:
-    """The `trial` that a space's function is given. Its methods have the signatures of Optuna's.
+    """The `trial` that a space's function is given. Its `suggest` methods have the signatures of Optuna's.
 
     `params` holds the choices made so far. A name that is asked for twice gets the same value.
     """
 
-    def __init__(self, decide: Decide) -> None:
+    def __init__(self, decide: Decide, given: Collection[str] | None = None) -> None:
         self._decide = decide
+        self._given = given
         self.params: dict[str, Any] = {}
+
+    def lacks(self, name: str) -> bool:
+        """Return whether this is a written candidate without that choice. One that is being drawn lacks none."""
+        return self._given is not None and name not in self._given
 
     def suggest_int(self, name: str, low: int, high: int, *, step: int = 1, log: bool = False) -> int:
         """Choose a whole number from `low` to `high`, both included."""
@@ -186,8 +191,8 @@ class ChoiceSpace(Space):
         self._pruned: set[str] = set()
         self._kept_spellings: dict[str, list[str]] = defaultdict(list)
 
-    def draw(self, decide: Decide) -> str:
-        """Return the candidate whose choices `decide(name, distribution)` makes.
+    def draw(self, decide: Decide, given: Collection[str] | None = None) -> str:
+        """Return the candidate whose choices `decide(name, distribution)` makes, of which a written one has `given`.
 
         If the function raises, the candidate is its choices so far. Building it raises the same error.
         An error of `decide` is raised here, even if the function catches it.
@@ -205,7 +210,7 @@ class ChoiceSpace(Space):
                 mistakes.append(error)
                 raise
 
-        trial = Choices(record)
+        trial = Choices(record, given)
         is_pruned = False
         try:
             with torch.random.fork_rng([]):
@@ -258,7 +263,7 @@ class ChoiceSpace(Space):
             yield self.draw(decide)
 
     def build(self, arch: str, shape: NetworkShape) -> Built:
-        trial = Choices(self._replay(self.params(arch)))
+        trial = Choices(self._replay(self.params(arch)), self.params(arch))
         built = self._function(trial, *self._arguments)
         if unused := self.params(arch).keys() - trial.params.keys():
             raise ArchitectureError(f"the space does not ask for the choice {min(unused)!r}")
@@ -270,8 +275,10 @@ class ChoiceSpace(Space):
         `arch` may also be a mapping of choices. Those that the function does not ask for are left out.
         """
         if isinstance(arch, Mapping):
-            return self.draw(self._replay({name: _label(value) for name, value in arch.items()}))
-        return self.draw(self._replay(self.params(arch)))
+            params = {name: _label(value) for name, value in arch.items()}
+        else:
+            params = self.params(arch)
+        return self.draw(self._replay(params), params)
 
     def params(self, arch: str) -> dict[str, Any]:
         with suppress(ValueError, TypeError):

@@ -20,7 +20,7 @@ def mlp(trial: Choices, task: TaskShape) -> Built:
     feature is first expanded into soft thresholds, with which a network can learn the steps that trees learn. On a
     table it may also be eight members that share their hidden layers.
     """
-    if task.continuous is None:
+    if task.continuous is None or trial.lacks("members"):
         return _for_any_data(trial, task)
     return _for_a_table(trial, task)
 
@@ -33,11 +33,11 @@ def _for_a_table(trial: Choices, task: TaskShape) -> Built:
 
     depth = trial.suggest_int("depth", 0, 3)
     thresholds = trial.suggest_categorical("thresholds", [0, 8])
-    width, dropout, members = 0, 0.0, 1
+    members = trial.suggest_categorical("members", [1, _MEMBERS] if depth else [1])
+    width, dropout = 0, 0.0
     if depth:
         width = trial.suggest_int("width", 48, 128, log=True)
         dropout = trial.suggest_float("dropout", 0, 0.2, step=0.1)
-        members = trial.suggest_categorical("members", [1, _MEMBERS])
     layers = [width] * depth, "silu", dropout, thresholds
     model = Perceptron(task, *layers) if members == 1 else SharedPerceptrons(task, *layers, members)
     lr = trial.suggest_float("lr", 8e-3, 2.5e-2, log=True)

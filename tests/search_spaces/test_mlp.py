@@ -3,9 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from numpy.random import RandomState
 
 from gene_nas import gradient_moments
-from search_spaces import TaskShape
+from search_spaces import ChoiceSpace, TaskShape, mlp
 from search_spaces.mlp.network import SharedPerceptrons
 
 MEMBERS = 4
@@ -42,3 +43,11 @@ def test_its_gene_is_not_random():
     model, inputs = shared(3)
     first, second = (gradient_moments(model.train(), inputs, inputs[:, :3].argmax(1)) for _ in range(2))
     assert torch.equal(first.sample_grad_sq, second.sample_grad_sq)
+
+
+def test_a_candidate_without_members_has_the_wide_ranges_on_a_table_too():
+    space = ChoiceSpace(mlp, TaskShape((5,), 2, continuous=2))
+    written = {"depth": 1, "thresholds": 8, "width": 256, "activation": "relu", "dropout": 0.4}
+    arch = space.canonical(written | {"lr": 0.001, "weight_decay": 0.01})
+    assert space.build(arch, None)[0].head.in_features == 256
+    assert all("members" in space.params(space.sample(RandomState(seed))) for seed in range(12))
