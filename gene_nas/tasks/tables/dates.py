@@ -32,6 +32,18 @@ _RESPELLINGS = (  # what pandas would not read, or would misread
     (r"^([0-9]{2})?([A-Z]{3})-?([0-2][0-9])$", r"\1 \2 20\3"),
     (r"^([0-9]{2})?([A-Z]{3})-?([3-9][0-9])$", r"\1 \2 19\3"),
 )
+_SHORTENINGS = (  # of dates in lower case, as mail, logs and letters have them
+    (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.]?,? +", ""),
+    (r"([0-9])(?:st|nd|rd|th)(?: of)?([ ,])", r"\1\2"),
+    (r",? at ", " "),
+    (r"gmt([+-])", r"\1"),
+    (r"gmt$", "utc"),
+    (rf"^({_MONTH}) +([0-9]{{1,2}}) ({_TIME}) ([0-9]{{4}})$", r"\1 \2 \4 \3"),
+    (rf"^([0-9]{{1,2}})/({_MONTH})/({_YEAR}):", r"\1/\2/\3 "),
+    (rf"^([0-9]{{1,2}})/?({_MONTH})/?({_YEAR})", r"\1 \2 \3"),
+    (r"^([0-9]{4})([0-9]{2})([0-9]{2})t([0-9]{2})([0-9]{2})([0-9]{2})", r"\1-\2-\3 \4:\5:\6"),
+)
+_LAST_DAYS = frozenset({"28", "29", "30"})  # as years, these would be 2028, 2029 and 1930
 _FEWEST_READ = 0.9  # of a column's different values
 _ADVICE = "Write the column's dates as year-month-day, as in 2024-12-31"
 
@@ -50,6 +62,34 @@ def holds_dates(cells: pd.Series) -> bool:
         return False
     text = sample_of(_filled(cells)[1]).str.lower()
     return len(text) > 0 and bool(text.str.fullmatch(_DATE).mean() > 0.8)
+
+
+def shortened_dates(cells: pd.Series) -> pd.Series | None:
+    """Dates in a longer or a packed form, rewritten in a usual one. None says that the column holds no such dates.
+
+    >>> shortened_dates(pd.Series(["Tuesday, March 5th, 2024", "20240305T090000"])).tolist()
+    ['march 5, 2024', '2024-03-05 09:00:00']
+    """
+    if holds_dates(cells) or not holds_dates(_shortened(sample_of(cells))):
+        return None
+    return _shortened(cells)
+
+
+def _shortened(cells: pd.Series) -> pd.Series:
+    text = as_text(cells).str.lower()
+    for pattern, replacement in _SHORTENINGS:
+        text = text.str.replace(pattern, replacement, regex=True)
+    return text
+
+
+def has_dotted_dates(cells: pd.Series) -> bool:
+    """Whether a column has dates like 01.02.24, which always begin with the day."""
+    return bool(as_text(sample_of(cells)).str.match("[0-9]{1,2}[.][0-9]{1,2}[.][0-9]").any())
+
+
+def lacks_clock(cells: pd.Series) -> bool:
+    """Whether none of a column's dates has a time of day."""
+    return bool(sample_of(_filled(cells)[1]).str.lower().str.fullmatch(_DAY).all())
 
 
 def shown_day_first(cells: pd.Series) -> bool | None:
@@ -159,6 +199,13 @@ def require_year_last(cells: pd.Series, first: float, last: float) -> None:
         raise cell_error(text, 0, f"could begin with the year or end with it. {_ADVICE}")
 
 
+def require_years_at_end(cells: pd.Series) -> None:
+    """Refuse training dates like 23-02-17 whose last numbers are the days of a month, and could not well be years."""
+    text = _filled(sample_of(cells))[1]
+    if text.str.fullmatch(_THREE_PAIRS).all() and set(text.str[6:8]) >= _LAST_DAYS:
+        require_year_last(cells, -np.inf, np.inf)
+
+
 def as_usual_dates(cells: pd.Series) -> pd.Series:
     """Rewrite dates that do not look it: 20241231, seconds since 1970, years, or periods such as 2024Q3.
 
@@ -167,6 +214,8 @@ def as_usual_dates(cells: pd.Series) -> pd.Series:
     """
     if holds_dates(cells):
         return cells
+    if (shortened := shortened_dates(cells)) is not None:
+        return shortened
     is_filled, text = _filled(cells)
     text = text.str.removesuffix(".0")
     if text.str.fullmatch(_SERIAL).all():

@@ -13,8 +13,8 @@ from gene_nas.tasks.tables import screening
 from gene_nas.tasks.tables.cells import as_text, find_columns
 from gene_nas.tasks.tables.columns import AnyColumn, Category, Date, Ignored, Number, Text
 from gene_nas.tasks.tables.columns.category import MOST_ONE_HOT, MOST_PLAIN, filled_categories
-from gene_nas.tasks.tables.dates import holds_dates
-from gene_nas.tasks.tables.numbers import find_unit, holds_numbers
+from gene_nas.tasks.tables.dates import holds_dates, shortened_dates
+from gene_nas.tasks.tables.numbers import find_unit, holds_numbers, require_one_unit
 from gene_nas.tasks.tables.statistics import Targets
 
 IDENTIFIERS, GROUPS, TIMES = NAMES_OF_ROWS = "identifiers", "groups", "times"
@@ -116,6 +116,8 @@ def _as_given(kind: str, cells: pd.Series, targets: Targets) -> AnyColumn:
     if kind == "category":
         filled = filled_categories(as_text(cells))
         return Category.fit(filled, len(cells)) if len(filled) else _ignored(cells, "empty")
+    if kind == "number":
+        require_one_unit(cells)
     column = Date.spelled_as(cells) if kind == "date" else Number.spelled_as(cells, skips_words=True)
     values = column.read(cells)
     if np.isnan(values).all():
@@ -131,9 +133,12 @@ def _as_text(cells: pd.Series) -> AnyColumn:
 def _guess(cells: pd.Series, targets: Targets, is_worded: bool) -> AnyColumn:
     if holds_numbers(cells, find_unit(cells)):
         return _guess_of_numbers(cells, targets, is_worded)
-    if holds_dates(cells):
+    if holds_dates(cells) or shortened_dates(cells) is not None:
         return _guess_of_dates(cells, targets)
-    return _guess_of_words(as_text(cells), targets)
+    column = _guess_of_words(as_text(cells), targets)
+    if isinstance(column, Ignored) and column.reason == IDENTIFIERS:
+        require_one_unit(cells)
+    return column
 
 
 def _guess_of_dates(cells: pd.Series, targets: Targets) -> AnyColumn:
@@ -200,7 +205,7 @@ def _plain_categories(text: pd.Series, targets: Targets) -> AnyColumn:
     filled = filled_categories(text, is_plain=True)
     if reason := screening.why_not_categories(filled):
         return _ignored(text, reason)
-    return _useful_categories(text, filled, targets)
+    return _useful_categories(text, filled, targets, is_plain=True)
 
 
 def _useless(cells: pd.Series, values: np.ndarray, targets: Targets) -> Ignored | None:
@@ -215,10 +220,10 @@ def _useless(cells: pd.Series, values: np.ndarray, targets: Targets) -> Ignored 
     return _ignored(cells, _COPY) if is_copy(filled, targets.values[is_filled]) else None
 
 
-def _useful_categories(text: pd.Series, filled: pd.Series, targets: Targets) -> AnyColumn:
+def _useful_categories(text: pd.Series, filled: pd.Series, targets: Targets, is_plain: bool = False) -> AnyColumn:
     if filled.empty:
         return _ignored(text, "empty")
-    column = Category.fit(filled, len(text))
+    column = Category.fit(filled, len(text), is_plain)
     if len(column.categories) == 1 and not column.has_gaps:
         return _ignored(text, "constant")
     positions = column.positions(text).clip(-1)

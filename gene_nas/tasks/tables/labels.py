@@ -1,4 +1,4 @@
-"""Which spellings in a target's column are one label, and which differ on purpose, as CO and Co do."""
+"""Which spellings in a column are one label, and which differ on purpose, as CO and Co do."""
 
 import statistics
 from collections.abc import Sequence

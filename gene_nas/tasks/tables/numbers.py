@@ -19,6 +19,7 @@ _WITH_UNIT = re.compile(
 )
 _INFINITIES = frozenset(sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "∞"))
 _SAMPLE_ROWS = 1_000
+_MOST_UNITS = 4  # in one column; more kinds of letters are parts of codes
 
 
 def sample_of(text: pd.Series) -> pd.Series:
@@ -51,10 +52,25 @@ def find_unit(cells: pd.Series) -> str:
     text = filled_cells(as_text(sample_of(cells)))
     if _cast(text) is not None:
         return ""
-    matches = [_WITH_UNIT.fullmatch(typed) for typed in text.iloc[:100].str.normalize("NFKC")]
-    units = pd.Series([(match[1] or match[2] or "").strip() if match else "" for match in matches], dtype=object)
+    units = _units(text.iloc[:100])
     commonest = units.mode().iloc[0] if len(units) else ""
     return commonest if commonest != "%" and (units == commonest).mean() > 0.9 else ""
+
+
+def require_one_unit(cells: pd.Series) -> None:
+    """Refuse quantities in a few different units, such as 9 mm and 1.2 m. Codes such as 12A and 13B are none."""
+    text = filled_cells(as_text(sample_of(cells)))
+    units = _units(text)
+    are_quantities = text.str.contains("[0-9] [^0-9]|[0-9][.,][0-9]|[0-9][kmc][gml]$|[$€£¥₹]").any()
+    if (units != "").all() and 1 < units.nunique() <= _MOST_UNITS and are_quantities:
+        commonest = units.mode().iloc[0]
+        problem = f"is not in {commonest!r}, as most of the others are. Give them all in one unit"
+        raise cell_error(text, int((units != commonest).argmax()), problem)
+
+
+def _units(text: pd.Series) -> pd.Series:
+    matches = [_WITH_UNIT.fullmatch(typed) for typed in text.str.normalize("NFKC")]
+    return pd.Series([(match[1] or match[2] or "").strip() if match else "" for match in matches], dtype=object)
 
 
 def holds_numbers(cells: pd.Series, unit: str = "") -> bool:

@@ -21,6 +21,7 @@ from gene_nas.tasks.tables.cells import (
     is_among,
     listing,
 )
+from gene_nas.tasks.tables.columns import Number
 from gene_nas.tasks.tables.labels import describe_cases, find_labels
 from gene_nas.tasks.tables.numbers import filled_cells, find_unit, holds_numbers, read_numbers, sample_of
 
@@ -40,6 +41,7 @@ class Target:
         rows: The positions of the rows that have a value. The table's other rows are to be left out.
         label_type: The type that the labels have in the table.
         notices: Sentences on labels that may have been meant otherwise.
+        spelling: How the numbers were typed, by which those of a test table are read.
     """
 
     name: str
@@ -48,6 +50,7 @@ class Target:
     rows: np.ndarray
     label_type: LabelType = "str"
     notices: tuple[str, ...] = ()
+    spelling: Number | None = None
 
 
 def read_target(
@@ -56,6 +59,7 @@ def read_target(
     kind: Literal["classes", "numbers"] | None = None,
     class_names: Sequence[str] | None = None,
     is_plain: bool = False,
+    spelling: Number | None = None,
 ) -> Target:
     """Read the column to predict.
 
@@ -65,6 +69,7 @@ def read_target(
         kind: What the column holds. By default, words, categoricals and a few recurring whole numbers are classes.
         class_names: The training table's classes, when `frame` is a validation or test table.
         is_plain: Whether labels are told apart only as categories are, and a categorical is judged by its values.
+        spelling: That of the training table's numbers, when `frame` is a validation or test table.
 
     Raises:
         UserError: The column is missing or empty, has one class or too many, or has a cell that does not fit.
@@ -82,9 +87,10 @@ def read_target(
         unit = find_unit(cells)
         if not holds_numbers(cells, unit) and not as_text(cells).str.contains("[0-9]").any():
             raise UserError(f"the column {name!r} holds no numbers: choose a metric for classes, such as accuracy")
-        numbers = read_numbers(cells, unit)
+        numbers = spelling.read(cells) if spelling else read_numbers(cells, unit)
         rows = np.flatnonzero(~np.isnan(numbers))
-        found = Target(name, numbers[rows], None, rows)
+        spelling = Number.spelled_as(cells).plain(numbers) if len(rows) else None
+        found = Target(name, numbers[rows], None, rows, spelling=spelling)
     else:
         text = as_text(cells)
         names = _find_classes(text, is_plain) if class_names is None else tuple(class_names)

@@ -87,7 +87,8 @@ class TableTask(Task):
     def _open(self, data: pd.DataFrame) -> _Rows:
         target = self._target
         if data is not self._frame:
-            target = read_target(data, target.name, "classes" if target.class_names else "numbers", target.class_names)
+            kind: Literal["classes", "numbers"] = "classes" if target.class_names else "numbers"
+            target = read_target(data, target.name, kind, target.class_names, spelling=target.spelling)
         return _Rows(data.iloc[target.rows], target.values, Relations(np.arange(len(target.rows))))
 
     def with_columns(self, kinds: Mapping[str, str], are_plain: bool = False) -> Self:

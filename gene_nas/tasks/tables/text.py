@@ -19,7 +19,7 @@ from gene_nas.tasks.sources import Pair
 from gene_nas.tasks.splits import Split
 from gene_nas.tasks.tables.cells import as_text, find_columns, listing, name_key
 from gene_nas.tasks.tables.columns import Date, Ignored
-from gene_nas.tasks.tables.dates import holds_dates
+from gene_nas.tasks.tables.dates import holds_dates, shortened_dates
 from gene_nas.tasks.tables.kinds import UNREADABLE, Kinds, spelled_kinds
 from gene_nas.tasks.tables.numbers import find_unit, holds_numbers
 from gene_nas.tasks.tables.screening import why_not_categories
@@ -67,6 +67,8 @@ def _free_text(columns: dict[str, pd.Series], kinds: Mapping[str, str]) -> list[
 
 def _is_free_text(text: pd.Series) -> bool:
     """Sentences may recur, as after oversampling. Only a few that recur are the names of categories."""
+    if shortened_dates(text) is not None:
+        return False
     if why_not_categories(text) == "free text":
         return True
     return (

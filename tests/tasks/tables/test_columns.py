@@ -71,7 +71,7 @@ def test_the_trend_stays_level_after_the_training_rows():
     trend = inputs(preparation, [MOMENTS.max(), pd.Timestamp("2060-01-01")])[:, 0]
     assert trend[0] == pytest.approx(trend[1], abs=1e-4)
     assert "far outside the training dates, 2021-01-0" in read(preparation, ["2060-01-01"])[1]
-    assert read(preparation, ["2024-06-01"])[1] == ""
+    assert read(preparation, ["2024-06-01 09:00"])[1] == ""
 
 
 def test_a_long_tail_gets_a_logarithmic_scale():
@@ -248,3 +248,70 @@ def test_a_few_common_values_or_the_user_s_category_are_no_groups():
     task = TableTask(SALES.assign(y=SHOPS % 2), "y", None)
     assert task.find_split(Split(), ["group"]).group == "shop"
     assert task.with_columns({"Shop": "category"}).find_split(Split(), ["group"]).group is None
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%A, %B %d, %Y at %H:%M",
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%a %b %d %H:%M:%S %Y",
+        "%d/%b/%Y:%H:%M:%S +0000",
+        "%dth of %B %Y %H:%M",
+        "%Y%m%dT%H%M%S",
+    ],
+)
+def test_dates_in_a_long_or_a_packed_form_are_dates(spelling):
+    moments = MOMENTS[:100]
+    preparation = fit(moments.strftime(spelling))
+    expected = fit(moments).encode(pd.DataFrame({"x": moments}))
+    np.testing.assert_array_equal(preparation.encode(pd.DataFrame({"x": moments.strftime(spelling)})), expected)
+    assert read(preparation, moments.strftime(spelling))[1] == ""
+
+
+def test_a_new_date_in_the_dotted_form_of_training_is_not_refused():
+    preparation = fit(MOMENTS.strftime("%d.%m.%y"))
+    assert read(preparation, ["22.03.23", "01/02/2023"])[0] == pytest.approx(
+        read(preparation, ["2023-03-22", "2023-02-01"])[0]
+    )
+    assert read(preparation, ["22.03.23"])[1] == ""
+
+
+def test_training_dates_that_begin_with_a_short_year_are_not_read_as_beginning_with_the_day():
+    with pytest.raises(UserError, match=r"could begin with the year.*--column"):
+        fit(MOMENTS.strftime("%y-%m-%d"))
+    births = pd.Timestamp("1930-01-01") + pd.to_timedelta(np.arange(ROWS) * 36, "D")
+    assert fit(births.strftime("%d-%m-%y")).used[0].day_first
+
+
+def test_a_lost_time_of_day_is_named():
+    assert "no time of day" in read(fit(MOMENTS), ["2022-03-05"])[1]
+    assert read(fit(MOMENTS), ["2022-03-05 00:00"])[1] == ""
+
+
+def test_a_percentage_that_is_taken_for_a_fraction_is_named():
+    values, notice = read(fit([f"{each}%" for each in SHOPS]), ["1"])
+    assert values == pytest.approx([1]) and "0.45 and 45% are read alike" in notice
+
+
+@pytest.mark.parametrize("kind", [None, "number"])
+def test_quantities_in_several_units_are_refused_and_codes_are_not(kind):
+    lengths = [f"{each:.3f} {'m' if place % 4 else 'mm'}" for place, each in enumerate(NOISE)]
+    with pytest.raises(UserError, match=r" mm' in the column 'x' is not in 'm'.*--column"):
+        fit(lengths, kind=kind)
+    assert fit(SALES[["x"]].assign(seat=[f"{each}{'AB'[each % 2]}" for each in range(ROWS)])).identifiers == ("seat",)
+
+
+@pytest.mark.parametrize("values", [["CO", "Co", "NaCl"], ["NA", "Europe", "Asia", "N/A"]])
+def test_categories_that_look_like_another_or_like_a_gap_stay_apart(values):
+    assert len(np.unique(inputs(fit(values * 50), values), axis=0)) == len(values)
+
+
+def test_the_target_of_given_test_rows_is_read_as_that_of_training():
+    def test_targets(trained, tested):
+        rows = SALES[:50].assign(y=[f"{each}{trained}" for each in range(50)])
+        return TableTask(rows, "y", None, test=SALES[50:52].assign(y=[f"{each}{tested}" for each in (9, 45)])).test
+
+    assert test_targets("%", "").labels == pytest.approx([0.09, 0.45])
+    with pytest.raises(UserError, match="'9 mm' in the column 'y' is not a number in 'm'"):
+        test_targets(" m", " mm")

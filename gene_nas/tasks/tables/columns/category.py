@@ -21,6 +21,7 @@ from gene_nas.tasks.tables.cells import (
 )
 from gene_nas.tasks.tables.columns.column import Column, Continuous, Indicator
 from gene_nas.tasks.tables.columns.graph import CATEGORIES, ML_DOMAIN, Entries, Graph
+from gene_nas.tasks.tables.labels import find_labels
 from gene_nas.tasks.tables.statistics import Targets, target_statistics
 
 MOST_PLAIN = 255  # categories of a column without statistics; rarer ones are gaps
@@ -58,9 +59,14 @@ class Category(Column, frozen=True, kw_only=True, tag="category"):
     statistics: tuple[tuple[float, ...], ...] = ()
 
     @classmethod
-    def fit(cls, filled: pd.Series, rows: int) -> Self:
+    def fit(cls, filled: pd.Series, rows: int, is_plain: bool = False) -> Self:
         """Return the column with all the categories in the `filled` cells of so many rows, and as yet no inputs."""
-        return cls(name=str(filled.name), has_gaps=len(filled) < rows, categories=tuple(count_categories(filled)))
+        categories = list(count_categories(filled))
+        if not is_plain and len(categories) <= MOST_PLAIN:
+            labels = find_labels(filled)  # of which CO and Co are two
+            sizes = np.bincount(category_positions(filled, labels), minlength=len(labels))
+            categories = [labels[place] for place in (-sizes).argsort(kind="stable")]
+        return cls(name=str(filled.name), has_gaps=len(filled) < rows, categories=tuple(categories))
 
     def plain(self, one_hot: int) -> Self:
         """Return the column with at most so many inputs for single categories, and no statistics."""
@@ -183,7 +189,7 @@ class Category(Column, frozen=True, kw_only=True, tag="category"):
 
 
 def filled_categories(text: pd.Series, is_plain: bool = False) -> pd.Series:
-    """Return the cells that are no gaps. NA is a category among short codes, or where gaps are left empty.
+    """Return the cells that are no gaps. NA is a category among short codes, or where gaps are spelled otherwise.
 
     >>> filled_categories(pd.Series(["EU", "NA"])).tolist(), filled_categories(pd.Series(["rent", "NA"])).tolist()
     (['EU', 'NA'], ['rent'])
@@ -192,7 +198,8 @@ def filled_categories(text: pd.Series, is_plain: bool = False) -> pd.Series:
     if is_plain or filled.empty:
         return filled
     are_codes = filled.str.fullmatch("[A-Z][a-z]|[A-Z]{1,5}").mean() > 0.9 and not is_among(filled, YES_OR_NO).all()
-    return text[~is_among(text, GAPS)] if are_codes or (text == "").any() else filled
+    is_gap = is_among(text, GAPS)
+    return text[~is_gap] if are_codes or is_gap.any() else filled
 
 
 def _trimmed(graph: Graph, cells: str) -> str:

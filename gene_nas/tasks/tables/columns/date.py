@@ -14,9 +14,12 @@ from gene_nas.tasks.tables.columns.scale import Scale, onnx_entries
 from gene_nas.tasks.tables.dates import (
     as_usual_dates,
     find_zone,
+    has_dotted_dates,
     holds_dates,
+    lacks_clock,
     read_dates,
     require_year_last,
+    require_years_at_end,
     shown_day_first,
     usual_offset,
 )
@@ -76,7 +79,7 @@ class Date(Column, frozen=True, kw_only=True, tag="date"):
     Attributes:
         scale: How the trend follows from the days since 1970 in UTC.
         day_first: Whether dates like 01/02/2024 began with the day, if the training rows told.
-        is_unusual: Whether they were digits alone or periods, such as 20241231 or 2024Q3.
+        is_unusual: Whether they were digits alone, periods or long forms, such as 20241231 or 2024Q3.
         zone: The time zone of the training rows, or "" if they had none. With None, a time without one is in UTC.
         offset: The days by which the calendar is ahead of UTC.
         span: The first and the last day of training, if known. Beyond them the trend stays level.
@@ -109,8 +112,15 @@ class Date(Column, frozen=True, kw_only=True, tag="date"):
         column = cls(name=str(cells.name), day_first=shown_day_first(cells), is_unusual=not holds_dates(cells))
         if is_plain:
             return column
-        zone = find_zone(cells)
-        return msgspec.structs.replace(column, zone=zone, offset=usual_offset(cells) if zone else 0.0)
+        dates = column._usual(cells)
+        require_years_at_end(dates)
+        day_first = True if has_dotted_dates(dates) else shown_day_first(dates)
+        zone = find_zone(dates)
+        offset = usual_offset(dates) if zone else 0.0
+        return msgspec.structs.replace(column, day_first=day_first, zone=zone, offset=offset)
+
+    def _usual(self, cells: pd.Series) -> pd.Series:
+        return as_usual_dates(cells) if self.is_unusual else cells
 
     def plain(self, days: np.ndarray) -> Self:
         """Return the column as the unbounded trend of these days, of which some are no gaps."""
@@ -154,7 +164,7 @@ class Date(Column, frozen=True, kw_only=True, tag="date"):
         """Return the cells as float64 days since 1970, with NaN for a gap."""
         if self.span and self.day_first is None:
             require_year_last(cells, self.span[0] - _YEAR, self.span[1] + 5 * _YEAR)
-        return read_dates(as_usual_dates(cells) if self.is_unusual else cells, self.day_first, self.zone)
+        return read_dates(self._usual(cells), self.day_first, self.zone)
 
     def encode(self, cells: pd.Series) -> np.ndarray:
         days = self.read(cells)
@@ -180,6 +190,9 @@ class Date(Column, frozen=True, kw_only=True, tag="date"):
         sentences = self._on_gaps(np.isnan(first_entries))
         if np.isnan(first_entries).all():
             return sentences
+        cells = self._usual(cells)
+        if "hour" in self.calendar and lacks_clock(cells):
+            sentences.append(f"{self.name!r} has no time of day, unlike the training rows, and is read as midnight")
         if {self.day_first, shown_day_first(cells)} == {True, False}:
             sentences.append(f"{self.name!r} has its days and months in another order than in training, and is read so")
         if self.zone and not find_zone(cells):

@@ -149,11 +149,13 @@ class Number(Column, frozen=True, kw_only=True, tag="number"):
         sentences = []
         if self.is_percent or self._has_whole_percent:
             values = self._as_typed(cells)
-            is_changed = (self._percent_factors(cells, values) != 1) & ~np.isnan(values)
-            if is_changed.any():
+            has_sign = as_text(cells).str.endswith("%").to_numpy(bool)
+            is_unlike = (has_sign != self.is_percent) & (np.nan_to_num(values) != 0)
+            if is_unlike.any():
                 change = "lacks the % of" if self.is_percent else "has a % unlike"
+                bare = "45" if np.any(self._percent_factors(cells, values) != 1) else "0.45"
                 sentences.append(
-                    f"{self._in_rows(is_changed)} {change} the training rows, so 45 and 45% are read alike"
+                    f"{self._in_rows(is_unlike)} {change} the training rows, so {bare} and 45% are read alike"
                 )
         if not _is_typed(cells):
             return sentences
