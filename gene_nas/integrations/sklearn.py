@@ -10,13 +10,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags, assert_all_finite, check_array, check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 import gene_nas
 from gene_nas.errors import UserError
+from gene_nas.tasks.tables.kinds import kinds_of_copies
+from gene_nas.tasks.tables.statistics import Targets
 
 _TARGET = "<target>"
 _MODEL_FILE = "model.safetensors"
@@ -80,11 +82,13 @@ class _GeneEstimator(BaseEstimator):
         check_consistent_length(table, targets)
         if len(table) < 2:
             raise UserError(f"a search needs several rows, and X has {len(table)} sample")
+        # X is apart from y, so a column that determines y is no slip, as it would be in one table.
+        kept = kinds_of_copies(table, Targets(np.asarray(targets), is_classifier(self)))
         table[_TARGET] = targets
         search = {
             "samples": self.samples,
             "metric": metric,
-            "columns": self.columns,
+            "columns": {**kept, **(self.columns or {})} or None,
             "seed": self._seed(),
             "workers": self.workers,
             "device": self.device,

@@ -43,6 +43,8 @@ def obstacle(job: TrainingJob, members: Sequence[Member]) -> str | None:
         with seeded(job.spec.seed):
             cause = _broken_limit(job, average) or _unlike_members(average)
     except Exception as error:  # the user's models can raise anything
+        if job.spec.built_in_space and not isinstance(error, UserError):
+            raise
         cause = f"fails: {error}"
     return cause and f"an average of {len(members)} {cause}"
 

@@ -224,3 +224,17 @@ def test_a_users_own_networks_get_trees_only_when_asked(run, tmp_path):
     assert plan_training(run, trees=True, out=tmp_path).spec.trees
     with pytest.raises(ValueError, match="one network alone"):
         plan_training(run, trees=True, ensemble=1, out=tmp_path)
+
+
+def test_a_fault_in_judging_an_average_of_built_in_networks_is_not_taken_for_a_limit(steps_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(ensemble_limits, "count_size", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train_model(steps_run[0], out=tmp_path, **QUICK)
+
+
+def test_an_average_with_trees_is_trained_on_a_gpu(steps_run, tmp_path, gpu):
+    run, frame = steps_run
+    flags = {"class_weights": True, "metric": "f1", "ensemble": 2, "epochs": 1, "threads": 1}
+    trained = train_model(run, device=str(gpu), out=tmp_path, **flags)
+    assert trained.result["trees"] and trained.result["importances"]
+    assert predict(tmp_path, frame, device=str(gpu)).predictions == predict(tmp_path, frame, device="cpu").predictions

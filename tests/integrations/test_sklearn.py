@@ -87,3 +87,10 @@ def test_mistakes_are_named(frame):
         GeneClassifier().fit(frame[:3], ["a", None, "b"])
     with pytest.raises(TypeError, match="stepz"):
         GeneClassifier(stepz=3).fit(frame, frame.plan)
+
+
+@pytest.mark.slow
+def test_a_column_that_determines_the_target_is_used(frame):
+    quick = QUICK | {"samples": 1, "folds": 1, "ensemble": 1}
+    assert GeneRegressor(**quick).fit(frame, 2 * frame.target).score(frame, 2 * frame.target) > 0.9
+    assert GeneClassifier(**quick).fit(frame[["plan"]], frame.plan).score(frame[["plan"]], frame.plan) == 1

@@ -99,6 +99,17 @@ class Kinds:
         return Ignored(name=name, reason=TIMES)
 
 
+def kinds_of_copies(frame: pd.DataFrame, targets: Targets) -> dict[str, str]:
+    """Return the kinds that keep the columns which would be left out as copies of the target."""
+    kinds = {}
+    for column in Kinds(is_plain=True).fit(frame, targets):
+        if isinstance(column, Ignored) and column.reason == _COPY:
+            cells = frame[column.name]
+            is_number = holds_numbers(cells, find_unit(cells))
+            kinds[column.name] = "number" if is_number else "date" if holds_dates(cells) else "category"
+    return kinds
+
+
 def _most_one_hot(sizes: list[int]) -> int:
     """Return how many categories of each column can have an input within the budget of all, and at least two."""
     return next((most for most in range(MOST_ONE_HOT, 2, -1) if np.minimum(sizes, most).sum() <= _ONE_HOT_BUDGET), 2)

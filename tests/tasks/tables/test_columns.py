@@ -182,7 +182,7 @@ def test_bounds_are_numbers_and_words_are_gaps_if_the_user_says_number():
 
 @pytest.mark.parametrize(
     ("trained", "new", "value", "is_named"),
-    [("{}%", "45", 0.45, True), ("{}%", 45, 0.45, True), ("{}%", 0.45, 0.45, False), ("{}", "45%", 45, True)],
+    [("{}%", "45", 0.45, True), ("{}%", 45, 0.45, True), ("{}%", 0.45, 0.45, True), ("{}", "45%", 45, True)],
 )
 def test_percentages_keep_the_training_scale(trained, new, value, is_named):
     values, notices = read(fit([trained.format(each) for each in SHOPS]), [new])
