@@ -51,7 +51,7 @@ class Forest(nn.Module):
 
 
 def forests(shape: TaskShape) -> Space:
-    """Return the space that builds empty forests for a task, from the strings that `forest_arch` gives."""
+    """Return the space that builds unfitted forests for a task, from the strings that `forest_arch` gives."""
     return ChoiceSpace(_forest, shape)
 
 
@@ -60,7 +60,12 @@ def forest_arch(rounds: int) -> str:
 
 
 def _forest(trial: Choices, task: TaskShape) -> Forest:
-    return Forest(trial.suggest_int("rounds", 1, MOST_ROUNDS), task.outputs)
+    """Its forks are random, since trees that all take one path are timed as faster than fitted ones."""
+    forest = Forest(trial.suggest_int("rounds", 1, MOST_ROUNDS), task.outputs)
+    forest.feature.random_(task.input_shape[0])
+    forest.threshold.normal_()
+    forest.leaf.normal_()
+    return forest
 
 
 def trees_per_round(outputs: int) -> int:

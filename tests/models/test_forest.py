@@ -5,8 +5,9 @@ import pytest
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from gene_nas.models.forest import DEPTH
+from gene_nas.models.forest import DEPTH, forest_arch, forests
 from gene_nas.search.boosting import as_forest
+from search_spaces import NetworkShape, TaskShape
 
 ROUNDS = 5
 SHAPE = {"max_iter": ROUNDS + 2, "max_depth": DEPTH, "max_leaf_nodes": 24, "min_samples_leaf": 3}
@@ -40,3 +41,9 @@ def test_a_forest_gives_the_boosters_probabilities_and_none_to_unseen_classes(ou
     expected[:, seen] = list(booster.staged_predict_proba(inputs))[ROUNDS - 1][:, : len(seen)]
     logits = as_forest(booster, ROUNDS, outputs, inputs)(torch.from_numpy(inputs))
     np.testing.assert_allclose(logits.softmax(1), expected, atol=1e-5)
+
+
+def test_an_unfitted_forest_takes_many_paths_so_that_it_is_timed_like_a_fitted_one():
+    forest = forests(TaskShape((4,), 1)).build(forest_arch(ROUNDS), NetworkShape())
+    assert forest.feature.unique().tolist() == [0, 1, 2, 3]
+    assert len(forest(torch.randn(50, 4)).unique()) > 25
