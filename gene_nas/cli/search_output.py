@@ -34,7 +34,7 @@ def print_data(task: Task, dataset: str, data_dir: str | None, unseen: int = 0) 
         sets.append(f"{unseen:,} kept unseen for the final test")
     lines.append(", ".join(sets))
     if task.further_folds:
-        lines.append(f"That is the first of {1 + len(task.further_folds)} folds, on which the finalists are validated")
+        lines.append(f"That split is the first of {1 + len(task.further_folds)} folds, which rank the finalists")
     lines += _split_lines(task)
     if names and not task.built_in and (counts := task.class_counts()):
         shown = ", ".join(
