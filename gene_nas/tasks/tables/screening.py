@@ -108,12 +108,12 @@ def is_measured_number(name: str, numbers: np.ndarray, targets: Targets) -> bool
 
 
 def is_text(text: pd.Series) -> bool:
-    """Whether cells without gaps have several words each, and recur too seldom to be the names of categories."""
+    """Whether cells without gaps have several words or tags each, and recur too seldom to name categories."""
     distinct = text.nunique()
     is_varied = distinct > max(_MOST_WORDY_CATEGORIES, len(text) / _COMMON) or why_not_categories(text) is not None
     if not is_varied:
         return False
-    return bool(sample_of(text).str.count("[ \u3040-\u30ff\uff0c\u3002]").mean() >= _FEWEST_SPACES)
+    return bool(sample_of(text).str.count("[ ,;|]+|[\u3040-\u30ff\uff0c\u3002]").mean() >= _FEWEST_SPACES)
 
 
 def has_common_values(text: pd.Series) -> bool:

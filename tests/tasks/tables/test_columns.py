@@ -315,3 +315,9 @@ def test_the_target_of_given_test_rows_is_read_as_that_of_training():
     assert test_targets("%", "").labels == pytest.approx([0.09, 0.45])
     with pytest.raises(UserError, match="'9 mm' in the column 'y' is not a number in 'm'"):
         test_targets(" m", " mm")
+
+
+@pytest.mark.parametrize("separator", "|,;")
+def test_lists_of_tags_are_text(separator):
+    tags = np.random.default_rng(0).choice([f"tag{each}" for each in range(30)], (200, 3))
+    assert len(fit([separator.join(row) for row in tags]).used[0].words) == 30
