@@ -158,6 +158,13 @@ def test_a_column_that_fixes_the_target_is_the_group_and_no_input(random, spell)
     assert task.holds_for(task.validation) == "rows with a new value of 'who'"
 
 
+def test_a_few_branches_that_alone_fix_the_target_stay_an_input_and_get_both_figures(random):
+    subjects = patients(random, 16, 25).assign(who=lambda frame: "s" + frame.who.astype(str))
+    assert found(subjects).group == "who"
+    branches = noise(random, len(subjects)).assign(who=subjects.who, y=subjects.y)
+    assert found(branches) == Split(new_groups="who")
+
+
 def test_patients_who_are_numbered_by_class_are_groups_and_ages_are_not(random):
     frame = patients(random)
     assert found(frame.assign(y=frame.who < 50)) == Split(group="who")
@@ -179,7 +186,7 @@ def test_a_time_is_an_input_for_a_trend_and_not_for_a_season_that_another_column
     season = np.cos(np.arange(600) / 95)
     frame = frame.assign(warmth=season + 0.3 * random.normal(size=600), y=frame.y + 5 * season)
     assert found(frame) == Split(time="day", time_as_input=False)
-    assert "Dates (1): day (weekday, day of month, month, day of year)" in parts(frame, Split(time="day")).describe()
+    assert "Dates (1): day (weekday, month, day of year)" in parts(frame, Split(time="day")).describe()
 
 
 def test_the_test_is_latest_and_validation_before_it(random):

@@ -26,6 +26,7 @@ _MOST_TRIED = 2  # columns of each kind, but for dates
 _MOST_DATES = 10
 _MANY_GROUPS = 15  # fewer may be all that there are, as weekdays are
 _FEW_GROUPS_FLATTERY = 0.5
+_MOST_CATEGORIES = 30
 _REVEALED = 0.25  # of the error that a new group's rows share is left in a random split, at most
 _WITNESSES = 10  # inputs that are asked whether a column numbers groups
 _ALIKE = 0.5  # of an input's variance is left within groups, at most
@@ -96,20 +97,36 @@ class SplitFinder:
         """Return the split with those of its fields found out that are left open.
 
         A column that fixes the target is the group, and a date by which a random split flatters is the time. Failing
-        both, a column by which it flatters gets a second figure.
+        both, a column by which it flatters gets a second figure. So does a mere category that fixes the target.
         """
         recurring = []
+        category = None
         if len(self._inputs) >= _FEWEST_ROWS and self._targets[self._screened].var(0).any():
             if "group" in left_open:
                 recurring = self._recurring(but=split.time)
-                split = replace(split, group=_fixing([each for each in recurring if each.name not in self._kept]))
+                fixing = _fixing([each for each in recurring if each.name not in self._kept])
+                if fixing and "new_groups" in left_open and self._is_mere_category(fixing):
+                    category = fixing.name
+                elif fixing:
+                    split = replace(split, group=fixing.name)
             if "time" in left_open:
                 split = replace(split, time=self._time(split.group))
         if split.time and "time_as_input" in left_open:
             return replace(split, time_as_input=self._helps_later(split.time, split.group))
         if split.group or split.time or "new_groups" not in left_open:
             return split
-        return replace(split, new_groups=self._new_groups(recurring))
+        return replace(split, new_groups=category or self._new_groups(recurring))
+
+    def _is_mere_category(self, column: Recurrence) -> bool:
+        """Say whether it has a few large values, as a firm's branches do, and nothing could be learned without it."""
+        if column.values > min(_MOST_CATEGORIES, len(self._screened) / _ROWS_OF_A_GROUP):
+            return False
+        rows, _ = self._grouped_sample(column.name)
+        trees = self._trees(rows, without=(column.name,))
+        if trees is None:
+            return True
+        residuals = trees.residuals_of_halves(np.arange(len(rows)))
+        return bool(np.square(residuals).mean() > (1 - _FLATTERY) * trees.targets.var(0).mean())
 
     def _helps_later(self, time: str, group: str | None) -> bool:
         """Return whether trees predict later rows better with their time among the inputs, at several cuts.
@@ -240,12 +257,12 @@ class SplitFinder:
         return _Trees(preparation.encode(frame), preparation.categorical, self._targets[rows])
 
 
-def _fixing(recurring: list[Recurrence]) -> str | None:
+def _fixing(recurring: list[Recurrence]) -> Recurrence | None:
     """Return the column that fixes the target. Of several, a label comes first, and then the one of larger groups."""
     fixing = [each for each in recurring if each.fixes_target]
     if not fixing:
         return None
-    return min(fixing, key=lambda each: (not each.is_label, each.values)).name
+    return min(fixing, key=lambda each: (not each.is_label, each.values))
 
 
 def _class_bits(labels: np.ndarray) -> np.ndarray:
