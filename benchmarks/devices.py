@@ -7,6 +7,7 @@ that could still become finalists.
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -19,7 +20,7 @@ from benchmarks.bench import Table
 from benchmarks.limits import Costs, Sample, device_latencies, open_samples, parser_of
 from gene_nas import plan_search
 from gene_nas.models.onnx_file import OnnxFile
-from gene_nas.scores import SCORES
+from gene_nas.scores import BATCH_LOSSES, SCORES
 from gene_nas.search.engine import search
 from gene_nas.search.ranking import merits, rank
 from gene_nas.search.result import RunState
@@ -41,25 +42,28 @@ _FLOOR = 25  # the percentile of the screen's values below which they count as e
 
 
 class _Replayer:
-    """A worker that returns stored trials. It trains those of the first `trainings` finalists that have no training.
+    """A worker that returns stored trials, after it has trained the first `trainings` finalists if they need it.
 
-    Any other finalist with none has no loss, and so ranks last.
+    A finalist with no training ranks last. If that is the screen's first, all get the same losses, so it stays first.
     """
 
     hardware = Hardware("cpu", "none", 1, False)
 
     def __init__(self, sample: Sample, screened: Mapping[int, Trial], trainings: int) -> None:
-        self._trainings = trainings
         self._sample = sample
         self._screened = screened
+        self._trainings = trainings
+        self._finalists: list[Trial] = []
 
     def run(self, job: Job) -> Trial:
         trial = self._screened[job.index]
         if job.stop == 0:
             return trial
-        if self._trainings:
-            self._trainings -= 1
+        self._finalists.append(trial)
+        if len(self._finalists) <= self._trainings:
             self._sample.train(trial)
+        if not self._sample.trained(self._finalists[0]):
+            return replace(trial, measures=trial.measures | dict.fromkeys(BATCH_LOSSES, 1.0))
         return self._sample.trained(trial) or trial
 
 
@@ -138,7 +142,7 @@ def _table(sample: Sample, screened: Mapping[int, Trial], devices: Mapping[str, 
 def main() -> None:
     parser = parser_of("devices", __doc__)
     parser.add_argument("--screen-more", action="store_true", help="first screen the cells that are likely finalists")
-    parser.add_argument("--train", type=int, default=1, metavar="N", help="train each search's first N finalists")
+    parser.add_argument("--train", type=int, default=0, metavar="N", help="train each search's first N finalists")
     options = parser.parse_args()
     options.spaces = ["nb201"]
     devices = device_latencies(options.tables)

@@ -68,7 +68,7 @@ class Sample:
 
     Attributes:
         cache: The sample's training-free measurements.
-        additions: What is measured for this module. It is kept apart, since another machine timed it.
+        additions: What is measured for this module. Its trainings have few probes, so their times are not used.
     """
 
     name: str
@@ -89,7 +89,8 @@ class Sample:
         self.cells = [index for index in half if index in self.accuracies][: self.size]
         measured_on = self.trainings_folder.rpartition("-")[2]
         self.recipe = fitted_to_space(preset_recipe(DEFAULT_PRESET, measured_on), source.traits, 10)
-        self._float32 = self.recipe.override(precision="float32")  # what the overview's trainings came to
+        # The overview's trainings came to float32. No default reads Gene, and its probes leave the losses as they are.
+        self._added_recipe = self.recipe.override(precision="float32", probe_size=64, probe_gradients=8, probe_growth=4)
         load = cache(partial(find_data(measured_on, self.options.data_dir).load, Loading(test=False)))
 
         def opened(folder: str) -> TrialCache:
@@ -103,14 +104,16 @@ class Sample:
         sizes = [trial.macs for trial in overview.values()]
         self.training_seconds = np.polynomial.Polynomial.fit(sizes, [trial.seconds for trial in overview.values()], 1)
         stored = self.cache.stored(self.accuracies, _TRAINING, self.recipe, 0) | overview
-        stored |= self.additions.stored(self.accuracies, _TRAINING, self._float32, 0)
+        stored |= self.additions.stored(self.accuracies, _TRAINING, self._added_recipe, 0)
         self._trainings = {self.space.formula(trial.arch): trial for trial in stored.values()}
 
     def train(self, trial: Trial) -> None:
         """Measure and store a cell's training, unless an equivalent cell has one."""
         formula = self.space.formula(trial.arch)
         if formula not in self._trainings:
-            self._trainings[formula] = self.additions.trials([trial.index], _TRAINING, self._float32, 0)[trial.index]
+            (self._trainings[formula],) = self.additions.trials(
+                [trial.index], _TRAINING, self._added_recipe, 0
+            ).values()
 
     def trained(self, trial: Trial) -> Trial | None:
         """Return a screened trial as it is after its training, if that is stored."""

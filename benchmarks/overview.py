@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from benchmarks.bench import Table
 from gene_nas import run_benchmark
 from gene_nas.errors import UserError
-from gene_nas.spec.presets import DEFAULT_PRESET, preset_strategy
 
 Row = Mapping[str, Any]
 
+_SEARCH: dict[str, Any] = {"screen": "reuse-flow", "score": "reuse-flow-loss", "finalists": 5}
 _TRAINED = ("gene", "flow-loss", "train-loss", "recent-loss", "tse", "lga")
 _OF_THE_SCREEN = ("reuse-flow", "stable-flow", "logsynflow", "synflow", "flops", "params")  # they cost nothing more
 _RIVALS = ("naswot", "zico", "swap", "near", "meco", "te-nas", "az-nas", "consensus")
@@ -45,9 +45,7 @@ def rows(name: str, tables: Path, **options: Any) -> Iterator[list[str]]:
     options |= {"space": space, "dataset": dataset, "truth": tables / space / "table.csv", "cells": cells}
     # The rivals come first, so that the files that stay are those of the larger sample.
     (rivals,) = run_benchmark(score="reuse-flow", against=_RIVALS, **options | {"cells": rival_cells})
-    (search,) = run_benchmark(
-        screen="reuse-flow", score="reuse-flow-loss", against=(*_TRAINED, *_OF_THE_SCREEN), **options
-    )
+    (search,) = run_benchmark(**_SEARCH, against=(*_TRAINED, *_OF_THE_SCREEN), **options)
     free = (*_OF_THE_SCREEN, *_RIVALS)
     (correlations,) = run_benchmark(
         "training-free", score="reuse-flow", against=free, random_cells=rival_cells, **options
@@ -60,7 +58,7 @@ def rows(name: str, tables: Path, **options: Any) -> Iterator[list[str]]:
         # A small sample may lack the networks that mislead a score, so only a difference on it means anything.
         regret = _figure(row, "regret", "interval") if networks == cells else ""
         above = ["", ""] if row is first else [_figure(row, "above the first row", "its interval"), _name(first)]
-        trains = "nothing" if row["score"] in free else f"{preset_strategy(DEFAULT_PRESET).finalists} finalists"
+        trains = "nothing" if row["score"] in free else f"{_SEARCH['finalists']} finalists"
         cost = f"{row['core-seconds']:,}"
         return [name, _name(row), trains, f"{networks:,}", regret, *above, cost, spearman.get(row["score"], "")]
 

@@ -15,6 +15,7 @@ PAPER_SPACE = "nb201"
 
 _MIXED_SCREEN = "mixed-flow"
 _FAST_SCORE = "size-flow-loss"
+_UNLIMITED_FINALISTS = 4  # of a space's own screen: they are the dearest to train, and a fifth gains nothing
 _MANY_CLASSES = 50
 _MOST_EPOCHS = 20  # that a preset's length in steps may come to on other data
 
@@ -143,6 +144,8 @@ def with_screen(strategy: Strategy, own_screen: str | None, objective: Objective
         return strategy
     if objective.front:
         return replace(strategy, score=own_screen)
+    if not objective.bounds_size:
+        strategy = replace(strategy, finalists=_UNLIMITED_FINALISTS)
     return replace(strategy, score=f"{own_screen}-loss") if f"{own_screen}-loss" in SCORES else strategy
 
 
