@@ -172,12 +172,18 @@ class Pretrained(ListedSpace):
         """Return those from scratch, and the frozen candidates. Only a latency can make int8 worth its rounding.
 
         Neighbours differ in resolution, so two workers seldom wait for the same features. Only a few resolutions take
-        turns, so the cache holds their features until all depths have read them.
+        turns, so the cache holds their features until all depths have read them. The largest backbone comes last, so
+        that its features, which cost the most, are still there for the finalists.
         """
         precisions = (FLOAT32, INT8) if is_timed else (FLOAT32,)
         cuts = {index: cut for arch, index in self._indices.items() if (cut := self._cut(arch))}
         frozen = [index for index, cut in cuts.items() if cut.tuning == FROZEN and cut.precision in precisions]
-        frozen.sort(key=lambda index: (cuts[index].backbone, (cuts[index].resolution or 0) // _RESOLUTION_BAND))
+
+        def turn(index: int) -> tuple[int, str, int]:
+            cut = cuts[index]
+            return self.opened[cut.backbone].parameters, cut.backbone, (cut.resolution or 0) // _RESOLUTION_BAND
+
+        frozen.sort(key=turn)
         return [*(index for index in self._indices.values() if index not in cuts), *frozen]
 
     def shuffled(self, random: RandomState) -> Iterator[str]:
