@@ -50,7 +50,7 @@ SHORTER = {  # by what the command holds
 }
 # These need a cluster, MNIST or long experiments, or repeat a published figure. Their flags are still checked.
 NOT_RUN = re.compile(r"^(benchmark|bound) |--ray-address| DIR |TABLES|results/")
-OTHER_TOOLS_FLAGS = {"--help", "--version", "--kills", "--signal", "--quick", "--cache", "--fake-device"}
+OTHER_TOOLS_FLAGS = {"--help", "--version", "--kills", "--signal", "--quick", "--cache", "--fake-device", "--train"}
 
 
 def text_of(page):

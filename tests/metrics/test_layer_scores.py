@@ -182,7 +182,9 @@ UNDEFINED = {
     "no activation": lambda: unit_patterns(nn.Linear(2, 2), ROWS),
     "has neither": lambda: effective_ranks(nn.Flatten(), lambda _: ROWS),
     "pixels or tokens": lambda: smallest_eigenvalues(nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)), ROWS[:1]),
-    "no layer has several": lambda: smallest_eigenvalues(nn.Sequential(SoftThresholds(8), nn.Linear(18, 2)), ROWS[:1]),
+    "no layer has several": lambda: smallest_eigenvalues(
+        nn.Sequential(SoftThresholds(8, 100), nn.Linear(18, 2)), ROWS[:1]
+    ),
 }
 
 
