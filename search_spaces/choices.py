@@ -192,8 +192,9 @@ class ChoiceSpace(Space):
         self._kept_spellings: dict[str, list[str]] = defaultdict(list)
 
     def draw(self, decide: Decide, given: Collection[str] | None = None) -> str:
-        """Return the candidate whose choices `decide(name, distribution)` makes, of which a written one has `given`.
+        """Return the candidate whose choices `decide(name, distribution)` makes.
 
+        `given` names the choices of a candidate that was written out, and is None for one that is drawn anew.
         If the function raises, the candidate is its choices so far. Building it raises the same error.
         An error of `decide` is raised here, even if the function catches it.
         """
@@ -263,9 +264,10 @@ class ChoiceSpace(Space):
             yield self.draw(decide)
 
     def build(self, arch: str, shape: NetworkShape) -> Built:
-        trial = Choices(self._replay(self.params(arch)), self.params(arch))
+        params = self.params(arch)
+        trial = Choices(self._replay(params), params)
         built = self._function(trial, *self._arguments)
-        if unused := self.params(arch).keys() - trial.params.keys():
+        if unused := params.keys() - trial.params.keys():
             raise ArchitectureError(f"the space does not ask for the choice {min(unused)!r}")
         return built
 

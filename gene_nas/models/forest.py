@@ -56,6 +56,7 @@ def forests(shape: TaskShape) -> Space:
 
 
 def forest_arch(rounds: int) -> str:
+    """Return the candidate's string for a forest of so many rounds."""
     return json.dumps({"rounds": rounds})
 
 
@@ -69,6 +70,7 @@ def _forest(trial: Choices, task: TaskShape) -> Forest:
 
 
 def trees_per_round(outputs: int) -> int:
+    """Return how many trees a round of boosting adds: one for each class, or one for two classes or a number."""
     return outputs if outputs > 2 else 1
 
 

@@ -33,7 +33,7 @@ def most_members(subject: Subject, flags: Flags, stored: TrainingRecord | None, 
 
 
 def admits_trees(flags: Flags, stored: TrainingRecord | None, data: TrainingData, ensemble: int) -> bool:
-    """Return whether boosted trees may join. Who searches among networks of their own wants those, unless they say."""
+    """Return whether boosted trees may join. By default they join only networks that are made for tables."""
     if stored:
         return flags.choose("trees", stored.settings["trees"], STORED)
     is_made_for_tables = data.spec.inputs.form == "table"

@@ -18,7 +18,7 @@ _USUAL_ROWS = 2_500
 _HIGHEST_RATE = 0.25
 _SHAPE = {"max_depth": DEPTH, "max_leaf_nodes": 24, "min_samples_leaf": 5, "max_features": 0.3, "l2_regularization": 2}
 _UNSEEN_CLASS = -30.0  # its logit
-_CUT = 0.487  # of the way between two values: never exactly on a third, where rounding would choose the branch
+_CUT = 0.487  # of the gap between two values; a new value may lie on the middle, where rounding would pick the branch
 
 
 class _Rows(NamedTuple):

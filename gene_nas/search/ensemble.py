@@ -26,11 +26,11 @@ def choose_ensemble(job: TrainingJob, validation: Validation) -> Ensemble:
     if job.spec.ensemble > len(members):
         reason = "no other finalist can be averaged"
     while len(members) > 1:
-        if found := obstacle(final, members) or _lack_of_gain(members, validation):
-            reason = found
-            members.pop()
-        else:
+        objection = obstacle(final, members) or _lack_of_gain(members, validation)
+        if objection is None:
             break
+        reason = objection
+        members.pop()
     if job.spec.trees and (with_trees := _with_trees(final, members, validation)):
         members = with_trees
         reason = None
