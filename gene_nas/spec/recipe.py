@@ -9,6 +9,7 @@ from gene_nas.spec.flags import Flag, Need, Part, between
 from search_spaces import NetworkShape
 
 SCHEDULES = ("every", "geometric", "adaptive")
+BATCH_NORM_RULES = ("alone", "share")
 DEFAULT_GROWTH = 1.3
 DEFAULT_TOLERANCE = 0.03
 
@@ -172,6 +173,13 @@ class Probe(Part):
         float,
         Flag("The relative error that adaptive probes aim at.", check=require_positive, needs=(_schedule("adaptive"),)),
     ] = DEFAULT_TOLERANCE
+    probe_batch_norm: Annotated[
+        str,
+        Flag(
+            "A sample's gradient under BatchNorm: that of the sample alone, or its share of its batch's.",
+            choices=BATCH_NORM_RULES,
+        ),
+    ] = "alone"
 
     def require_probe_fits(self, train_size: int) -> None:
         if self.probe_size > train_size:

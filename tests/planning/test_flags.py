@@ -63,6 +63,7 @@ FLAGS = {
     "probe_schedule": ("adaptive", set()),
     "probe_growth": (3.0, set()),
     "probe_tolerance": (0.1, set()),
+    "probe_batch_norm": ("alone", set()),
     "time_budget": (2.0, set()),
     "timeout": (3.0, set()),
     "workers": (1, set()),
