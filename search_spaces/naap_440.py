@@ -65,6 +65,8 @@ class Naap440(ChainSpace):
     """
 
     name = "naap-440"
+    # The benchmark's own training differs: plain momentum, rates of 0.1, 0.01 and 0.001 in turn every three epochs, a
+    # classifier that starts small, pixels from -1 to 1, and the best epoch's accuracy.
     full_epochs = 90
     full_training: ClassVar = {"init": "kaiming", "augment": False, "weight_decay": 1e-4}
     best_accuracies: ClassVar = {"cifar10": 75.04}

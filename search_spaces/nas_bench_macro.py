@@ -35,7 +35,7 @@ class NasBenchMacro(ChainSpace):
     """
 
     name = "nas-bench-macro"
-    full_epochs = 50
+    full_epochs = 50  # the benchmark's own training has plain momentum, and reports its best epoch
     best_accuracies: ClassVar = {"cifar10": 93.13}
     public_tables: ClassVar = {
         "cifar10": PublicTable(

@@ -117,7 +117,10 @@ def _capturing_stream(device: torch.device) -> torch.cuda.Stream:
 
 @contextmanager
 def _capturing(graph: torch.cuda.CUDAGraph, device: torch.device, generator: torch.Generator) -> Iterator[None]:
-    """Capture a block. `torch.cuda.graph` would leave the process unusable after a capture that fails."""
+    """Capture a block. `torch.cuda.graph` would leave the process unusable after a capture that fails.
+
+    On torch 2.11 to 2.13, a capture that CUDA refuses still keeps its memory until the process ends.
+    """
     pool, spare_state, was_collecting = torch.cuda.graph_pool_handle(), generator.clone_state(), gc.isenabled()
     gc.disable()  # freeing an older graph would spoil this one
     try:

@@ -38,7 +38,7 @@ class NasBench101:
     """
 
     name = "nas-bench-101"
-    full_epochs = 108
+    full_epochs = 108  # the benchmark's own training is RMSProp from 0.2, falling at each step, on 40,000 images
     full_training: ClassVar = {"weight_decay": 1e-4}
     best_accuracies: ClassVar = {"cifar10": 94.32}
     public_tables: ClassVar = {

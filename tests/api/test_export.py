@@ -65,7 +65,7 @@ def test_a_table_s_model_is_fed_from_pandas_and_its_metadata_alone():
 def manual_s_program(page, marker):
     """Run the Python block of a page that holds `marker`, and return its names."""
     text = (Path(__file__).parents[2] / page).read_text(encoding="utf-8")
-    (code,) = [block for block in re.findall(r"^```python\n(.*?)^```", text, re.S | re.M) if marker in block]
+    (code,) = [block for block in re.findall(r"^```py(?:thon)?\n(.*?)^```", text, re.S | re.M) if marker in block]
     exec(code, names := {})
     return names
 
@@ -110,7 +110,7 @@ def test_the_manual_s_program_agrees_with_predict_on_a_table_as_people_type_it()
     frame.loc[:2, "zip"] = ["1067", "1067.0", "080331"]
     frame.to_csv("new.csv", sep=";", index=False)
     export_model(model, "tumours.onnx")
-    logits = manual_s_program("docs/tutorials/table.md", "onnxruntime")["logits"]
+    logits = manual_s_program("docs/guides/predict.md", "read_csv")["logits"]
     np.testing.assert_allclose(torch.from_numpy(logits).softmax(1), predict(model, "new.csv").probabilities, atol=1e-5)
 
 
@@ -125,7 +125,7 @@ def test_the_manual_s_program_agrees_with_predict_on_photos():
     Path("new-photos").mkdir()
     for file in ("transparent.png", "sideways.jpg"):
         shutil.copy(file, "new-photos/circle.png")
-        logits = manual_s_program("docs/guides/predict.md", "onnxruntime")["logits"]
+        logits = manual_s_program("docs/guides/predict.md", "exif_transpose")["logits"]
         expected = np.log(predict(RELEASED, file, space=MODELS).probabilities[0])
         assert logits[0, 1] - logits[0, 0] == pytest.approx(expected[1] - expected[0], abs=1e-4)
 
