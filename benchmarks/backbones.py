@@ -6,6 +6,8 @@ It downloads the default backbones. DATA holds:
 - `photos/flowers.npz` and `photos/clothing.npz`, with the JPEG files' bytes in `jpeg`, their starts in `offsets`, and
   `label`, `classes` and `test`.
 - `banking77/data.npz`, with word numbers in `x_train` and `x_test`, `y_train`, `y_test`, `vocabulary` and `classes`.
+
+A stored result with no `wall_s` ran with one worker on a busy machine, which refuses some candidates that would fit.
 """
 
 import argparse

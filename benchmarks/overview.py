@@ -1,4 +1,8 @@
-"""One table of the scores on all benchmarks. It measures only what `--out` lacks, so the same command resumes."""
+"""One table of the scores on all benchmarks. It measures only what `--out` lacks, so the same command resumes.
+
+On NAS-Bench-101, `swap` mostly ties at its ceiling of 65,536. In NAS-Bench-201 a cell can have an equivalent in the
+half that was tuned on, which differs only in how its graph is written.
+"""
 
 import argparse
 from collections.abc import Iterator, Mapping

@@ -49,7 +49,7 @@ class Trial:
 
     `score` is the value that ranks it at its stage, `params` are its choices in a space of choices, and `parameters`
     counts its weights. `status` is its fate if it goes no further. A failed trial has a `reason` and no score.
-    docs/reference/formats.md describes every field.
+    docs/reference/formats.md describes the fields.
     """
 
     score: float | None = None

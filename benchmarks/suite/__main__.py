@@ -3,6 +3,10 @@
 python -m benchmarks.suite --data-dir DIR [--out results/own-problems] [--only TASK ...]
 
 DIR holds CIFAR-100, and `letter` and `spoken-digits`, each a folder with a `data.npz`.
+
+A task's candidates are drawn once, and the race is replayed under each score, on the same trainings with three seeds. A
+candidate's true quality is the test metric of one full training. The best of such noisy figures is itself too high, so
+even a perfect search would seem to lose something.
 """
 
 import argparse

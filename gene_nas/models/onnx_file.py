@@ -35,7 +35,7 @@ class ExportedModel:
     Attributes:
         path: The file.
         metadata: What the file's metadata holds, such as `input`, `preparation`, `output` and `class_names`.
-            docs/reference/formats.md lists it.
+            docs/reference/formats.md describes it.
         tokenizer: For a model of text, the `tokenizer.json` that was written beside the file.
     """
 

@@ -31,7 +31,7 @@ class SearchPlan:
     """A search with its data and its space loaded and checked, and nothing written yet.
 
     Attributes:
-        spec: The frozen value that determines its results. docs/reference/formats.md describes its fields.
+        spec: The frozen value that determines its results. docs/reference/formats.md describes it.
         resources: Its workers, its device and its time.
         out: Its run folder.
     """

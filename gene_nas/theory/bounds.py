@@ -76,7 +76,7 @@ def generalisation_bound(
         U_2 = the largest L1 distance between two runs' losses, over n
 
     B^2 is the largest mean of K_T on a run's own set, which is its fall in training loss. Under a stochastic flow U_1
-    is a sum over the intervals, each with its own kernel and its batch's B.
+    is a sum over the intervals, each with its own kernel and its batch's B. That form is inferred from U_sgd.
 
     Args:
         model: The start of every run. It is left as it was.
@@ -143,6 +143,9 @@ def single_run_bound(
     progress: Progress = lambda share: None,
 ) -> Bound:
     """Estimate the bound 2 U_1 from one run, as (2 / n) sqrt(fall in training loss * trace of K_T). It forms no kernel.
+
+    On a large network, take SGD as the solver: `GradientFlow(steps * lr, solver="Euler", step=lr, batch_size=m,
+    interval=lr)`.
 
     Args:
         model: The start of the run. It is left as it was.

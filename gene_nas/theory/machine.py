@@ -28,7 +28,8 @@ class KernelMachine:
         train_loss: The mean training loss at each of `times`.
         kernel: The integrated kernel, with a row for each test sample and a column for each training sample.
         weight_decay: What weight decay added to each test loss.
-        weights: The trained model's state, for `load_state_dict`.
+        weights: The trained model's state, for `load_state_dict`. BatchNorm has gathered no running statistics, so
+            call such a model on one sample at a time, in training mode.
     """
 
     times: Tensor

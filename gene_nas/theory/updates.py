@@ -8,6 +8,7 @@ Adam's rate depends on its state, and is the kernel's preconditioner.
 
 A test loss changes by the sum over updates of <gradient averaged along the update, update>, and every update is linear
 in earlier gradients. Going through the updates backwards keeps one vector per test sample, not one per training sample.
+The resulting kernel is not symmetric. Its error is of order 2 x `nodes` in the learning rate.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,7 +28,7 @@ from gene_nas.theory.learner import Learner, Progress, draw_batches, gauss_legen
 
 @dataclass(frozen=True)
 class OptimiserSteps:
-    """A training by the steps of a real optimiser.
+    """A training by the steps of a real optimiser. The weights of every step are kept in memory.
 
     Args:
         optimiser: `optimiser(parameters)` builds a new `torch.optim.SGD`, `Adam` or `AdamW`.

@@ -1,6 +1,7 @@
 """MeCo (Jiang, Wang and Bie, 2023): the sum over layers of the smallest eigenvalue of the channels' correlations.
 
-The layers are NEAR's. The correlations are taken over the positions of one sample, such as its pixels or its tokens.
+The layers are NEAR's, where the authors count every module, containers included. The correlations are taken over the
+positions of one sample, such as its pixels or its tokens.
 """
 
 import torch

@@ -1,4 +1,7 @@
-"""TE-NAS's two measurements (Chen, Gong and Wang, 2021), each on a tiny network and from one initialisation."""
+"""TE-NAS's two measurements (Chen, Gong and Wang, 2021), each on a tiny network and from one initialisation.
+
+They rank a pool here, where the authors prune a supernet and average over several initialisations.
+"""
 
 import math
 
