@@ -64,13 +64,13 @@ nav:
       - docs/explanation/theory.md
       - docs/explanation/architecture.md
       - docs/explanation/limits.md
-      - docs/explanation/glossary.md
   - Reference:
       - docs/reference/cli.md
       - docs/reference/api.md
       - docs/reference/spaces.md
       - docs/reference/scores.md
       - docs/reference/presets.md
+      - docs/reference/values.md
       - docs/reference/formats.md
   - Project:
       - CHANGELOG.md

@@ -1,4 +1,4 @@
-"""Writes the manual's generated pages from the docstrings and the command line: `python -m tools.reference`."""
+"""Writes the manual's generated pages from the code: `python -m tools.reference`."""
 
 import inspect
 import os
@@ -12,6 +12,11 @@ import griffe
 import typer
 
 from gene_nas.cli import app
+from gene_nas.scores import SCORES, Portfolio, Score
+from gene_nas.spec import Recipe, Strategy
+from gene_nas.spec.flags import options_of
+from gene_nas.spec.presets import PRESETS, Preset, preset_strategy
+from search_spaces import NasBench201
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs" / "reference"
@@ -46,7 +51,14 @@ _API_INTRODUCTION = """\
 These are all the public names, and everything else may change. Each is imported from `gene_nas` unless its section says
 otherwise. The functions print nothing. A mistake in the arguments raises a `ValueError` that names it; `UserError` is
 a subclass of that. An error in your model or loss passes through, except in a search, where it fails that candidate."""
+_PRESETS_INTRODUCTION = """\
+These are the values of [the presets](presets.md) in the space `nb201` on CIFAR-10. Where another built-in data set
+differs, its value follows. With no `--probe-gradients`, the whole probe gives gradients."""
+_SCORES_INTRODUCTION = """\
+These are the formulas of [the scores](scores.md), over the names of their measurements. A rank is among the candidates
+that are compared."""
 
+_TERMS = {"values": "`{}`", "logarithms": "ln `{}`", "ranks": "rank(`{}`)", "log ranks": "ln rank(`{}`)"}
 _TOPICS = {
     "Searching": "run_search SearchResult Trial plan_search SearchPlan score_candidate write_report evaluate_runs",
     "Trained models": "train_model TrainingResult plan_training TrainingPlan predict Predictions export_model "
@@ -83,7 +95,8 @@ _HEADINGS = {"parameters": "Argument", "other parameters": "Argument", "attribut
 
 def pages() -> dict[Path, str]:
     """Return the text of each generated page, by its path."""
-    return {REFERENCE / "cli.md": _joined(_cli_page()), REFERENCE / "api.md": _joined(_api_page())}
+    parts = {"cli.md": _cli_page(), "api.md": _api_page(), "values.md": _values_page()}
+    return {REFERENCE / name: _joined(each) for name, each in parts.items()}
 
 
 def _joined(parts: Iterator[str]) -> str:
@@ -132,6 +145,44 @@ def _flag_row(parameter: Any) -> list[str]:
 
 def _code_flags(text: str) -> str:
     return re.sub(r"(?<![\w`-])--[a-z][\w-]*", r"`\g<0>`", text)
+
+
+def _values_page() -> Iterator[str]:
+    yield from ("# Values and formulas", _NOTICE.format("gene_nas/spec/presets.py or gene_nas/scores.py"))
+    strategies = [preset_strategy(name, NasBench201.screen) for name in PRESETS]
+    rows = [[f"`--{name}`", *(str(getattr(each, name)) for each in strategies)] for name in ("score", "screen")]
+    rows.append(["`--finalists`", *map(_finalists, strategies)])
+    rows.append(["`--halvings`", *(str(each.halvings) for each in strategies)])
+    for option in options_of(Recipe).values():
+        rows.append([f"`--{option.key}`", *(_recipe_value(each, option.field) for each in PRESETS.values())])
+    yield from ("## Presets", _PRESETS_INTRODUCTION, _table(["Flag", *PRESETS], rows))
+    rows = [[f"`{name}`", _formula(score), score.direction] for name, score in SCORES.items()]
+    yield from ("## Scores", _SCORES_INTRODUCTION, _table(["Score", "Formula", "Direction"], rows))
+
+
+def _finalists(strategy: Strategy) -> str:
+    return str(strategy.finalists) if strategy.screens else "all"
+
+
+def _recipe_value(preset: Preset, field: str) -> str:
+    values = {dataset: getattr(recipe, field) for dataset, recipe in preset.recipes.items()}
+    usual = values["cifar10"]
+    if usual is None:
+        return ""
+    return "; ".join([str(usual), *(f"{dataset}: {value}" for dataset, value in values.items() if value != usual)])
+
+
+def _formula(score: Score) -> str:
+    if isinstance(score, Portfolio):
+        return f"The best by each in turn: {'; '.join(map(_formula, score.members))}"
+    text = ""
+    for name, weight in score.weights.items():
+        sign = "+" if score.sign * weight > 0 else "-"
+        factor = "" if abs(weight) == 1 else f"{abs(weight):g} "
+        text += f" {sign} {factor}{_TERMS[score.over].format(name)}"
+    for name, margin in score.margins.items():
+        text += f", with a margin of {margin} on `{name}`"
+    return text.removeprefix(" + ")
 
 
 def _api_page() -> Iterator[str]:
