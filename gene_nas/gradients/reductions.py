@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gene_nas.gradients.chunks import spans
-from gene_nas.gradients.unformed import OuterProducts, Rows, Use, formed, merged, widened
+from gene_nas.gradients.unformed import Correlations, OuterProducts, Rows, Use, formed, merged, widened
 
 Index = slice | Tensor
 Parts = Iterable[tuple[Index, dict[str, Any]]]  # for some of the samples: where they stand, and a result by name
@@ -43,6 +43,8 @@ def sample_moments(uses: Sequence[Use]) -> GradMoments:
             samples, indices, rows = lookups.distinct()
             squares = rows.new_zeros(len(lookups.values)).index_add_(0, samples, torch.linalg.vecdot(rows, rows))
             return GradMoments(lookups.table(indices, rows), squares)
+        case [Correlations() as convolution]:
+            return GradMoments(*convolution.moments())
         case [OuterProducts(favours_gram=True) as maps]:
             return GradMoments(maps.total(), maps.sample_squares())
         case [OuterProducts(favours_gram=True) as maps, Rows() as lookups]:

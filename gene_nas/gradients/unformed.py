@@ -1,10 +1,12 @@
-"""Per-sample gradients of linear maps and tables, held as the small factors that they are products of."""
+"""Per-sample gradients of linear maps, convolutions and tables, held as the small factors that they are products of."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from gene_nas.native.convolution import Dense, as_kernel
 
 # Writing, squaring and summing one entry of a gradient costs about as much as this many multiply-adds.
 _MACS_PER_STORED_ENTRY = 30
@@ -93,7 +95,35 @@ class Rows(NamedTuple):
         return (indices + self.height * torch.arange(len(indices), device=indices.device)[:, None]).flatten()
 
 
-Unformed = OuterProducts | Rows
+class Correlations(NamedTuple):
+    """The gradients of a compiled convolution, as its channels-last input `x` and its output's gradient `g`."""
+
+    g: Tensor
+    x: Tensor
+    weight: Tensor
+    method: Dense
+
+    def dense(self, span: slice = slice(None)) -> Tensor:
+        return self._in_groups(self.g[span], self.x[span], len(self.x[span]))
+
+    def total(self) -> Tensor:
+        return self._in_groups(self.g, self.x, 1)[0]
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """The sum of g_i, and each sample's |g_i|^2. No g_i leaves the cache."""
+        total, squares = self.method.moments(self.g, self.x)
+        return total.view(self.weight.shape), squares
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.x), len(self.weight), self.weight[0].numel()
+
+    def _in_groups(self, g: Tensor, x: Tensor, groups: int) -> Tensor:
+        _, gradients = self.method.backward(g, x, as_kernel(self.weight), to_input=False, groups=groups)
+        return gradients.view(groups, *self.weight.shape)
+
+
+Unformed = OuterProducts | Rows | Correlations
 Use = Tensor | Unformed  # the per-sample gradients from one use of a parameter. A tensor has the samples first
 
 

@@ -1,4 +1,4 @@
-"""The compiled convolutions: 3x3 at stride 1 by Winograd's method, and depthwise ones."""
+"""The compiled convolutions: 1x1 and 3x3 at stride 1, and depthwise ones."""
 
 import math
 from dataclasses import dataclass
@@ -6,32 +6,48 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from gene_nas.native.library import LANES, accepts, accepts_once_copied, as_images, empty_images, is_available, run
+from gene_nas.native.layout import to_channels_last, to_default_layout
+from gene_nas.native.library import (
+    LANES,
+    accepts,
+    accepts_once_copied,
+    as_images,
+    empty_images,
+    is_available,
+    is_eager,
+    run,
+)
 
 # Below these sizes a call from Python, or the transform of the weights, costs more than the method saves.
 _FEWEST_MACS = 2**22
 _FEWEST_DEPTHWISE_INPUTS = 2**14
 _FEWEST_TILES = 32
 _FEWEST_DEPTHWISE_3X3_CHANNELS = 32  # at stride 1, which torch does well
-_WIDEST_COPIED_3X3_MAP = 4
 _MOST_CHANNEL_PAIRS = 256 * 256  # beyond which the transformed weights leave the cache
 
 Gradients = tuple[Any, Any]  # of the input and of the weight, each a tensor or None
 
 
-class Winograd:
-    """A 3x3 convolution with stride 1 and padding 1."""
+@dataclass(frozen=True)
+class Dense:
+    """A convolution at stride 1 that keeps the images' size: 1x1 as a matrix product, or 3x3 by Winograd's method."""
 
-    stride = padding = 1
+    size: int
+    stride = 1
+
+    @property
+    def padding(self) -> int:
+        return self.size // 2
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         samples, inputs, height, width = x.shape
         outputs = weight.shape[0]
         y = empty_images(x, samples, outputs, height, width)
-        sizes = samples, 1, height, width, inputs, outputs
-        run("convolve_3x3", (x, weight, bias, y, None, None), *sizes, *weight.stride())
+        sizes = samples, 1, self.size, height, width, inputs, outputs
+        run("convolve", (x, weight, bias, y, None, None, None), *sizes, *weight.stride())
         return y
 
     def backward(self, g: Tensor, x: Tensor, weight: Tensor, to_input: bool, groups: int) -> Gradients:
@@ -40,18 +56,32 @@ class Winograd:
         Each of that many equal runs of samples gets a gradient of its own, and they lie one below the other.
         """
         samples, inputs, height, width = x.shape
-        outputs, (by_output, by_input, by_row, by_column) = g.shape[1], weight.stride()
+        outputs, (last_tap, strides) = g.shape[1], mirrored(weight)
         dx = empty_images(x, samples, inputs, height, width) if to_input else None
-        dw = empty_images(x, groups * outputs, inputs, 3, 3) if groups else None
-        last_tap = weight.data_ptr() + 2 * (by_row + by_column) * weight.itemsize
-        sizes = samples, groups or 1, height, width, outputs, inputs
-        run("convolve_3x3", (g, last_tap, None, dx, x, dw), *sizes, by_input, by_output, -by_row, -by_column)
+        dw = empty_images(x, groups * outputs, inputs, self.size, self.size) if groups else None
+        sizes = samples, groups or 1, self.size, height, width, outputs, inputs
+        run("convolve", (g, last_tap, None, dx, x if groups else None, dw, None), *sizes, *strides)
         return dx, dw
+
+    def moments(self, g: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the sum of the samples' gradients of the weight, and the squared length of each."""
+        (samples, inputs, height, width), outputs = x.shape, g.shape[1]
+        total, squares = empty_images(x, outputs, inputs, self.size, self.size), x.new_empty(samples)
+        sizes = samples, samples, self.size, height, width, outputs, inputs
+        run("convolve", (g, None, None, None, x, total, squares), *sizes, 0, 0, 0, 0)
+        return total, squares
+
+
+def mirrored(weight: Tensor) -> tuple[int, tuple[int, ...]]:
+    """Return the address and the strides of weights as a backward pass reads them: mirrored, from output to input."""
+    by_output, by_input, by_row, by_column = weight.stride()
+    last_tap = weight.data_ptr() + (weight.shape[-1] - 1) * (by_row + by_column) * weight.itemsize
+    return last_tap, (by_input, by_output, -by_row, -by_column)
 
 
 @dataclass(frozen=True)
 class Depthwise:
-    """A convolution of each channel with a square kernel of its own. Its methods are those of `Winograd`."""
+    """A convolution of each channel with a square kernel of its own. Its methods are those of `Dense`."""
 
     size: int
     stride: int
@@ -78,7 +108,7 @@ def _taps(weight: Tensor) -> Tensor:
     return weight.permute(1, 2, 3, 0).contiguous()
 
 
-Method = Winograd | Depthwise
+Method = Dense | Depthwise
 
 
 def method_for(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Method | None:
@@ -126,12 +156,11 @@ def _method(
         is_thin = size <= 3 and stride == 1 and channels < _FEWEST_DEPTHWISE_3X3_CHANNELS
         is_large = images.numel() >= _FEWEST_DEPTHWISE_INPUTS and not is_thin
         return Depthwise(size, stride, padding) if fits and is_large else None
-    if (size, stride, padding, groups) != (3, 1, 1, 1):
+    if size not in (1, 3) or (stride, padding, groups) != (1, size // 2, 1) or inputs * outputs > _MOST_CHANNEL_PAIRS:
         return None
     pixels, tiles = samples * height * width, samples * math.ceil(height / 4) * math.ceil(width / 4)
-    is_large = tiles >= _FEWEST_TILES and pixels * weights.numel() >= _FEWEST_MACS
-    fills_tiles = 2 * pixels > 16 * tiles
-    return Winograd() if is_large and fills_tiles and inputs * outputs <= _MOST_CHANNEL_PAIRS else None
+    fills_tiles = tiles >= _FEWEST_TILES and 2 * pixels > 16 * tiles
+    return Dense(size) if pixels * weights.numel() >= _FEWEST_MACS and (size == 1 or fills_tiles) else None
 
 
 def conv2d(
@@ -149,17 +178,34 @@ def conv2d(
         return _Convolution.apply(input, weight, bias, method)
     options = stride, padding, dilation, groups
     if _repays_two_copies(input, weight, *options):
-        return conv2d(input.contiguous(memory_format=torch.channels_last), weight, bias, *options).contiguous()
+        return to_default_layout(conv2d(to_channels_last(input), weight, bias, *options))
     return torch.conv2d(input, weight, bias, *options)
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return what `F.linear` does, up to rounding. On the pixels of images it is a 1x1 convolution."""
+    if method := method_for_linear(input, weight, bias):
+        return _Convolution.apply(input.permute(0, 3, 1, 2), as_kernel(weight), bias, method).permute(0, 2, 3, 1)
+    return F.linear(input, weight, bias)
+
+
+def method_for_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Method | None:
+    """Return the compiled method for a call of `F.linear` on the pixels of images, if there is one."""
+    if input.ndim != 4 or weight.ndim != 2 or not is_eager():
+        return None
+    return method_for(input.permute(0, 3, 1, 2), as_kernel(weight), bias, 1, 0, 1, 1)
+
+
+def as_kernel(weight: Tensor) -> Tensor:
+    """Return a convolution's weights as they are, and a linear layer's as those of a 1x1 convolution."""
+    return weight if weight.ndim == 4 else weight[..., None, None]
 
 
 def _repays_two_copies(input: Tensor, weight: Tensor, *options: Any) -> bool:
     """Whether images in torch's default layout should be made channels-last, and the result turned back for `view`."""
     if not accepts_once_copied(input, weight) or torch.is_autocast_enabled("cpu"):
         return False
-    method = method_for_shapes(input.shape, weight.shape, *options)
-    is_slow_in_torch = weight.shape[-1] > 3 or input.shape[-1] <= _WIDEST_COPIED_3X3_MAP
-    return isinstance(method, Depthwise) and is_slow_in_torch and is_available()
+    return method_for_shapes(input.shape, weight.shape, *options) is not None and is_available()
 
 
 class _Convolution(torch.autograd.Function):

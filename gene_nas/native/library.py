@@ -1,4 +1,4 @@
-"""Building `operations.c` with the system's compiler, once per user, and saying when it may be called."""
+"""Building the sources in `c/` with the system's compiler, once per user, and saying when it may be called."""
 
 import ctypes
 import hashlib
@@ -15,11 +15,11 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
-from gene_nas.native.heap import keep_freed_memory
+from gene_nas.native.heap import keep_freed_memory, prefer_huge_pages
 
 SWITCH = "GENE_NAS_NATIVE"
 
-_SOURCE = Path(__file__).with_name("operations.c")
+_SOURCE = Path(__file__).parent / "c" / "operations.c"
 _INSTRUCTIONS = {"AVX2": ("-mavx2", "-mfma"), "AVX512": ("-mavx512f", "-mfma")}.get(
     torch.backends.cpu.get_cpu_capability()
 )
@@ -27,11 +27,15 @@ _BUILD_SECONDS = 60
 _HASH_BYTES = 32
 # Each function takes so many arrays, then so many integers, and then so many real numbers.
 _SIGNATURES = {
-    "convolve_3x3": (6, 10, 0),
+    "convolve": (7, 11, 0),
     "convolve_depthwise": (4, 7, 0),
     "convolve_depthwise_backward": (5, 8, 0),
     "normalise": (7, 3, 2),
     "normalise_backward": (7, 3, 0),
+    "sum_terms": (2, 5, 0),
+    "unit_forward": (6, 9, 2),
+    "unit_backward": (11, 9, 0),
+    "transpose": (2, 3, 0),
 }
 
 LANES = 16 if _INSTRUCTIONS and "-mavx512f" in _INSTRUCTIONS else 8  # numbers of channels must be multiples of this
@@ -48,7 +52,8 @@ def library() -> ctypes.CDLL | None:
     try:
         compiler = shlex.split(os.environ.get("CC") or "cc")
         command = [*compiler, "-O2", "-shared", "-fPIC", "-ffp-contract=fast", *_INSTRUCTIONS, f"-DLANES={LANES}"]
-        identity = repr(command).encode() + _run([*compiler, "--version"]) + _SOURCE.read_bytes()
+        sources = b"".join(path.read_bytes() for path in sorted(_SOURCE.parent.glob("*.[ch]")))
+        identity = repr(command).encode() + _run([*compiler, "--version"]) + sources
         name = f"operations-{hashlib.sha256(identity).hexdigest()[:16]}.so"
         try:
             return _load(command, platformdirs.user_cache_path("gene-nas") / "native" / name)
@@ -161,4 +166,6 @@ def as_images(gradient: Tensor) -> Tensor | None:
 def empty_images(like: Tensor, samples: int, channels: int, height: int, width: int) -> Tensor:
     """Return channels-last images of the type and on the device of `like`."""
     row = width * channels
-    return like.new_empty_strided((samples, channels, height, width), (height * row, 1, row, channels))
+    images = like.new_empty_strided((samples, channels, height, width), (height * row, 1, row, channels))
+    prefer_huge_pages(images.data_ptr(), images.nbytes)
+    return images

@@ -10,11 +10,18 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from gene_nas.devices import backend_of
-from gene_nas.native.convolution import conv2d, method_for_shapes
+from gene_nas.native.cells import cells_of, compiling
+from gene_nas.native.convolution import conv2d, linear, method_for_shapes
 from gene_nas.native.library import is_available, is_eager, is_enabled
 from gene_nas.native.normalisation import batch_norm
+from gene_nas.native.sums import avg_pool2d
 
-_COMPILED: dict[Callable, Callable] = {F.conv2d: conv2d, F.batch_norm: batch_norm}
+_COMPILED: dict[Callable, Callable] = {
+    F.conv2d: conv2d,
+    F.linear: linear,
+    F.batch_norm: batch_norm,
+    F.avg_pool2d: avg_pool2d,
+}
 _CONVOLUTIONS = F.conv1d, F.conv2d, F.conv3d
 
 # A matrix product repays the conversion of its operands if each of its three sides is this long, and it is this large.
@@ -31,6 +38,7 @@ class ForwardPass:
 
     def __init__(self, model: nn.Module, device: torch.device, precision: str) -> None:
         self._device, self._mixed, self._compiled = device, precision == "bfloat16", False
+        self._cells = cells_of(model) if device.type == "cpu" else []
         if device.type == "cpu":
             layers = [module for module in model.modules() if isinstance(module, nn.modules.conv._ConvNd)]
             matrices = (p for p in model.parameters() if not nn.parameter.is_lazy(p) and p.ndim > 1)
@@ -45,7 +53,8 @@ class ForwardPass:
         elif self._compiled and is_enabled():
             mode = _CompiledOperations()
         caches = not backend_of(self._device).has_graphs  # a replay must convert the weights anew
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed, cache_enabled=caches), mode:
+        autocast = torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed, cache_enabled=caches)
+        with autocast, mode, compiling(self._cells):
             yield
 
 
@@ -57,7 +66,7 @@ def _may_be_compiled(layer: nn.modules.conv._ConvNd) -> bool:
 
 
 class _CompiledOperations(TorchFunctionMode):
-    """Offers each convolution and BatchNorm to the compiled operations."""
+    """Offers each convolution, pooling and BatchNorm to the compiled operations."""
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         return _COMPILED.get(func, func)(*args, **kwargs or {})

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from gene_nas.native import convolution, library, normalisation
+from gene_nas.native import cells, convolution, layout, library, normalisation, sums
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +27,7 @@ def calls(monkeypatch):
         names.append(name)
         library.run(name, *arguments)
 
-    for module in (convolution, normalisation):
+    for module in (cells, convolution, layout, normalisation, sums):
         monkeypatch.setattr(module, "run", run)
         for name in vars(module):
             if name.startswith("_FEWEST"):

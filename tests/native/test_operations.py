@@ -11,9 +11,10 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from gene_nas.native import library
-from gene_nas.native.convolution import conv2d, method_for
+from gene_nas.native.convolution import conv2d, linear, method_for
 from gene_nas.native.library import LANES, SWITCH
 from gene_nas.native.normalisation import Normalisation, batch_norm
+from gene_nas.native.sums import avg_pool2d
 
 
 def images(*shape):
@@ -50,9 +51,10 @@ def random_convolution(seed, depthwise):
         sides = [max(1, size - 2 * options["padding"]) + draw.choice([0, 1, 4, 9]) for _ in "hw"]
         weight = torch.randn(inputs, 1, size, size)
     else:
-        options = {"stride": 1, "padding": draw.choice([1, (1, 1), "same"]), "groups": 1}
+        size = draw.choice([1, 3, 3])
+        options = {"stride": 1, "padding": draw.choice([size // 2, (size // 2,) * 2, "same"]), "groups": 1}
         sides = [draw.choice([3, 4, 7, 8, 10, 13, 27]) for _ in "hw"]
-        weight = torch.randn(LANES * draw.randint(1, 5), inputs, 3, 3)
+        weight = torch.randn(LANES * draw.randint(1, 5), inputs, size, size)
     weight = weight.contiguous(memory_format=draw.choice([torch.contiguous_format, torch.channels_last]))
     return [images(samples, inputs, *sides), weight, torch.randn(len(weight))][: draw.choice([2, 3])], options
 
@@ -75,6 +77,8 @@ def test_each_sample_gets_its_own_weight_gradient(calls, seed, depthwise):
     g = images(*outputs.shape)
     expected = [torch.autograd.grad(outputs[i], exact, g[i].double(), retain_graph=True)[0] for i in range(len(x))]
     assert_near(method.backward(g, x, weight, False, len(x))[1].split(len(weight)), expected)
+    if not depthwise:
+        assert_near(method.moments(g, x), (sum(expected), torch.stack(expected).flatten(1).square().sum(1)))
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1, 5), (3, 3, 5, 7), (2, 2, 33, 1), (70, 5, 1, 1), (9, 1, 31, 17)])
@@ -124,7 +128,7 @@ def test_batched_output_gradients_take_torch(calls):
         for convolve, norm in ((conv2d, batch_norm), (F.conv2d, F.batch_norm))
     )
     assert_near(ours, theirs)
-    assert calls == ["convolve_3x3", "normalise"]
+    assert calls == ["convolve", "normalise"]
 
 
 def test_an_infinite_input_is_not_hidden(calls):
@@ -149,7 +153,6 @@ def counted(convolve, x, weight):
 UNUSUAL = {
     "autocast": lambda f, x, w: torch.autocast("cpu")(f)(x, w),
     "float64": lambda f, x, w: f(x.double(), w.double()),
-    "channels first": lambda f, x, w: f(x.contiguous(), w),
     "a slice": lambda f, x, w: f(x[:, :, 1:], w),
     "no batch": lambda f, x, w: f(x[0], w),
     "no samples": lambda f, x, w: f(x[:0], w),
@@ -206,10 +209,35 @@ def test_sixteen_lanes_agree_with_torch(calls, wide_library, monkeypatch):
     assert len(calls) == 6
 
 
-@pytest.mark.parametrize(("size", "side", "is_compiled"), [(5, 9, True), (3, 4, True), (3, 9, False), (5, 1, True)])
-def test_a_depthwise_convolution_in_the_default_layout_keeps_it(calls, size, side, is_compiled):
-    tensors = torch.randn(3, 2 * LANES, side, side), torch.randn(2 * LANES, 1, size, size), torch.randn(2 * LANES)
-    options = {"stride": 2, "padding": size // 2, "groups": 2 * LANES}
+@pytest.mark.parametrize("side", [3, 4, 9])
+@pytest.mark.parametrize(("size", "groups"), [(5, 2 * LANES), (1, 1), (3, 1)])
+def test_a_convolution_in_the_default_layout_keeps_it(calls, size, groups, side):
+    channels = 2 * LANES
+    tensors = torch.randn(3, channels, 8, side), torch.randn(channels, channels // groups, size, size)
+    options = {"padding": size // 2, "groups": groups}
     assert_agrees(partial(conv2d, **options), partial(F.conv2d, **options), *tensors)
     assert conv2d(*tensors, **options).is_contiguous()
-    assert ("convolve_depthwise_backward" in calls) == is_compiled
+    assert "transpose" in calls
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("sides", [(1, 1), (1, 5), (2, 2), (7, 3), (9, 40)])
+def test_pooling_agrees_with_torch(calls, sides, order):
+    ours, theirs = (
+        lambda x, w, pool=pool: pool(x * w, 3, 1, 1, count_include_pad=False).square()
+        for pool in (avg_pool2d, F.avg_pool2d)
+    )
+    assert_agrees(ours, theirs, images(2, 2 * LANES, *sides), images(2, 2 * LANES, *sides), order=order)
+    assert "sum_terms" in calls
+
+
+def test_other_poolings_take_torch(calls):
+    x = images(2, LANES, 6, 6)
+    for options in ((2,), (3, 1, 1), (3, 2, 1, False, False), (3, 1, 1, False, False, 2)):
+        assert torch.equal(avg_pool2d(x, *options), F.avg_pool2d(x, *options))
+    assert not calls
+
+
+def test_a_linear_layer_on_pixels_agrees_with_torch(calls):
+    assert_agrees(linear, F.linear, torch.randn(3, 5, 7, LANES), torch.randn(3 * LANES, LANES), torch.randn(3 * LANES))
+    assert calls == ["convolve", "convolve"]

@@ -20,6 +20,7 @@ from gene_nas.gradients.rules.attention import attention
 from gene_nas.gradients.rules.convolution import convolution
 from gene_nas.gradients.rules.linear import addmm, embedding, linear
 from gene_nas.gradients.rules.normalisation import batch_norm, group_norm, layer_norm, rms_norm
+from gene_nas.gradients.rules.pooling import avg_pool2d
 from gene_nas.gradients.rules.recurrent import cell, gru_step, lstm_step, recurrent, relu_step, tanh_step
 
 RULES: dict[Callable, Callable[..., Tensor | None]] = {
@@ -32,6 +33,7 @@ RULES: dict[Callable, Callable[..., Tensor | None]] = {
     F.layer_norm: layer_norm,
     F.rms_norm: rms_norm,
     F.embedding: embedding,
+    F.avg_pool2d: avg_pool2d,
 }
 
 
@@ -58,7 +60,7 @@ _RECURRENT: dict[Callable, tuple[Callable, Callable]] = {
 }
 
 STACKED_RULES: dict[Callable, StackedRule] = {
-    **{func: StackedRule(rule, "input", one_row=True) for func, rule in RULES.items()},
+    **{func: StackedRule(rule, "input", one_row=True) for func, rule in RULES.items() if func is not F.avg_pool2d},
     **{func: StackedRule(RULES[func], "input") for func in (F.linear, F.layer_norm, F.rms_norm, F.embedding)},
     **{func: StackedRule(partial(recurrent, step), "input", "hx") for step, (func, _) in _RECURRENT.items()},
     **{func: StackedRule(partial(cell, step), "input", "hx") for step, (_, func) in _RECURRENT.items()},

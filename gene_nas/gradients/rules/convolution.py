@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gene_nas.gradients.tape import Tape
-from gene_nas.gradients.unformed import OuterProducts, gram_is_cheaper
-from gene_nas.native.convolution import Method, conv2d, method_for
+from gene_nas.gradients.unformed import Correlations, OuterProducts, Use, gram_is_cheaper
+from gene_nas.native.convolution import Dense, Method, conv2d, method_for
 from gene_nas.native.library import as_images
 
 Sizes = int | Sequence[int]
@@ -65,12 +65,12 @@ def _geometry(shape: torch.Size, stride: Sizes, padding: Sizes | str, dilation: 
     return _Geometry(shape, each(stride), sides, each(dilation), groups)
 
 
-def _weight_gradients(
-    g: Tensor, x: Tensor, weight: Tensor, geometry: _Geometry, method: Method | None
-) -> Tensor | OuterProducts:
+def _weight_gradients(g: Tensor, x: Tensor, weight: Tensor, geometry: _Geometry, method: Method | None) -> Use:
     outputs, inputs, *kernel = geometry.weight_shape
     few_positions = gram_is_cheaper(g.shape[2:].numel(), outputs, geometry.weight_shape[1:].numel())
     if method and (geometry.groups > 1 or not few_positions) and (images := as_images(g)) is not None:
+        if isinstance(method, Dense):
+            return Correlations(images, x, weight.detach(), method)
         return method.backward(images, x, weight, to_input=False, groups=len(x))[1].unflatten(0, (len(x), outputs))
     if geometry.groups > 1:
         return _by_grouped_convolution(g, x, geometry)

@@ -4,7 +4,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gene_nas.gradients.tape import Tape
-from gene_nas.gradients.unformed import OuterProducts, Rows
+from gene_nas.gradients.unformed import Correlations, OuterProducts, Rows, Use
+from gene_nas.native import convolution as compiled
+from gene_nas.native.library import as_images
 
 
 def linear(tape: Tape, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
@@ -13,8 +15,17 @@ def linear(tape: Tape, input: Tensor, weight: Tensor, bias: Tensor | None = None
         return None
     if bias is not None and bias.shape != weight.shape[:1]:
         return None
-    output = F.linear(input, tape.detached(weight), tape.detached(bias))
-    output = tape.tap(output, input, weight, lambda g, x: OuterProducts(positions(g), positions(x)))
+    output = compiled.linear(input, tape.detached(weight), tape.detached(bias))
+    method = compiled.method_for_linear(input, weight, bias)
+
+    def gradients(g: Tensor, x: Tensor) -> Use:
+        products = OuterProducts(positions(g), positions(x))
+        if not isinstance(method, compiled.Dense) or products.favours_gram:
+            return products
+        images = as_images(g.permute(0, 3, 1, 2))
+        return products if images is None else Correlations(images, x.permute(0, 3, 1, 2), weight.detach(), method)
+
+    output = tape.tap(output, input, weight, gradients)
     return tape.tap(output, input, bias, lambda g, _: positions(g).sum(1))
 
 
