@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from gene_nas.native.convolution import as_kernel, mirrored
+from gene_nas.native.convolution import MOST_CHANNEL_PAIRS, as_kernel, mirrored
 from gene_nas.native.library import LANES, accepts, empty_images, is_available, run
 from gene_nas.native.sums import Kind, Term, total
 from search_spaces.nb201.cell import KERNEL_SIZES, OUTPUT_NODE, POOL, Edge
@@ -57,10 +57,15 @@ def _edges(cell: CellBlock) -> list[Edge]:
 def _forward(cell: CellBlock, x: Tensor) -> Tensor:
     units: dict[Edge, Any] = {edge: cell.units[edge.name] for edge in _edges(cell) if edge.operation in KERNEL_SIZES}
     parameters = [each for unit in units.values() for each in (unit.conv.weight, unit.norm.weight, unit.norm.bias)]
-    fits = accepts(x, *parameters) and x.numel() >= _FEWEST_INPUTS and x.shape[1] % LANES == 0
+    fits = accepts(x, *parameters) and _has_suitable_size(x)
     if fits and all(_is_as_built(unit, x.shape[1]) for unit in units.values()) and is_available():
         return _Cell.apply(x, _edges(cell), {edge: unit.norm for edge, unit in units.items()}, *parameters)
     return CellBlock.forward(cell, x)
+
+
+def _has_suitable_size(x: Tensor) -> bool:
+    channels = x.shape[1]
+    return x.numel() >= _FEWEST_INPUTS and channels % LANES == 0 and channels**2 <= MOST_CHANNEL_PAIRS
 
 
 def _is_as_built(unit: Any, channels: int) -> bool:

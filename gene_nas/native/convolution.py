@@ -26,7 +26,7 @@ _FEWEST_MACS = 2**22
 _FEWEST_DEPTHWISE_INPUTS = 2**14
 _FEWEST_TILES = 32
 _FEWEST_DEPTHWISE_3X3_CHANNELS = 32  # at stride 1, which torch does well
-_MOST_CHANNEL_PAIRS = 256 * 256  # beyond which the transformed weights leave the cache
+MOST_CHANNEL_PAIRS = 256 * 256  # beyond which the transformed weights leave the cache
 
 Gradients = tuple[Any, Any]  # of the input and of the weight, each a tensor or None
 
@@ -156,7 +156,7 @@ def _method(
         is_thin = size <= 3 and stride == 1 and channels < _FEWEST_DEPTHWISE_3X3_CHANNELS
         is_large = images.numel() >= _FEWEST_DEPTHWISE_INPUTS and not is_thin
         return Depthwise(size, stride, padding) if fits and is_large else None
-    if size not in (1, 3) or (stride, padding, groups) != (1, size // 2, 1) or inputs * outputs > _MOST_CHANNEL_PAIRS:
+    if size not in (1, 3) or (stride, padding, groups) != (1, size // 2, 1) or inputs * outputs > MOST_CHANNEL_PAIRS:
         return None
     pixels, tiles = samples * height * width, samples * math.ceil(height / 4) * math.ceil(width / 4)
     fills_tiles = tiles >= _FEWEST_TILES and 2 * pixels > 16 * tiles

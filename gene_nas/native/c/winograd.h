@@ -77,8 +77,12 @@ INLINE void to_outputs(const vec *x, vec *y) { /* A' */
 
 INLINE Matrix plane(float *panels, long p) { return (Matrix){panels + p * PLANE, LANES, PANEL}; }
 
-/* The 36 matrices of transformed weights lie this far apart. */
+/* Matrix p of the 36 [input][output] of transformed weights. A product reads each run of its columns in one sweep. */
 INLINE long apart(long inputs, long outputs) { return inputs * outputs + CACHE_LINE; }
+INLINE Matrix weight_plane(float *matrices, long p, long inputs, long outputs) {
+    return (Matrix){matrices + p * apart(inputs, outputs), LANES, inputs * LANES};
+}
+#define IN_WEIGHTS(matrices, c, o) AT(from_entry(weight_plane(matrices, 6 * i + j, inputs, outputs), c, o).data)
 
 typedef struct {
     float *data;
@@ -129,33 +133,30 @@ static void transform_back(Images y, long first, long count, float *unused, cons
 }
 
 static void transform_weights(Weights w, long inputs, long outputs, float *to) {
-    long step = apart(inputs, outputs);
     EACH_VECTOR(o, outputs) EACH(c, inputs) {
         _Alignas(64) vec taps[3][3];
         EACH(i, 3) EACH(j, 3) taps[i][j] = tap(w, o, c, i, j);
-        TRANSFORM(from_weights, 3, 6, taps[i][j], AT(to + (6 * i + j) * step + c * outputs + o) = value);
+        TRANSFORM(from_weights, 3, 6, taps[i][j], IN_WEIGHTS(to, c, o) = value);
     }
 }
 
 /* From 36 matrices [input][output] to mirrored weights [input][row][column][output]. */
-static void transform_weights_back(const float *from, long inputs, long outputs, float *w) {
-    long step = apart(inputs, outputs);
+static void transform_weights_back(float *from, long inputs, long outputs, float *w) {
     EACH(c, inputs) EACH_VECTOR(o, outputs) {
         float *last = w + (9 * c + 8) * outputs + o;
-        TRANSFORM(to_weights, 6, 3, AT(from + (6 * i + j) * step + c * outputs + o),
-                  AT(last - (3 * i + j) * outputs) = value);
+        TRANSFORM(to_weights, 6, 3, IN_WEIGHTS(from, c, o), AT(last - (3 * i + j) * outputs) = value);
     }
 }
 
 /* Product p of the transformed tiles with the transformed weights. */
 static void multiply_tiles(const Convolution *c, long p, float *from, float *to, long count) {
-    Matrix weights = {c->weights + p * apart(c->inputs, c->outputs), c->outputs, LANES};
+    Matrix weights = weight_plane(c->weights, p, c->inputs, c->outputs);
     multiply(plane(from, p), 0, weights, plane(to, p), count, c->outputs, c->inputs, 0);
 }
 
 /* Product p of the transformed tiles of x and z, for `rows` inputs from `top` on. */
 static void correlate_tiles(const Convolution *c, long p, float *xs, float *zs, long top, long rows, long count) {
-    Matrix sums = {c->sums + p * apart(rows, c->outputs), c->outputs, LANES};
+    Matrix sums = weight_plane(c->sums, p, rows, c->outputs);
     multiply(from_entry(plane(xs, p), 0, top), 1, plane(zs, p), sums, rows, c->outputs, count, c->has_sums);
 }
 
