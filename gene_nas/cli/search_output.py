@@ -53,7 +53,7 @@ def _split_lines(task: Task) -> Iterator[str]:
         yield f"Split by group: rows with one value of {rule.group!r} stay together. --group none undoes that."
     if rule.new_groups:
         yield (
-            f"Split at random, and train gives a second figure for new values of {rule.new_groups!r}. "
+            f"Values of {rule.new_groups!r} lie on both sides, and train gives a second figure for new ones. "
             f"To select for those, give --group {shlex.quote(rule.new_groups)}."
         )
     if task.copied:

@@ -55,9 +55,9 @@ def fields_of(rule: Split) -> dict[str, Any]:
 
 
 def given_rule(flags: Flags, default: Split, origin: str) -> Split:
-    """Return a rule with the flags. A column that is given for the split itself ends the default's second figure."""
+    """Return a rule with the flags. A `group` that is given ends the default's second figure."""
     fields = fields_of(default)
-    if any(flags.get(name, NO_COLUMN) != NO_COLUMN for name in ("group", "time")):
+    if flags.get("group", NO_COLUMN) != NO_COLUMN:
         fields["new_groups"] = NO_COLUMN
     return rule_of({name: flags.choose(name, value, origin) for name, value in fields.items()})
 
@@ -66,9 +66,8 @@ def choose_rule(flags: Flags, data: DataSource, whole: Task) -> Split:
     """Return the rule of a new split. What the flags leave open is found out from the data."""
     given = given_rule(flags, Split(join_copies=not data.is_benchmark), "nothing in the data calls for it")
     flags.choose("join_copies", not data.is_benchmark, "only a benchmark keeps its published sets")
-    if given.new_groups:  # which asks for a random split
-        return given
-    found = whole.find_split(given, left_open=[name for name in asdict(given) if name not in flags])
+    findable = ["time_as_input"] if given.new_groups else asdict(given)  # which asks for no column but those given
+    found = whole.find_split(given, left_open=[name for name in findable if name not in flags])
     flags.choose("time_as_input", found.time_as_input, "by how boosted trees do on later rows, with and without it")
     for name in _COLUMNS:
         if column := getattr(found, name):

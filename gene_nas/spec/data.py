@@ -16,9 +16,7 @@ _HAS_COLUMNS = Need(
     lambda facts: facts.task.has_columns, "the data is no table and has no columns. In Python, a Task takes groups"
 )
 _SPLITS_BY_TIME = Need(lambda facts: facts.spec.time != NO_COLUMN, "the split is not by `time`")
-_SPLITS_AT_RANDOM = Need(
-    lambda facts: facts.spec.group == facts.spec.time == NO_COLUMN, "the split is by `group` or `time` already"
-)
+_MIXES_GROUPS = Need(lambda facts: facts.spec.group == NO_COLUMN, "the split is by `group` already")
 
 
 def dataset_name(text: str) -> str:
@@ -129,9 +127,9 @@ class Data(Part):
             for_train=False,
         ),
     ] = False
-    new_groups: Annotated[
-        str, _column_flag("Split at random, and give a second figure for new values of this column.", _SPLITS_AT_RANDOM)
-    ] = NO_COLUMN
+    new_groups: Annotated[str, _column_flag("Give a second figure, for new values of this column.", _MIXES_GROUPS)] = (
+        NO_COLUMN
+    )
     join_copies: Annotated[
         bool, Flag("Keep the copies of a sample on one side, and out of the data's own test set.", "on, but for CIFAR")
     ] = False

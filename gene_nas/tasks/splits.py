@@ -45,6 +45,8 @@ class Split:
         """
         if self.time and self.group:
             return f"later {noun}s, by {self.time!r}, with a new value of {self.group!r}"
+        if self.time and self.new_groups:
+            return f"later {noun}s, by {self.time!r}, but not for a new value of {self.new_groups!r}"
         if self.time:
             return f"later {noun}s, by {self.time!r}"
         if self.group:

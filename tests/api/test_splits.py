@@ -64,6 +64,7 @@ def test_what_a_search_found_is_said_stored_and_repeated(visits, monkeypatch, ca
         ({"group": "NONE"}, ("none", "none", "none")),
         ({"group": "none", "time": "Visit"}, ("none", "visit", "none")),
         ({"new_groups": "patient"}, ("none", "none", "patient")),
+        ({"new_groups": "patient", "time": "visit"}, ("none", "visit", "patient")),
     ],
 )
 def test_a_dry_run_reads_back_to_the_same_split(visits, flags, expected):
@@ -87,6 +88,21 @@ def test_new_groups_get_a_second_figure_that_leaves_the_model_as_it_is(visits, c
     plain = train_model(network, "mlp", "visits.csv", **options, group="none", out="plain").result
     assert (plain["new_groups"], plain["epoch_losses"]) == (None, both["epoch_losses"])
     assert "a second training" in write_report("both").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("given", [{}, {"time": "day"}])
+def test_a_category_that_alone_fixes_the_target_gets_its_second_figure_beside_a_time(given):
+    random = np.random.default_rng(0)
+    opened = 1 + np.minimum(np.arange(600) // 30, 9) + 6 * (np.arange(600) >= 500)
+    branch = random.integers(opened)
+    days = pd.date_range("2020-01-01", periods=600).astype(str)
+    rows = pd.DataFrame({"day": days, "m": random.normal(size=600), "branch": [f"b{each}" for each in branch]})
+    rows["y"] = random.normal(size=16)[branch]
+    network = {"depth": 0, "thresholds": 0, "lr": 0.01, "weight_decay": 0.1}
+    plan = plan_training(network, "mlp", rows, target="y", **given)
+    first, second = (task.holds_for(task.test) for task in (plan.task, plan.new_groups_task))
+    assert first == "later rows, by 'day', but not for a new value of 'branch'"
+    assert second == "rows with a new value of 'branch'"
 
 
 @pytest.mark.slow

@@ -97,25 +97,24 @@ class SplitFinder:
         """Return the split with those of its fields found out that are left open.
 
         A column that fixes the target is the group, and a date by which a random split flatters is the time. Failing
-        both, a column by which it flatters gets a second figure. So does a mere category that fixes the target.
+        both, a column by which it flatters gets a second figure. A mere category that fixes the target always does.
         """
         recurring = []
-        category = None
         if len(self._inputs) >= _FEWEST_ROWS and self._targets[self._screened].var(0).any():
             if "group" in left_open:
                 recurring = self._recurring(but=split.time)
                 fixing = _fixing([each for each in recurring if each.name not in self._kept])
                 if fixing and "new_groups" in left_open and self._is_mere_category(fixing):
-                    category = fixing.name
+                    split = replace(split, new_groups=fixing.name)
                 elif fixing:
                     split = replace(split, group=fixing.name)
             if "time" in left_open:
                 split = replace(split, time=self._time(split.group))
         if split.time and "time_as_input" in left_open:
             return replace(split, time_as_input=self._helps_later(split.time, split.group))
-        if split.group or split.time or "new_groups" not in left_open:
+        if split.group or split.time or split.new_groups or "new_groups" not in left_open:
             return split
-        return replace(split, new_groups=category or self._new_groups(recurring))
+        return replace(split, new_groups=self._new_groups(recurring))
 
     def _is_mere_category(self, column: Recurrence) -> bool:
         """Say whether it has a few large values, as a firm's branches do, and nothing could be learned without it."""
