@@ -150,7 +150,9 @@ def _connected(address: str, **options: Any) -> Iterator[list[Node]]:
         try:
             with _keeping_sigterm():
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
-        except (OSError, RuntimeError) as error:
+        except Exception as error:  # Ray raises a bare one when its start times out
+            if address == "local":
+                raise UserError(f"Ray could not start, so try again, or leave out `workers`: {error}") from error
             raise UserError(f"could not connect to Ray at {address}: {error}") from error
         resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         yield [Node(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources]

@@ -7,7 +7,9 @@ import threading
 from functools import partial
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
+from unittest.mock import Mock
 
+import joblib
 import pytest
 
 from gene_nas.devices import usable_gpus
@@ -52,6 +54,21 @@ def test_no_ray_is_started_that_is_missing_or_that_the_program_has_imported_with
     monkeypatch.setitem(sys.modules, "ray", ray)
     monkeypatch.setattr(ray_cluster, "_is_imported_privately", False)
     assert choose_executor(Resources(workers=2), []) is ExecutorKind.CHILDREN
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [({"workers": 2}, "Ray could not start.* `workers`"), ({"ray_address": "auto"}, "at auto")]
+)
+def test_a_start_of_ray_that_times_out_is_a_clear_error(monkeypatch, tmp_path, flags, message):
+    ray = Mock(__spec__=Mock(), is_initialized=bool)
+    ray.init.side_effect = Exception("The current node timed out during startup.")
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setattr(ray_cluster, "_is_imported_privately", True)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    starting = launch(Resources(device="cpu", **flags), partial(Faulty, tmp_path), 2)
+    with pytest.raises(UserError, match=f"{message}: The current node timed out"), starting:
+        pass
+    ray.shutdown.assert_called_once()
 
 
 @pytest.mark.slow
