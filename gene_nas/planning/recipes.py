@@ -7,7 +7,7 @@ from typing import Any
 
 from gene_nas.errors import UserError, require_choice
 from gene_nas.planning.flags import Flags
-from gene_nas.planning.inspection import may_bring_optimizer
+from gene_nas.planning.inspection import is_own_problem, may_bring_optimizer
 from gene_nas.planning.proxy import fitted_to_space
 from gene_nas.spec import Recipe
 from gene_nas.spec.presets import PRESETS, preset_recipe
@@ -20,11 +20,6 @@ _OF_THE_PROBLEM = ("resolution", "flip", "class_weights")  # these hold for a se
 _OF_THE_RACE_ALONE = ("epochs", "steps", "warmup_steps", "precision")
 _OF_THE_PROXY = ("resolution", "channels", "cells_per_stage", "precision")
 _OF_A_BENCHMARK = ("init", "batch_size", "augment", "lr", "warmup_steps", "decay", "momentum", "weight_decay")
-
-
-def is_own_problem(space: Space, task: Task) -> bool:
-    """Return whether this is anything but a benchmark on built-in images, which the presets were made for."""
-    return not (space.is_benchmark and task.built_in)
 
 
 def full_recipe(space: Space, task: Task, train_size: int) -> Recipe:
@@ -103,10 +98,7 @@ def search_recipes(flags: Flags, preset: str, space: Space, task: Task, final_si
     if PRESETS[preset].adapts:
         recipe = fitted_to_space(recipe, space, task.outputs, keeps_length=flags.sets_length)
         flags.note(recipe, "fitted to the cost of the space's networks")
-    recipe = recipe.override(**given)
-    if not (task.built_in or flags.sets_length):
-        _require_enough_steps(preset, recipe, task)
-    return recipe, final
+    return recipe.override(**given), final
 
 
 def _of_the_optimisation(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -145,8 +137,9 @@ def _race_recipe(flags: Flags, preset: str, space: Space, task: Task, final: Rec
     return recipe
 
 
-def _require_enough_steps(preset: str, recipe: Recipe, task: Task) -> None:
-    if PRESETS[preset].is_protocol and task.has_images:
+def require_enough_steps(preset: str, recipe: Recipe, task: Task) -> None:
+    """Refuse a preset whose epochs are too few steps on the user's data."""
+    if task.built_in or PRESETS[preset].adapts or (PRESETS[preset].is_protocol and task.has_images):
         return
     size = len(task.train)
     steps = recipe.total_steps(size)

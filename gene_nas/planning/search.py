@@ -16,10 +16,10 @@ from gene_nas.planning.backbones import with_backbones
 from gene_nas.planning.data import DataSource, Loading, find_data, name_of_test
 from gene_nas.planning.flags import STORED, Flags
 from gene_nas.planning.folds import choose_folds, further_folds
-from gene_nas.planning.inspection import PlanFacts, input_needs
+from gene_nas.planning.inspection import PlanFacts, input_needs, is_own_problem
 from gene_nas.planning.latency import loaded_latency, named_latency
 from gene_nas.planning.own_metrics import OwnMetrics, named_own_code
-from gene_nas.planning.recipes import is_own_problem, leave_rate_open, search_recipes
+from gene_nas.planning.recipes import leave_rate_open, require_enough_steps, search_recipes
 from gene_nas.planning.search_plan import SearchPlan
 from gene_nas.planning.spaces import SpaceSource, find_space
 from gene_nas.planning.user_code import require_findable
@@ -78,6 +78,8 @@ def _given_sources(flags: Flags) -> tuple[SpaceSource | None, DataSource | None]
 
 
 def _plan(flags: Flags, sources: _Sources, out: Path, stored: RunRecord | None) -> SearchPlan:
+    if flags.get("workers") != 1 or "timeout" in flags:  # else all is to run in this process
+        sources = replace(sources, space=replace(sources.space, isolates=True))
     spec, task = _resumed(flags, sources, stored) if stored else _new(flags, sources)
     held_out = len(task.test or ())
     task.test = None  # no search may see it
@@ -153,6 +155,8 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
     space = sources.space.bind(task.shape(recipe), recipe.resolution)
 
     strategy = strategies.choose_strategy(flags, sources.own, preset, space, task)
+    if strategy.trains and not flags.sets_length:
+        require_enough_steps(preset, recipe, task)
     cells = strategies.listed_pool(flags, space, strategy, seed, has_spares=bool(strategy.all_limits))
     spec = SearchSpec(
         dataset=data.name,
@@ -231,7 +235,8 @@ def _require_runnable(problem: Problem, spec: SearchSpec) -> None:
     if problem.space.is_benchmark and not (task.has_images or has_colours):
         raise UserError(f"the space {spec.space} takes images, not samples of the shape {task.input_shape}")
     task.loss(spec.recipe, CPU)
-    spec.recipe.require_probe_fits(len(task.train))
+    if spec.strategy.trains:
+        spec.recipe.require_probe_fits(len(task.train))
     plan_stages(spec.strategy, spec.recipe.total_steps(len(task.train)))
     for name in spec.strategy.score_names:
         _require_measurable(problem, name, list(spec.strategy.score_named(name).weights))

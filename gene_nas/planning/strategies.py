@@ -8,8 +8,8 @@ import numpy as np
 from gene_nas.errors import UserError
 from gene_nas.metrics.quality import QUALITY_METRICS
 from gene_nas.planning.flags import Flags
+from gene_nas.planning.inspection import is_own_problem
 from gene_nas.planning.own_metrics import OwnMetrics
-from gene_nas.planning.recipes import is_own_problem
 from gene_nas.scores import LATENCY, QUALITIES
 from gene_nas.search.cell_list import listed_candidates
 from gene_nas.spec import NO_SCREEN, Strategy

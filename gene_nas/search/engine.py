@@ -49,7 +49,8 @@ def search(
     deadline = time.monotonic() + 60 * (resources.time_budget or math.inf)
     folder = RunFolder(out)
     size = len(problem.task.train)
-    settings.recipe.require_probe_fits(size)
+    if settings.strategy.trains:
+        settings.recipe.require_probe_fits(size)
     plan_stages(settings.strategy, settings.recipe.total_steps(size))  # a mistake shows before the folder is made
     sampler = copy.deepcopy(problem.sampler) or named_sampler(problem.space, settings)
     make_runner = make_runner or partial(Worker, problem.space, problem.task, resources.device, resources.threads)

@@ -38,6 +38,14 @@ class Facts(Protocol):
     def takes_steps(self) -> bool:
         """Whether anything is trained by the recipe. A frozen backbone is not."""
 
+    @property
+    def trains(self) -> bool:
+        """Whether this is anything but a search that is free of training."""
+
+    @property
+    def hands_on_optimisation(self) -> bool:
+        """Whether a search's winner will be trained with the optimiser and the batches that the search was given."""
+
 
 class Need(NamedTuple):
     """A condition without which a flag would do nothing. `otherwise` ends the sentence "It cannot apply, since"."""

@@ -29,6 +29,11 @@ _SGD = Need(
 _CLASSES = Need(lambda facts: facts.task.has_classes, "the targets are numbers, and not classes")
 _FROM_SCRATCH = Need(lambda facts: not facts.space.fine_tunes, "the networks of this space are pretrained")
 _STEPS = Need(lambda facts: facts.takes_steps, "this model is frozen, and only its head is fitted")
+_TRAINS = Need(lambda facts: facts.trains, "the `score` needs no training")
+_OPTIMISES = Need(
+    lambda facts: facts.trains or facts.hands_on_optimisation,
+    "the `score` needs no training, and this search's winner has a recipe of its own: give it to train",
+)
 
 
 def _schedule(name: str) -> Need:
@@ -84,16 +89,18 @@ class Optimisation(Part):
         Flag(
             "How the weights are initialised. auto is pytorch, but fine-tunes a model that is trained already.",
             choices=("kaiming", "pytorch", "auto"),
-            needs=(_FROM_SCRATCH,),
+            needs=(_FROM_SCRATCH, _OPTIMISES),
         ),
     ] = "kaiming"
-    epochs: Annotated[int | None, Flag("The length in epochs.", check=between(1, 10_000), needs=(_STEPS,))] = 2
+    epochs: Annotated[int | None, Flag("The length in epochs.", check=between(1, 10_000), needs=(_STEPS, _TRAINS))] = 2
     steps: Annotated[
         int | None,
-        Flag("The length in optimiser steps.", check=between(1, 10_000_000), for_train=False),
+        Flag("The length in optimiser steps.", check=between(1, 10_000_000), needs=(_TRAINS,), for_train=False),
     ] = None
-    batch_size: Annotated[int, Flag("Samples per step.", check=between(1), needs=(_STEPS,))] = 256
-    augment: Annotated[bool, Flag("Crop and mirror the training images at random.", needs=(_IMAGES, _STEPS))] = True
+    batch_size: Annotated[int, Flag("Samples per step.", check=between(1), needs=(_STEPS, _OPTIMISES))] = 256
+    augment: Annotated[
+        bool, Flag("Crop and mirror the training images at random.", needs=(_IMAGES, _STEPS, _OPTIMISES))
+    ] = True
     flip: Annotated[
         bool,
         Flag(
@@ -105,24 +112,32 @@ class Optimisation(Part):
     lr: Annotated[
         float,
         Flag(
-            "The peak learning rate.", "the model's own, or else the recipe's", check=require_positive, needs=(_STEPS,)
+            "The peak learning rate.",
+            "the model's own, or else the recipe's",
+            check=require_positive,
+            needs=(_STEPS, _OPTIMISES),
         ),
     ] = 0.01
-    warmup_steps: Annotated[int, Flag("Steps of linear warm-up.", check=between(0), needs=(_STEPS,))] = 0
+    warmup_steps: Annotated[int, Flag("Steps of linear warm-up.", check=between(0), needs=(_STEPS, _TRAINS))] = 0
     decay: Annotated[
         str,
-        Flag("The learning rate after the warm-up.", choices=("constant", "linear", "cosine"), needs=(_STEPS,)),
+        Flag(
+            "The learning rate after the warm-up.", choices=("constant", "linear", "cosine"), needs=(_STEPS, _OPTIMISES)
+        ),
     ] = "constant"
-    momentum: Annotated[float, Flag("The Nesterov momentum of SGD.", check=between(0, 0.9999), needs=(_SGD,))] = 0.9
+    momentum: Annotated[
+        float, Flag("The Nesterov momentum of SGD.", check=between(0, 0.9999), needs=(_SGD, _OPTIMISES))
+    ] = 0.9
     weight_decay: Annotated[
         float,
-        Flag("The weight decay of SGD, on all parameters.", check=between(0), needs=(_SGD,)),
+        Flag("The weight decay of SGD, on all parameters.", check=between(0), needs=(_SGD, _OPTIMISES)),
     ] = 5e-4
     precision: Annotated[
         str,
         Flag(
             "The precision of training. auto is bfloat16 where that is native.",
             choices=("float32", "bfloat16", "auto"),
+            needs=(_TRAINS,),
             for_train=False,
         ),
     ] = "float32"
@@ -162,22 +177,29 @@ class Probe(Part):
 
     heading: ClassVar = "Gene's probe"
 
-    probe_size: Annotated[int, Flag("Samples in the probe.", check=between(1))] = 600
-    probe_gradients: Annotated[int | None, Flag("How many of them give gradients.", check=between(2))] = None
-    probe_schedule: Annotated[str, Flag("At which steps they do.", choices=SCHEDULES)] = "every"
+    probe_size: Annotated[int, Flag("Samples in the probe.", check=between(1), needs=(_TRAINS,))] = 600
+    probe_gradients: Annotated[
+        int | None, Flag("How many of them give gradients.", check=between(2), needs=(_TRAINS,))
+    ] = None
+    probe_schedule: Annotated[str, Flag("At which steps they do.", choices=SCHEDULES, needs=(_TRAINS,))] = "every"
     probe_growth: Annotated[
         float,
-        Flag("The factor between geometric probes.", check=between(1, 100), needs=(_schedule("geometric"),)),
+        Flag("The factor between geometric probes.", check=between(1, 100), needs=(_TRAINS, _schedule("geometric"))),
     ] = DEFAULT_GROWTH
     probe_tolerance: Annotated[
         float,
-        Flag("The relative error that adaptive probes aim at.", check=require_positive, needs=(_schedule("adaptive"),)),
+        Flag(
+            "The relative error that adaptive probes aim at.",
+            check=require_positive,
+            needs=(_TRAINS, _schedule("adaptive")),
+        ),
     ] = DEFAULT_TOLERANCE
     probe_batch_norm: Annotated[
         str,
         Flag(
             "A sample's gradient under BatchNorm: that of the sample alone, or its share of its batch's.",
             choices=BATCH_NORM_RULES,
+            needs=(_TRAINS,),
         ),
     ] = "alone"
 

@@ -274,6 +274,12 @@ class Strategy(Stages, Objective):
         return self.score_named(self.score).needs_validation
 
     @property
+    def trains(self) -> bool:
+        """Whether the score or a limit reads a training. A metric of the user's may do one by itself."""
+        is_limited = any(name in TRAINED for name in self.bounded)
+        return self.score_named(self.score).needs_training or is_limited or bool(self.own)
+
+    @property
     def scores_latency(self) -> bool:
         """Whether the score or the screen reads the latency, which every candidate then needs."""
         return any(LATENCY in self.score_named(name).weights for name in self.score_names)

@@ -121,7 +121,7 @@ def test_other_scores_measure_the_user_s_models(search, score):
     def frozen(classes):
         return nn.Sequential(nn.Flatten(), nn.Linear(64, 99).requires_grad_(False), *mlp(99)(classes))
 
-    ranking = search({"frozen": frozen, "plain": mlp(200)}, score=score)
+    ranking = search({"frozen": frozen, "plain": mlp(200)}, score=score, steps=4 if score == "lga" else None)
     assert len(ranking) == 2
     assert all(None not in trial.measures.values() for trial in ranking)
 
@@ -211,8 +211,8 @@ def test_the_user_s_images_may_move_but_not_change(search, digits, tmp_path):
         ({"cells": [3, "conv"]}, r"cells\[1\]: malformed cell"),
         ({"cells": []}, "lists no cell"),
         ({"cells": [3], "sampler": "evolution"}, "leave out `sampler`"),
-        ({"space": {"a": mlp(2)}, "score": "az-nas"}, "choose another"),
-        ({"space": {"a": mlp(2)}, "score": "consensus"}, "choose another"),
+        ({"space": {"a": mlp(2)}, "score": "az-nas", "steps": None}, "choose another"),
+        ({"space": {"a": mlp(2)}, "score": "consensus", "steps": None}, "choose another"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_no_folder(search, tmp_path, options, cause):

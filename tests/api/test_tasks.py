@@ -337,9 +337,8 @@ def test_limits_apply_to_any_measurement(search, rows):
 def test_the_size_is_that_of_the_network_that_train_builds(search):
     with pytest.raises(ValueError, match="1,000 are over a limit"):
         search("nb201", samples=20, resolution=96, max_macs=45_000_000)
-    assert (
-        search("nb201", cells=[0], score="flops", out="small").best.macs == 3_912_330
-    )  # digits are trained at 16 pixels
+    small = search("nb201", cells=[0], score="flops", steps=None, out="small")
+    assert small.best.macs == 3_912_330  # digits are trained at 16 pixels
 
 
 def test_a_winner_that_is_slow_on_a_quiet_machine_gives_way(search, rows, monkeypatch):
@@ -351,10 +350,10 @@ def test_a_winner_that_is_slow_on_a_quiet_machine_gives_way(search, rows, monkey
 
     monkeypatch.setattr("gene_nas.models.latency.measure_latency", latency)
     models = {str(width): lambda n, w=width: nn.Sequential(nn.Linear(4, w), nn.Linear(w, n)) for width in (2, 3, 4)}
-    result = search(models, rows, score="params", max_latency_ms=2)
+    result = search(models, rows, score="params", steps=None, max_latency_ms=2)
     assert [(t.arch, t.status) for t in result.trials] == [("3", "ok"), ("2", "ok"), ("4", "over_limit")]
     assert result.best.measures["quiet_latency_ms"] == 1
-    assert search(models, rows).trials == result.trials
+    assert search(models, rows, steps=None).trials == result.trials
 
 
 def test_a_latency_that_no_model_has_is_given_up_on_soon(search, rows, monkeypatch, caplog):
@@ -365,11 +364,11 @@ def test_a_latency_that_no_model_has_is_given_up_on_soon(search, rows, monkeypat
 
 
 def test_a_time_budget_ends_the_replacing_of_refused_draws(search, rows):
-    options = {"samples": 6, "score": "params", "max_params": 150}
+    options = {"samples": 6, "score": "params", "steps": None, "max_params": 150}
     whole, cut = search(build, rows, out="whole", **options), search(build, rows, time_budget=1e-9, **options)
     assert cut.summary["pool_size"] == 6 < whole.summary["pool_size"]
     assert not cut.summary["finished"]
-    assert {trial.arch for trial in search(build, rows).trials} == {trial.arch for trial in whole.trials}
+    assert {trial.arch for trial in search(build, rows, steps=None).trials} == {trial.arch for trial in whole.trials}
 
 
 def test_a_sampler_of_the_user_s_sees_each_generation(search, rows):

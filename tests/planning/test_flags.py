@@ -130,6 +130,9 @@ def test_two_flags_set_their_fields_and_no_others(kind, data, empty_folder):
         ("photos", {"channels": 8}, "`channels` cannot apply.* `space`"),
         ("photos", {"score": "az-nas"}, "az-nas needs networks that it can resize.* `space`"),
         ("cells", {"sampler": "exhaustive", "samples": 3}, "`samples` cannot apply"),
+        ("table", {"score": "naswot", "epochs": 3}, "`epochs` cannot apply.* needs no training"),
+        ("table", {"score": "naswot", "probe_size": 9}, "`probe_size` cannot apply.* needs no training"),
+        ("cells", {"score": "naswot", "lr": 0.1}, "`lr` cannot apply.* give it to train"),
         ("task", {"class_weights": True}, "`class_weights` cannot apply.* numbers"),
         ("table", {"holdout": 0.001}, "holds out none of the 569 rows: raise `holdout`"),
         ("table", {"validation_share": 0.001}, "raise `validation_share`"),
@@ -151,6 +154,13 @@ def test_what_does_apply_is_taken(data):
     assert not plan_search(**data["table"], augment=False).spec.recipe.augment
     assert plan_search(**data["table"], preset="thorough", steps=400).spec.strategy.score == "validation-loss"
     assert plan_search(**data["photos"], preset="smoke").spec.space == "nb201"
+
+
+def test_a_training_free_search_takes_what_its_winner_inherits_and_asks_for_no_length(data):
+    final = plan_search(**data["task"], score="naswot", lr=0.003, batch_size=24).spec.final_recipe
+    assert (final.lr, final.batch_size) == (0.003, 24)
+    assert plan_search(**data["cells"], score="naswot", class_weights=True).spec.final_recipe.class_weights
+    assert not plan_search(**data["table"], score="naswot", preset="paper").spec.strategy.trains
 
 
 def test_own_validation_samples_leave_no_share_to_give():
