@@ -1,4 +1,5 @@
 import functools
+import gc
 import http.server
 import importlib
 import os
@@ -11,14 +12,20 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from gene_nas.devices import resolve_device, visible_devices
+from gene_nas.executors.child_main import YOUNG_OBJECTS
 from gene_nas.tasks.images.datasets import load_dataset
 
 os.environ["HF_HUB_CACHE"] = os.devnull  # the hub's client reads it once, and no test may find weights there
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
-torch.set_num_threads(1)  # on tensors this small, threads only wait for each other
+# On arrays this small threads only wait for each other, and on busy cores that takes up to 80 times as long.
+torch.set_num_threads(1)
+threadpool_limits(1)
+os.environ["OMP_NUM_THREADS"] = "1"  # for the libraries that load later, and for subprocesses
+gc.set_threshold(YOUNG_OBJECTS)
 
 SLOW_FILES = "test_manual.py", "test_examples.py", "test_ray.py", "test_first_run.py", "test_reference_values.py"
 FAKE_MPS_FILES = "test_rivals.py", "test_contract.py", "test_train.py", "test_score.py"
@@ -77,6 +84,7 @@ def pytest_collection_modifyitems(config, items):
     if config.option.fake_device:
         items[:] = [item for item in items if {"device", "gpu", "fake"} & {*getattr(item, "fixturenames", ())}]
     items.sort(key=lambda item: item.path.name not in SLOW_FILES)
+    gc.freeze()  # no collection need look at the imported libraries again
 
 
 @pytest.fixture(autouse=True)

@@ -1,10 +1,12 @@
-"""Each example runs as a user runs it. Those of Ray Tune and NNI are also the tests of their adapters."""
+"""Each example runs as the main program. Those of Ray Tune and NNI are also the tests of their adapters."""
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -26,16 +28,26 @@ EXPECTED = {  # patterns that the output must hold
     "with_ray_tune.py": ["width 2: stopped at step 20", "width 128: stopped at step 80", "best: {'width': 128}"],
     "with_nni.py": ["best: width_128"],
 }
+PYTHONS = {  # of those that need a process of their own, for Ray or for other packages
+    "regression_on_ray.py": sys.executable,
+    "with_ray_tune.py": sys.executable,
+    "with_nni.py": os.environ.get("GENE_NAS_TEST_NNI"),
+}
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
-def test_example(name, tmp_path, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    python = os.environ.get("GENE_NAS_TEST_NNI") if name == "with_nni.py" else sys.executable
-    if not python:
+def test_example(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    if name not in PYTHONS:
+        with patch.dict(os.environ):  # where Lightning leaves its seed
+            runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        printed = capsys.readouterr().out
+    elif PYTHONS[name]:
+        with private_environment():
+            done = subprocess.run([PYTHONS[name], EXAMPLES / name], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        printed = done.stdout
+    else:
         pytest.skip("GENE_NAS_TEST_NNI does not name the Python of an environment with NNI")
-    with private_environment():
-        done = subprocess.run([python, EXAMPLES / name], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
     for pattern in EXPECTED[name]:
-        assert re.search(pattern, done.stdout), done.stdout
+        assert re.search(pattern, printed), printed

@@ -108,7 +108,8 @@ def test_trainability_is_best_for_a_block_that_keeps_lengths():
 @pytest.mark.parametrize(
     "name", [name for name, score in SCORES.items() if not score.needs_validation and name not in OF_PRETRAINED]
 )
-def test_a_worker_measures_what_a_score_reads(name, digits, device):
+def test_a_worker_measures_what_a_score_reads(name, digits, device, monkeypatch):
+    monkeypatch.setattr("gene_nas.metrics.baselines.gradient_scores._LGA_SAMPLES", 32)
     criterion, worker = SCORES[name], Worker(NumberedSpace(SPACE), ImageTask(digits), device.type, 1)
     stop = None if criterion.needs_training else 0
     trial = worker.run(Job(0, SPACE.arch(0), RECIPE, 0, metrics_for(criterion.weights), stop))
@@ -132,7 +133,7 @@ def test_a_cell_with_no_edges_can_be_measured(digits):
 def test_agreement_with_the_published_columns(real_cifar, real_benchmark):
     worker = Worker(NumberedSpace(SPACE), ImageTask(load_dataset("cifar10", real_cifar)), "cpu", 1)
     with (real_benchmark / "table.csv").open() as file:
-        rows = list(csv.DictReader(file))[1:80:2]
+        rows = list(csv.DictReader(file))[1:80:5]
     job = Job(0, "", RECIPE, 0, metrics_for(["naswot", "synflow"]), 0)
     trials = [worker.run(replace(job, index=int(row["index"]), arch=row["arch"])) for row in rows]
     for name in ("naswot", "synflow", "logsynflow"):

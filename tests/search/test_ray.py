@@ -23,8 +23,31 @@ ROOT = Path(__file__).parents[2]
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(find_spec("ray") is None, reason="Ray is not installed")]
 
 
-def python(*arguments, **variables):
-    environment = os.environ | {"PYTHONPATH": str(ROOT)} | variables
+NEIGHBOUR = """
+from search_spaces import NasBench201
+
+class Base(NasBench201):
+    pass
+"""
+OWN_SPACE = """
+from own_base import Base
+
+class Cells(Base):
+    pass
+"""
+SEARCH = """
+import runpy
+from gene_nas.executors import ray_cluster
+
+try:
+    runpy.run_path("run_search.py", run_name="__main__")
+finally:
+    assert ray_cluster.can_start_privately()
+"""
+
+
+def python(*arguments):
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(
         [sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=400
     )
@@ -57,11 +80,17 @@ def in_process(samples, out, **strategy):
 
 @pytest.mark.skipif(joblib.cpu_count() < 2, reason="two workers need two cores")
 def test_two_local_workers_stay_private_stop_when_asked_and_give_the_scores_of_one(tmp_path):
+    """They import the user's file and its neighbour, under a long TMPDIR. A later search can have Ray too."""
+    (tmp_path / "own_base.py").write_text(NEIGHBOUR)
+    (tmp_path / "own_cells.py").write_text(OWN_SPACE)
+    (long := tmp_path / ("scratch-of-a-job-" * 3)).mkdir()
     strategy = {"sampler": "evolution", "generations": 2, "screen": "logsynflow", "finalists": 6, "halvings": 1}
+    strategy |= {"space": f"{tmp_path / 'own_cells.py'}:Cells"}
     flags = [f"--{k}={v}" for k, v in (strategy | {"preset": "smoke", "samples": 10, "device": "cpu"}).items()]
     folder = RunFolder(tmp_path / "ray")
-    command = [sys.executable, "run_search.py", *flags, "--workers", "2", "--out", folder.path]
-    with psutil.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
+    command = [sys.executable, "-c", SEARCH, *flags, "--workers", "2", "--out", folder.path]
+    environment = os.environ | {"TMPDIR": str(long)}
+    with psutil.Popen(command, cwd=ROOT, env=environment, stderr=subprocess.PIPE, text=True) as process:
         try:
             wait_for(lambda: process.poll() is not None or len(folder.journal.lines()) > 11)
             family = process.children(recursive=True)
@@ -76,20 +105,8 @@ def test_two_local_workers_stay_private_stop_when_asked_and_give_the_scores_of_o
     assert sum(each.status == psutil.CONN_LISTEN for each in sockets) > 3
     assert {end.ip for each in sockets for end in (each.laddr, each.raddr) if end} <= {"127.0.0.1", "::ffff:127.0.0.1"}
     wait_for(lambda: all(is_gone(member.pid) for member in family))
+    assert [worker["address"] for worker in folder.read_record().launches[0]["workers"]] == ["127.0.0.1"] * 2
     assert in_process(10, folder.path, **strategy) == in_process(10, tmp_path / "alone", **strategy)
-
-
-@pytest.mark.skipif(joblib.cpu_count() < 2, reason="two workers need two cores")
-def test_local_workers_import_the_user_s_file_and_its_neighbours(tmp_path):
-    """Under a scheduler's long TMPDIR. A later search of the process can have Ray too."""
-    models, out, long = write_models(tmp_path), tmp_path / "ray", tmp_path / ("scratch-of-a-job-" * 3)
-    long.mkdir()
-    call = f"run_search({str(models)!r}, **{QUICK}, device='cpu', workers=2, out={str(out)!r})"
-    again = "from gene_nas.executors import ray_cluster; assert ray_cluster.can_start_privately()"
-    python("-c", f"from gene_nas import run_search; {call}; {again}", TMPDIR=str(long))
-    assert scores(trials(out)) == own_in_process(tmp_path)
-    workers = RunFolder(out).read_record().launches[0]["workers"]
-    assert [worker["address"] for worker in workers] == ["127.0.0.1"] * 2
 
 
 @pytest.fixture(scope="module")
