@@ -92,6 +92,7 @@ def isolated(monkeypatch, tmp_path):
     """A fixed seed, a cache of the test's own, and a proxy that lets no download leave this machine."""
     torch.manual_seed(0)
     monkeypatch.setattr(sys, "path", sys.path.copy())  # loading a space adds its folder
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # it takes 4 ms for a journal's line, and no test cuts the power
     monkeypatch.setenv("GENE_NAS_CACHE", str(tmp_path / "cache"))
     for name in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
         monkeypatch.setenv(name, "http://127.0.0.1:9")
