@@ -1,10 +1,13 @@
 """The definitions, computed the slow and obvious way in float64."""
 
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import torch
 import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from search_spaces.copying import copied
@@ -27,6 +30,38 @@ def batch_gradients(model, inputs, targets, loss_fn):
     copies, outputs, each_target = zip(*_passes(model, inputs, targets), strict=True)
     loss = loss_fn(torch.cat(outputs), torch.cat(each_target)).mean()
     return len(copies) * torch.stack([_gradient(loss, alone) for alone in copies])
+
+
+def shares(model, inputs, targets, loss_fn=F.cross_entropy):
+    """N times the gradient of the batch's loss for each sample's own copy, where BatchNorm joins the copies' inputs.
+
+    The copies run in threads, which wait for each other at every BatchNorm that is in training mode.
+    """
+    copies = [copied(model).cpu().double() for _ in targets]
+    barrier, waiting = threading.Barrier(len(copies), timeout=60), [None] * len(copies)
+
+    class Joined(TorchFunctionMode):
+        def __init__(self, sample):
+            self.sample = sample
+
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func is not F.batch_norm or not kwargs["training"]:
+                return func(*args, **kwargs or {})
+            x = waiting[self.sample] = args[0]
+            barrier.wait()
+            values = torch.cat(waiting).movedim(1, -1).flatten(0, -2)
+            barrier.wait()
+            y = (x.movedim(1, -1) - values.mean(0)) / (values.var(0, correction=0) + kwargs["eps"]).sqrt()
+            return (y if kwargs["weight"] is None else y * kwargs["weight"] + kwargs["bias"]).movedim(-1, 1)
+
+    def forward(i):
+        with Joined(i):
+            return copies[i](_sample(i, inputs))
+
+    with ThreadPoolExecutor(len(copies)) as threads:
+        outputs = torch.cat(list(threads.map(forward, range(len(copies)))))
+    loss = loss_fn(outputs, targets.cpu())
+    return len(copies) * torch.stack([_gradient(loss, each) for each in copies])
 
 
 def _passes(model, inputs, targets):

@@ -35,8 +35,10 @@ from gene_nas.gradients.losses import (
 from gene_nas.gradients.passes import Objective, batch_pass, loop_pass
 from gene_nas.gradients.reductions import VALUES, Reduction
 from gene_nas.gradients.samples import Samples, apply, count, take, tensors
+from gene_nas.gradients.statistics import Statistics
 from gene_nas.gradients.weights import restoring_weights
 
+_ALL = slice(None)
 _COMPARED_SAMPLES = 16
 _TOLERANCE = 0.02  # admits a small term of the whole batch, such as one that balances a mixture of experts
 
@@ -60,12 +62,16 @@ class _InOnePass(SampleGradients):
         return self.in_two_passes()[span]
 
     def reduce(self, reduction: Reduction) -> dict[str, Any]:
-        plan, size = self.plan, len(self)
-        with suppress(Exception):  # an error of the model's or the loss's own comes again below
-            result = batch_pass(self.objective, self.inputs, self.targets, reduction, plan.ruled, plan.channels_last)
-            if result.results and plan.covers(result, size):
+        return self.in_one_pass(reduction) or self.in_two_passes().reduce(reduction)
+
+    def in_one_pass(self, reduction: Reduction, together: bool = False) -> dict[str, Any] | None:
+        """The results of `batch_pass`, or None if it did anything but what was checked."""
+        plan, batch = self.plan, (self.objective, self.inputs, self.targets)
+        with suppress(Exception):  # an error of the model's or the loss's own comes again in the slower passes
+            result = batch_pass(*batch, reduction, plan.ruled, plan.channels_last, together)
+            if plan.covers(result, len(self)):
                 return result.results
-        return self.in_two_passes().reduce(reduction)
+        return None
 
 
 class BatchObjective:
@@ -73,7 +79,7 @@ class BatchObjective:
 
     def __init__(self, model: nn.Module, inputs: Samples, targets: Samples, loss_fn: LossFn | None) -> None:
         require_loss_for(targets, loss_fn)
-        self._model, self._inputs, self._targets, self._loss_fn = model, inputs, targets, loss_fn
+        self.model, self.inputs, self._targets, self._loss_fn = model, inputs, targets, loss_fn
         self._form: LossForm | None = LossForm() if loss_fn is None else None
         self._is_known_additive = False
 
@@ -82,8 +88,8 @@ class BatchObjective:
         """The form of the loss, which is found once, so that all measurements have one scale."""
         if self._form is None:
             assert self._loss_fn is not None
-            with restoring_weights(self._model.parameters()):
-                self._form = find_form(self._model, self._inputs, self._targets, self._loss_fn)
+            with restoring_weights(self.model.parameters()):
+                self._form = find_form(self.model, self.inputs, self._targets, self._loss_fn)
         return self._form
 
     def mean_loss(self) -> float:
@@ -91,65 +97,81 @@ class BatchObjective:
         if not self.form.takes_batches:
             (losses,) = self.gradients().reduce(VALUES).values()
             return in_float64(losses).mean().item()
-        divisor = count(self._inputs) if self.form.is_sum else 1
+        divisor = count(self.inputs) if self.form.is_sum else 1
         with torch.no_grad():
-            outputs = batch_outputs(self._model, self._loss_fn, self._inputs)
+            outputs = batch_outputs(self.model, self._loss_fn, self.inputs)
             targets = apply(torch.clone, self._targets)
             if self._loss_fn is None:
                 return in_float64(cross_entropies(outputs, targets, _mean_labels(targets))).mean().item()
             return batch_loss(outputs, targets, self._loss_fn).item() / divisor
 
-    def gradients(self, size: int | None = None) -> SampleGradients:
-        """The per-sample gradients of the loss on the first `size` samples, by default all."""
-        inputs, targets = take((self._inputs, self._targets), slice(size))
+    def total_loss(self, span: slice) -> Tensor:
+        """The mean loss of some of the samples as one ordinary batch, times their number."""
+        inputs, targets = take((self.inputs, self._targets), span)
+        return self._total_loss(batch_outputs(self.model, self._loss_fn, inputs), targets, {})
+
+    def gradients(self, span: slice = _ALL, statistics: Statistics | None = None) -> SampleGradients:
+        """The per-sample gradients of the loss on some of the samples, or with their batch's statistics its shares."""
+        inputs, targets = take((self.inputs, self._targets), span)
         targets = apply(torch.clone, targets)  # autograd refuses inference mode's tensors
         if self._loss_fn is None:
             loss = SampleLoss(partial(cross_entropies, labels=_mean_labels(targets)), None)
             labelled = apply(lambda t: t.masked_fill(t == IGNORED_CLASS, 0), targets)  # or the check may see only zeros
-            return replace(SampleGradients.planned(Objective(self._model, loss), inputs, labelled), targets=targets)
+            planned = SampleGradients.planned(Objective(self.model, loss), inputs, labelled)
+            return replace(planned, targets=targets, statistics=statistics)
         if self.form.differentiated:
             try:
-                return self._linearised(inputs, targets)[0]
+                return self._linearised(inputs, targets, statistics)[0]
             except _UnlikeOutputs:
                 logger.info("the loss is called on one sample at a time, since the samples' outputs differ in shape")
                 self._form = self.form._replace(differentiated=())
         if self.form.takes_batches and not self._is_known_additive:
             self._require_additive()
-        return SampleGradients.planned(self._own_objective(inputs, targets), inputs, targets)
+        planned = SampleGradients.planned(self._own_objective(inputs, targets), inputs, targets)
+        return replace(planned, statistics=statistics)
 
-    def gradients_to_reduce(self, size: int | None = None) -> SampleGradients:
+    def gradients_to_reduce(self, span: slice = _ALL) -> SampleGradients:
         """The same as `gradients`, for one reduction of all of them. That can save a user's loss its extra pass."""
+        whole = self.as_one_batch(span) if self._loss_fn else None
+        return whole if whole and len(whole) <= whole.plan.chunk_size else self.gradients(span)
+
+    def as_one_batch(self, span: slice) -> _InOnePass | None:
+        """The gradients of some of the samples from a single pass, or None if the model or the loss needs more."""
         form = self.form
-        if not form.differentiated or form.reads_model or len(form.layouts) < len(tensors(form.outputs)):
-            return self.gradients(size)
-        inputs, targets = take((self._inputs, self._targets), slice(size))
-        try:
-            planned = self._planned_linear(inputs, apply(torch.clone, targets))
-        except _UnlikeOutputs:
-            return self.gradients(size)
-        plan, samples = planned.plan, count(inputs)
-        if plan.vmap or plan.unruled or not 1 < samples <= plan.chunk_size:
-            return self.gradients(size)
+        inputs, targets = take((self.inputs, self._targets), span)
+        samples = count(inputs)
 
         def equal_shares(outputs: Any, targets: Samples) -> Tensor:
             total = self._total_loss(form.outputs, targets, self._rows(outputs, samples))
             return (total / samples).expand(samples)
 
-        objective = replace(planned.objective, loss=planned.objective.loss._replace(compute=equal_shares))
-        return _InOnePass(objective, inputs, targets, plan, partial(self.gradients, size))
+        if self._loss_fn is None:
+            planned = self.gradients(span)
+            objective, targets = planned.objective, planned.targets
+        elif not form.differentiated or form.reads_model or len(form.layouts) < len(tensors(form.outputs)):
+            return None
+        else:
+            try:
+                planned = self._planned_linear(inputs, apply(torch.clone, targets))
+            except _UnlikeOutputs:
+                return None
+            objective = replace(planned.objective, loss=planned.objective.loss._replace(compute=equal_shares))
+        if planned.plan.vmap or planned.plan.unruled or samples == 1:
+            return None
+        return _InOnePass(objective, inputs, targets, planned.plan, partial(self.gradients, span))
 
     def mean_loss_alone(self) -> float | None:
         """The mean loss of the outputs that the samples have alone, or None if the loss needs more than those."""
         if not self.form.differentiated or self.form.reads_model:
             return None
         try:
-            return self._linearised(self._inputs, apply(torch.clone, self._targets))[1].item()
+            return self._linearised(self.inputs, apply(torch.clone, self._targets))[1].item()
         except _UnlikeOutputs:
             return None
 
     def _own_objective(self, inputs: Samples, targets: Samples) -> Objective:
         """Each sample's own loss, in which a cross-entropy divides as it does on all these samples."""
-        model, loss_fn, form, size = self._model, self._loss_fn, self.form, count(inputs)
+        model, loss_fn, form, size = self.model, self._loss_fn, self.form, count(inputs)
         if not form.takes_batches or (form.differentiated and not form.reads_model):
             return Objective(model, own_losses(loss_fn))
         with torch.no_grad(), restoring_weights(model.parameters()):
@@ -161,20 +183,20 @@ class BatchObjective:
 
     def _require_additive(self) -> None:
         """Refuse a loss that can only be taken one sample at a time, if those losses do not add up to the batch's."""
-        size = count(self._inputs)
+        size = count(self.inputs)
         picks = torch.linspace(0, size - 1, min(size, _COMPARED_SAMPLES)).long()
-        inputs, targets = take((self._inputs, self._targets), picks)
+        inputs, targets = take((self.inputs, self._targets), picks)
 
         def together() -> float:
-            with restoring_weights(self._model.parameters()):
-                outputs = batch_outputs(self._model, self._loss_fn, inputs)
+            with restoring_weights(self.model.parameters()):
+                outputs = batch_outputs(self.model, self._loss_fn, inputs)
                 loss = batch_loss(outputs, apply(torch.clone, targets), self._loss_fn).item()
             return loss / len(picks) if self.form.is_sum else loss
 
         with torch.no_grad(), WithoutBatchStatistics():
             loss, objective = together(), self._own_objective(inputs, targets)
             is_repeatable = math.isclose(loss, together(), rel_tol=1e-5)  # a model that draws numbers is not
-            with restoring_weights(self._model.parameters()):
+            with restoring_weights(self.model.parameters()):
                 (alone,) = loop_pass(
                     objective, inputs, apply(torch.clone, targets), VALUES, objective.parameters
                 ).values()
@@ -186,11 +208,13 @@ class BatchObjective:
             )
         self._is_known_additive = True
 
-    def _linearised(self, inputs: Samples, targets: Samples) -> tuple[SampleGradients, Tensor]:
+    def _linearised(
+        self, inputs: Samples, targets: Samples, statistics: Statistics | None = None
+    ) -> tuple[SampleGradients, Tensor]:
         """The gradients and the mean loss, from a forward pass for every y_i and one call of the loss for dL/dy_i."""
         form, loss_fn, size = self.form, self._loss_fn, count(inputs)
         assert loss_fn is not None
-        gradients = self._planned_linear(inputs, targets)
+        gradients = replace(self._planned_linear(inputs, targets), statistics=statistics)
         key, (trial, _) = gradients.objective.loss.key, gradients.targets
         as_rows = SampleLoss(lambda outputs, targets: list(self._rows(outputs, count(targets)).values()), key)
         reading = replace(gradients, objective=replace(gradients.objective, loss=as_rows))
@@ -199,12 +223,12 @@ class BatchObjective:
             outputs = form.outputs
             if form.reads_model or len(form.layouts) < len(tensors(outputs)):
                 with torch.no_grad(), gradients.objective.scratch_state():
-                    outputs = batch_outputs(self._model, loss_fn, inputs)  # for what cannot be cut into samples
+                    outputs = batch_outputs(self.model, loss_fn, inputs)  # for what cannot be cut into samples
         loss_of = partial(self._total_loss, outputs, targets)
         total, weights = loss_gradients(loss_of, dict(zip(form.layouts, values, strict=True)))
-        if not form.reads_model and reaches(total, self._model):  # a penalty has been switched on
+        if not form.reads_model and reaches(total, self.model):  # a penalty has been switched on
             self._form = form._replace(reads_model=True)
-            return self._linearised(inputs, targets)
+            return self._linearised(inputs, targets, statistics)
         weights = weights or {k: torch.zeros_like(each) for k, each in trial.items()}
         return replace(gradients, targets=(weights, targets)), total.detach() / size
 

@@ -1,8 +1,8 @@
 """The one driver of per-sample gradients: it runs a plan chunk by chunk, and falls back to batches of one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from gene_nas.devices import is_out_of_memory
 from gene_nas.gradients.chunks import in_chunks
@@ -10,7 +10,19 @@ from gene_nas.gradients.passes import Objective, batch_pass, loop_pass
 from gene_nas.gradients.plan import GradientPlan, forget_plans, plan_for
 from gene_nas.gradients.reductions import Reduction
 from gene_nas.gradients.samples import Samples, count, take
+from gene_nas.gradients.statistics import Statistics, using_statistics
 from gene_nas.gradients.vmap.passes import vmap_pass
+
+
+class Gradients(Protocol):
+    """A gradient for each of some samples, not yet computed: their `SampleGradients`, or their `Shares`."""
+
+    @property
+    def objective(self) -> Objective: ...
+
+    def __len__(self) -> int: ...
+
+    def reduce(self, reduction: Reduction) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,7 @@ class SampleGradients:
     inputs: Samples
     targets: Samples
     plan: GradientPlan
+    statistics: Statistics | None = field(default=None, kw_only=True)  # of their batch, to give their shares of it
 
     @classmethod
     def planned(cls, objective: Objective, inputs: Samples, targets: Samples) -> "SampleGradients":
@@ -41,7 +54,8 @@ class SampleGradients:
         """Compute the gradients, and return what the reduction keeps of each parameter that the loss uses."""
         size = len(self)
         chunks = in_chunks(partial(self._chunk, reduction), size, self.plan.chunk_size)
-        return reduction.join(chunks, size)
+        with using_statistics(self.statistics):
+            return reduction.join(chunks, size)
 
     def _chunk(self, reduction: Reduction, span: slice) -> dict[str, Any]:
         objective, plan = self.objective, self.plan

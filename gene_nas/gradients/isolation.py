@@ -1,10 +1,10 @@
 """Running someone's model for a measurement, and leaving no trace on it."""
 
-import inspect
 import random
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from gene_nas.devices import backend_of, sound_numerics
 from gene_nas.errors import UnmeasurableError
+from gene_nas.gradients.statistics import by_name, layer_of, noted_statistics
 from gene_nas.gradients.weights import hooks_as_masks, restoring_weights
 
 _DROPOUTS = {
@@ -180,23 +181,39 @@ class WithoutBatchStatistics(TorchFunctionMode):
 class SamplesAlone(WithoutDropout):
     """The mode of a pass over `size` samples that each count as a batch of one.
 
+    BatchNorm is the exception if they are `together` as one batch, or if the statistics of their batch were noted.
     A lone sample has no statistics where BatchNorm sees one value per channel, so there it uses the running ones.
     """
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, together: bool = False) -> None:
         super().__init__()
-        self.size = size
+        self.size, self._together = size, together
+        self._statistics = noted_statistics.get()
+        self._calls: Counter[Hashable] = Counter()  # of each BatchNorm layer
 
     def call(self, func: Callable, args: tuple, kwargs: dict) -> Any:
-        if func is F.batch_norm and args[0].numel() == self.size * args[0].shape[1]:
-            arguments = inspect.signature(func).bind(*args, **kwargs).arguments
-            if arguments["running_mean"] is None:
+        if func is not F.batch_norm or self._together:
+            return self.apply(func, args, kwargs)
+        if self._statistics:
+            args, kwargs = (), self._as_in_batch(by_name(args, kwargs))
+        elif args[0].numel() == self.size * args[0].shape[1]:
+            args, kwargs = (), by_name(args, kwargs) | {"training": False}
+            if kwargs["running_mean"] is None:
                 raise UnmeasurableError(
                     "a BatchNorm layer sees one value per channel and keeps no running statistics, "
                     "so a single sample has no gradient: build it with track_running_stats=True"
                 )
-            args, kwargs = (), arguments | {"training": False}
         return self.apply(func, args, kwargs)
+
+    def _as_in_batch(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        assert self._statistics
+        layer = layer_of(arguments)
+        if not (arguments["training"] and layer in self._statistics):  # it is frozen, or the batch did not reach it
+            return arguments | {"training": arguments["running_mean"] is None}
+        calls = self._statistics[layer]
+        noted = calls[self._calls[layer] % len(calls)]
+        self._calls[layer] += 1
+        return noted.applied(arguments)
 
     def apply(self, func: Callable, args: tuple, kwargs: dict) -> Any:
         return func(*args, **kwargs)

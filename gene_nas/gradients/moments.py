@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gene_nas.devices import widest_float
 from gene_nas.gradients.batch_objective import BatchObjective
-from gene_nas.gradients.driver import SampleGradients
+from gene_nas.gradients.driver import Gradients
 from gene_nas.gradients.isolation import measuring
 from gene_nas.gradients.losses import LossFn
 from gene_nas.gradients.reductions import SAMPLE_MOMENTS
@@ -93,7 +93,7 @@ def gradient_paths(
     return {name: paths.get(name, UNUSED) for name in gradients.objective.parameters}
 
 
-def moment_tensors(gradients: SampleGradients, weights: Mapping[str, float] | None = None) -> tuple[Tensor, Tensor]:
+def moment_tensors(gradients: Gradients, weights: Mapping[str, float] | None = None) -> tuple[Tensor, Tensor]:
     """The moments |mean_i g_i|^2 and each |g_i|^2, left on the device so that nothing waits for it.
 
     With `weights`, each parameter's part is multiplied by its weight, which is 1 if it has none.

@@ -87,7 +87,7 @@ class UnderRules(SamplesAlone):
     """Hands each operation on a whole batch to its rule, and keeps a trace of the operations."""
 
     def __init__(self, tape: Tape) -> None:
-        super().__init__(tape.size)
+        super().__init__(tape.size, tape.together)
         self.tape = tape
         self.output_bytes: list[int] = []
         self.trace: list[tuple[Callable | None, bool]] = []
@@ -121,9 +121,13 @@ def batch_pass(
     reduction: Reduction,
     ruled: Collection[str],
     channels_last: bool,
+    together: bool = False,
 ) -> PassResult:
-    """One forward and one backward pass of the whole batch, with rules for the parameters in `ruled`."""
-    tape = Tape({name: objective.parameters[name] for name in ruled}, count(inputs), channels_last, reduction)
+    """One forward and one backward pass of the whole batch, with rules for the parameters in `ruled`.
+
+    If the samples are `together`, BatchNorm takes its statistics over all of them, and the results are their shares.
+    """
+    tape = Tape({name: objective.parameters[name] for name in ruled}, count(inputs), channels_last, reduction, together)
     mode = UnderRules(tape)
     with objective.scratch_state():
         outputs = objective.outputs(mode, inputs)
@@ -157,7 +161,7 @@ def loop_pass(
             losses = objective.loss.compute(objective.outputs(SamplesAlone(1), x), y)
             if reduction.reduce is None:
                 return _values(losses)
-            _require_visible_graph(losses)
+            require_visible_graph(losses)
             gradients = zip(wanted, differentiate(losses, list(wanted.values())), strict=True)
             return {name: reduction.reduce([g.to_dense()[None]]) for name, g in gradients if g is not None}
 
@@ -167,7 +171,7 @@ def loop_pass(
     return reduction.join(parts, size)
 
 
-def _require_visible_graph(losses: Tensor) -> None:
+def require_visible_graph(losses: Tensor) -> None:
     """Refuse a reentrant checkpoint, whose parameters autograd does not see, and would take to be unused."""
     if any(node.name() == "CheckpointFunctionBackward" for node in graph_nodes([losses])):
         raise UnmeasurableError(

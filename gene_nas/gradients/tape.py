@@ -36,8 +36,16 @@ class Tape:
     itself stays out of the graph, so its ordinary gradient is never computed.
     """
 
-    def __init__(self, parameters: dict[str, Tensor], size: int, channels_last: bool, reduction: Reduction) -> None:
+    def __init__(
+        self,
+        parameters: dict[str, Tensor],
+        size: int,
+        channels_last: bool,
+        reduction: Reduction,
+        together: bool = False,
+    ) -> None:
         self.size, self.channels_last, self.reduction = size, channels_last, reduction
+        self.together = together  # whether BatchNorm takes its statistics over all the samples
         self.anchor = torch.zeros((), requires_grad=True)  # differentiating for it runs every node of the tape
         self.results: dict[str, Any] = {}
         self._waiting: defaultdict[str, list[Use]] = defaultdict(list)  # for the parameter's other uses

@@ -10,6 +10,7 @@ from search_spaces import NetworkShape
 
 SCHEDULES = ("every", "geometric", "adaptive")
 BATCH_NORM_RULES = ("alone", "share")
+DEFAULT_BATCH_NORM = "alone"  # wherever the paper's protocol is not asked for
 DEFAULT_GROWTH = 1.3
 DEFAULT_TOLERANCE = 0.03
 

@@ -25,9 +25,9 @@ def problem():
 
 def assert_both_ways_agree(model, objective):
     with measuring(model, torch.device("cpu")):
-        expected = moment_tensors(objective.gradients(8))
-        torch.testing.assert_close(moment_tensors(objective.gradients_to_reduce(8)), expected)
-        parts = (moment_tensors(way(8)[2:5]) for way in (objective.gradients_to_reduce, objective.gradients))
+        expected = moment_tensors(objective.gradients(slice(8)))
+        torch.testing.assert_close(moment_tensors(objective.gradients_to_reduce(slice(8))), expected)
+        parts = (moment_tensors(way(slice(8))[2:5]) for way in (objective.gradients_to_reduce, objective.gradients))
         torch.testing.assert_close(*parts)
 
 

@@ -1,6 +1,5 @@
 """Training the candidates, and reading every estimate and the test loss along the way."""
 
-import copy
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,10 +12,8 @@ from gene_nas.evaluation.small_data.datasets import Arrays, Dataset
 from gene_nas.evaluation.small_data.networks import DESIGNS, build_network
 from gene_nas.gradients.losses import batch_loss
 from gene_nas.metrics.gene.influence import InfluenceMetric
-from gene_nas.metrics.gene.tracker import GeneTracker
-from gene_nas.metrics.metric import Metric, Training
 from gene_nas.spec import Recipe
-from gene_nas.spec.recipe import DEFAULT_GROWTH
+from gene_nas.spec.recipe import BATCH_NORM_RULES, DEFAULT_GROWTH
 from gene_nas.spec.schedules import with_warmup
 from gene_nas.tasks.seeding import seeded
 from gene_nas.tasks.task import Task, reference_tensor, try_model
@@ -25,6 +22,8 @@ from gene_nas.training.trainer import Trainer
 LEARNING_RATES = {"sgd": 0.02, "adamw": 0.003, "plain-sgd": 0.1, "fast-adamw": 0.02}
 USUAL_OPTIMIZERS = ("sgd", "adamw")
 FEW_SAMPLES = 20  # of the held-out fifth, on which one multiplier is fitted
+# The measurements that depend on the rule for BatchNorm, under their stored names.
+OF_RULE = {"alone": ("u_sgd", "descent", "influence"), "share": ("u_share", "descent_share", "influence_share")}
 
 _PROBE_SIZE, _PROBE_GRADIENTS = 600, 128  # as in `gene_score`
 _FIRST_READING = 4  # the first probed step after which the estimates are read
@@ -67,53 +66,13 @@ def probed_steps(total: int) -> list[int]:
     return steps
 
 
-class FixedStatistics(Metric):
-    """U_sgd where BatchNorm uses the statistics of the probe as constants, instead of normalising each sample alone.
-
-    It measures a twin of the model, which shares its parameters and has buffers of its own.
-    """
-
-    name = "u_fixed"
-
-    def start(self, training: Training) -> None:
-        recipe, size = training.recipe, len(training.batches)
-        self._twin = copy.deepcopy(training.model, {id(p): p for p in training.model.parameters()})
-        self._norms = [layer for layer in self._twin.modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
-        self._probed = probed_steps(training.total_steps)
-        self._inputs, targets = training.batches.probe(recipe.probe_size)
-        self._fix_statistics()
-        self._tracker = GeneTracker(
-            self._twin,
-            self._inputs,
-            targets,
-            size,
-            training.loss_fn,
-            optimizer=training.optimizer,
-            schedule="geometric",
-            gradient_samples=recipe.probe_gradients,
-        )
-
-    def before_step(self, training: Training) -> None:
-        if training.step in self._probed:
-            self._fix_statistics()
-        self._tracker.step()
-
-    def u_sgd(self) -> float:
-        self._fix_statistics()
-        return self._tracker.score().u_sgd
-
-    @torch.no_grad()
-    def _fix_statistics(self) -> None:
-        for norm in self._norms:
-            norm.train().momentum = 1.0
-        with seeded(0):
-            self._twin(self._inputs[:_PROBE_GRADIENTS])
-        for norm in self._norms:
-            norm.eval()
-
-
-def measure_search(search: Search, dataset: Dataset, samples: Arrays) -> list[dict[str, float]]:
+def measure_search(
+    search: Search, dataset: Dataset, samples: Arrays, only_shares: bool = False
+) -> list[dict[str, float]]:
     """Train each candidate on all the samples, and again on four fifths. Return a row for each reading.
+
+    The paper's rule for BatchNorm watches every training. On all the samples, the rule `share` watches those with
+    BatchNorm as well, and with `only_shares` no others are made.
 
     A training that diverges keeps its readings so far, and ends with a row that has no measurements.
     """
@@ -130,40 +89,37 @@ def measure_search(search: Search, dataset: Dataset, samples: Arrays) -> list[di
                 "few": (inputs[:FEW_SAMPLES], targets[:FEW_SAMPLES]),
             }
         for candidate, design in enumerate(DESIGNS):
+            rules = BATCH_NORM_RULES if design.norm == "batch" and not held else ("alone",)
+            if only_shares and "share" not in rules:
+                continue
             recipe, seed = search_recipe(search, design.rate, len(task.train)), search.split * len(DESIGNS) + candidate
             with seeded(seed):
                 model = build_network(design, dataset.kind, samples[0], outputs)
                 optimizer = None
                 if search.optimizer.endswith("adamw"):
                     optimizer = torch.optim.AdamW(model.parameters(), recipe.lr, fused=True)
-                watchers: list[Metric] = [InfluenceMetric(by_epoch=False)]
-                if design.norm == "batch" and not held:
-                    watchers.append(FixedStatistics())
+                watchers = {rule: InfluenceMetric(by_epoch=False, batch_norm=rule) for rule in rules}
                 batches = task.batches(recipe, seed, reference_tensor(model))
-                trainer = Trainer(model, optimizer, loss_fn, batches, recipe, seed, watchers)
-                rows += [{"held": held, "candidate": candidate} | row for row in _readings(trainer, judges)]
+                trainer = Trainer(model, optimizer, loss_fn, batches, recipe, seed, list(watchers.values()))
+                rows += [{"held": held, "candidate": candidate} | row for row in _readings(trainer, watchers, judges)]
     return rows
 
 
-def _readings(trainer: Trainer, judges: dict[str, Arrays]) -> Iterator[dict[str, float]]:
-    gene, *fixed = trainer.watchers
-    assert isinstance(gene, InfluenceMetric)
+def _readings(
+    trainer: Trainer, watchers: dict[str, InfluenceMetric], judges: dict[str, Arrays]
+) -> Iterator[dict[str, float]]:
     total = trainer.total_steps
     for stop in sorted({0, total} | {step + 1 for step in probed_steps(total) if step >= _FIRST_READING}):
         try:
             trainer.train_until(stop)
-            score = gene.score()
+            scores = {rule: gene.score() for rule, gene in watchers.items()}
         except DivergedError:
             yield {"step": total}
             return
-        yield {
-            "step": stop,
-            "train_loss": score.train_loss,
-            "u_sgd": score.u_sgd,
-            **gene.tracker.sums()._asdict(),
-            **{watcher.name: watcher.u_sgd() for watcher in fixed if isinstance(watcher, FixedStatistics)},
-            **_judged(trainer, judges),
-        }
+        row = {"step": stop, "train_loss": scores["alone"].train_loss} | _judged(trainer, judges)
+        for rule, gene in watchers.items():
+            row |= zip(OF_RULE[rule], (scores[rule].u_sgd, *gene.tracker.sums()), strict=True)
+        yield row
 
 
 def _judged(trainer: Trainer, judges: dict[str, Arrays]) -> dict[str, float]:

@@ -8,7 +8,7 @@ from typing import Literal
 from zipfile import BadZipFile
 
 import numpy as np
-from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_wine
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_wine, make_classification
 
 from gene_nas.errors import UserError
 from gene_nas.tasks.images.datasets import load_dataset
@@ -119,6 +119,7 @@ def _read_cifar(data_dir: Path) -> Arrays:
 
 
 _digits = partial(load_digits, return_X_y=True)
+_synthetic = partial(make_classification, 2300, n_features=24, n_informative=8, n_classes=3, flip_y=0, random_state=0)
 
 DATASETS = {
     dataset.name: dataset
@@ -131,6 +132,7 @@ DATASETS = {
         Dataset("diabetes", "table", (100, 300), False, partial(load_diabetes, return_X_y=True)),
         Dataset("letter", "table", (100, 300, 1000, 10_000), False, "letter"),
         Dataset("noisy-letter", "table", (300,), False, "letter", label_noise=0.2),
+        Dataset("noisy-synthetic", "table", (300,), False, _synthetic, label_noise=0.15),
         Dataset("banking77", "text", (300, 1000, 10_000), False, "banking77"),
         Dataset("cifar10", "image", (300, 1000, 10_000), False, "cifar-10-batches-py"),
     )

@@ -23,7 +23,7 @@ def draw_estimates(searches: Mapping[Search, Trainings]) -> bytes:
     usual = {search: each for search, each in searches.items() if search.optimizer in USUAL_OPTIMIZERS}
     tasks = [task for task in DATASETS if any(search.task == task for search in usual)]
     rows = {title: kinds for title, kinds in _ROWS.items() if any(DATASETS[task].kind in kinds for task in tasks)}
-    colours = dict(zip(DATASETS, colormaps["tab10"](range(len(DATASETS))), strict=True))
+    colours = dict(zip(DATASETS, [*colormaps["tab10"](range(10)), (0, 0, 0, 1)], strict=True))
     with style.context("default"):
         figure = Figure(figsize=(12, 1.2 + 2.8 * len(rows)), layout="constrained")
         grid = figure.subplots(len(rows), len(MAIN), sharex=True, sharey=True, squeeze=False)

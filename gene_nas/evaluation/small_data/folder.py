@@ -1,6 +1,7 @@
 """The benchmark's folder: the protocol, and one compressed table of curves for each task."""
 
 import gzip
+import math
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +9,16 @@ from pathlib import Path
 import pandas as pd
 
 from gene_nas.errors import UserError
-from gene_nas.evaluation.small_data.curves import Search
+from gene_nas.evaluation.small_data.curves import OF_RULE, Search
 from gene_nas.storage.files import write_whole, writing
 from gene_nas.storage.folder import Folder
 
 MEASUREMENTS = [
-    *("train_loss", "u_sgd", "u_fixed", "descent", "influence"),
+    *("train_loss", *OF_RULE["alone"], *OF_RULE["share"]),
     *("held_out_loss", "few_loss", "test_loss", "test_error"),
 ]
-COLUMNS = ["size", "optimizer", "split", "held", "candidate", "step", *MEASUREMENTS]
+_TRAINING = ["size", "optimizer", "split", "held", "candidate"]
+COLUMNS = [*_TRAINING, "step", *MEASUREMENTS]
 
 
 @dataclass(frozen=True)
@@ -40,17 +42,19 @@ class SmallDataFolder(Folder[Protocol]):
         tables = [_read_table(path).assign(task=path.name.removesuffix(".csv.gz")) for path in paths]
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=[*COLUMNS, "task"])
 
-    def searches(self) -> set[Search]:
-        """Return the searches that are stored."""
-        keys = self.read_curves()[list(Search._fields)].drop_duplicates()
-        return {Search(*key) for key in keys.itertuples(index=False)}
+    def searches(self) -> dict[Search, bool]:
+        """Return the searches that are stored, each with whether the rule `share` has watched it."""
+        readings = self.read_curves().groupby(list(Search._fields))["u_share"].count()
+        return {Search(*key): count > 0 for key, count in readings.items()}
 
     def add(self, search: Search, rows: list[dict[str, float]]) -> None:
-        """Store the readings of one search, to four significant digits."""
+        """Store the readings of one search, to four significant digits, in place of those of the same trainings."""
         path = self.path / "curves" / f"{search.task}.csv.gz"
         table = pd.DataFrame([search._asdict() | row for row in rows]).reindex(columns=COLUMNS)
         if path.exists():
-            table = pd.concat([_read_table(path), table])
+            stored = _read_table(path)
+            is_replaced = stored.set_index(_TRAINING).index.isin(table.set_index(_TRAINING).index)
+            table = pd.concat([stored[~is_replaced], table])
         with writing(path.parent):
             path.parent.mkdir(exist_ok=True)
         write_whole(path, gzip.compress(table.to_csv(index=False, float_format="%.4g").encode(), mtime=0))
@@ -58,6 +62,7 @@ class SmallDataFolder(Folder[Protocol]):
 
 def _read_table(path: Path) -> pd.DataFrame:
     try:
-        return pd.read_csv(path, usecols=COLUMNS, dtype=dict.fromkeys(MEASUREMENTS, float))
-    except (OSError, EOFError, ValueError, zlib.error) as error:
+        table = pd.read_csv(path, dtype=dict.fromkeys(MEASUREMENTS, float))
+        return table.assign(**{name: math.nan for name in OF_RULE["share"] if name not in table})[COLUMNS]
+    except (OSError, EOFError, KeyError, ValueError, zlib.error) as error:
         raise UserError(f"{path} is not a table of curves ({error}): delete it, and it is measured again") from error

@@ -77,7 +77,7 @@ def run_small_data_benchmark(
     folder, planned = SmallDataFolder(Path(out).expanduser()), planned_searches(names, splits)
     with folder.locked():
         stored = folder.searches()
-        missing = [search for search in planned if search not in stored]
+        missing = [search for search in planned if not stored.get(search)]
         absent = [task for task in dict.fromkeys(s.task for s in missing) if not DATASETS[task].is_available(data)]
         skipped = [f"Skipped {task}: it needs {DATASETS[task].source}/ in the data directory." for task in absent]
         if set(absent) == set(names):
@@ -114,11 +114,12 @@ def _measure(
     """Run and store the searches, the small ones first. The data is read beforehand, so a bad file shows at once."""
     samples = {task: DATASETS[task].load(data) for task in dict.fromkeys(search.task for search in missing)}
     _register(folder, samples)
+    stored = folder.searches()  # release 0.2 stored searches that lack only the rule `share`
     title, show = f"Running {len(missing):,} searches", show or (lambda *_: None)
     for done, search in enumerate(sorted(missing, key=lambda search: (search.size, search.split))):
         show(title, done / len(missing))
         with reproducible(torch.device("cpu"), 1), torch.enable_grad():
-            folder.add(search, measure_search(search, DATASETS[search.task], samples[search.task]))
+            folder.add(search, measure_search(search, DATASETS[search.task], samples[search.task], search in stored))
     if missing:
         show(title, 1.0)
 

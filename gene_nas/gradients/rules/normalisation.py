@@ -10,6 +10,7 @@ from torch import Tensor
 from gene_nas.gradients.tape import Tape
 from gene_nas.gradients.unformed import widened
 from gene_nas.native.normalisation import Normalisation, can_normalise
+from gene_nas.native.normalisation import batch_norm as native_batch_norm
 
 
 def batch_norm(
@@ -23,11 +24,14 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor | None:
-    """BatchNorm of each sample alone, which in training mode is an instance norm."""
+    """BatchNorm of each sample alone, which in training mode is an instance norm, or of the samples together."""
     if len(input) != tape.size:
         return None
     if not training:
         return _per_channel(tape, F.batch_norm(input, running_mean, running_var, eps=eps), weight, bias)
+    if tape.together:
+        ones, zeros = input.new_ones(input.shape[1]), input.new_zeros(input.shape[1])
+        return _per_channel(tape, native_batch_norm(input, None, None, ones, zeros, True, eps=eps), weight, bias)
     weight = input.new_ones(input.shape[1]) if weight is None else weight
     bias = input.new_zeros(input.shape[1]) if bias is None else bias
     scale, shift = tape.copies(weight), tape.copies(bias)

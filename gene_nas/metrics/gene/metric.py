@@ -19,13 +19,16 @@ _MOST_SHORT_EPOCHS, _LONG_EPOCH_STEPS = 12, 50  # reading Gene costs a probe, wh
 
 
 class GeneMetric(Metric):
-    """Tracks Gene as the recipe says. With `by_epoch`, it is read after each epoch, unless they are many and short."""
+    """Tracks Gene as the recipe says, or by another rule for `batch_norm`.
+
+    With `by_epoch`, it is read after each epoch, unless they are many and short.
+    """
 
     name, higher_is_better = "gene", False
     tracker_type: type[GeneTracker] = GeneTracker
 
-    def __init__(self, by_epoch: bool = True) -> None:
-        self._by_epoch = by_epoch
+    def __init__(self, by_epoch: bool = True, batch_norm: str | None = None) -> None:
+        self._by_epoch, self._batch_norm = by_epoch, batch_norm
         self.epochs: list[GeneScore] = []
         self._latest: GeneScore | None = None
 
@@ -46,6 +49,7 @@ class GeneMetric(Metric):
             growth=recipe.probe_growth,
             tolerance=recipe.probe_tolerance,
             gradient_samples=recipe.probe_gradients,
+            batch_norm=self._batch_norm or recipe.probe_batch_norm,
         )
 
     def before_step(self, training: Training) -> None:

@@ -18,7 +18,7 @@ from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
 
 from gene_nas.devices import send, widest_float
 from gene_nas.errors import UnknownOptimizerError, UserError
-from gene_nas.gradients.driver import SampleGradients
+from gene_nas.gradients.driver import Gradients
 from gene_nas.gradients.moments import moment_tensors
 from gene_nas.gradients.reductions import ENTRY_MOMENTS, GradMoments
 
@@ -66,7 +66,7 @@ class OptimizerMetric:
         return max(float(group["lr"]) for group in self._optimizer.param_groups)
 
     def moments(
-        self, gradients: SampleGradients, gains: Mapping[str, float], profiles: Mapping[Tensor, Tensor]
+        self, gradients: Gradients, gains: Mapping[str, float], profiles: Mapping[Tensor, Tensor]
     ) -> tuple[Tensor, Tensor]:
         """The moments a and b.
 

@@ -8,17 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gene_nas.errors import UserError, require_range
+from gene_nas.errors import UserError, require_choice, require_range
 from gene_nas.gradients.batch_objective import BatchObjective
+from gene_nas.gradients.driver import Gradients
 from gene_nas.gradients.isolation import frozen_layers, measuring
 from gene_nas.gradients.losses import LossFn
 from gene_nas.gradients.moments import moment_tensors
 from gene_nas.gradients.samples import Samples, count, require_finite, samples_for, tensors
+from gene_nas.gradients.shares import Shares
 from gene_nas.metrics.gene.optimizers import OptimizerMetric
 from gene_nas.metrics.gene.path import ProbedPath
 from gene_nas.metrics.gene.schedules import make_schedule
-from gene_nas.spec.recipe import DEFAULT_GROWTH, DEFAULT_TOLERANCE
+from gene_nas.spec.recipe import BATCH_NORM_RULES, DEFAULT_BATCH_NORM, DEFAULT_GROWTH, DEFAULT_TOLERANCE
 from gene_nas.trial import GeneScore
+
+_UNKNOWN_BATCH_SIZE = 64
 
 
 class GeneTracker:
@@ -74,8 +78,10 @@ class GeneTracker:
         growth: float = DEFAULT_GROWTH,
         tolerance: float = DEFAULT_TOLERANCE,
         gradient_samples: int | None = None,
+        batch_norm: str = DEFAULT_BATCH_NORM,
     ) -> None:
         require_range("train_size", train_size, 1)
+        require_choice("batch_norm", batch_norm, BATCH_NORM_RULES)
         if gradient_samples is not None:
             require_range("gradient_samples", gradient_samples, 2)
         if batch_size is not None:
@@ -87,6 +93,8 @@ class GeneTracker:
         self._profiles: Mapping[Tensor, Tensor] = {}  # see `OptimizerMetric.moments`
         self._probe_size = count(self._inputs)
         self._gradient_samples = min(gradient_samples or self._probe_size, self._probe_size)
+        self._batch_norm = batch_norm
+        self._shares = Shares(self._objective, self._gradient_samples, batch_size or _UNKNOWN_BATCH_SIZE)
         self._frozen = frozen_layers(model)
         self._path = ProbedPath(make_schedule(schedule, growth, tolerance))
 
@@ -117,10 +125,11 @@ class GeneTracker:
 
     def state_dict(self) -> dict[str, Any]:
         """The steps so far, as plain numbers, to be saved beside the model's and the optimiser's state."""
-        return self._path.state_dict()
+        return self._path.state_dict() | {"batch_norm": self._batch_norm}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from the state of a tracker that was built with the same arguments."""
+        """Go on from the state of a tracker that was built with the same arguments. It keeps its `batch_norm`."""
+        self._batch_norm = state.get("batch_norm", "alone")
         self._path.load_state_dict(state)
 
     def _measuring(self) -> AbstractContextManager[None]:
@@ -133,7 +142,7 @@ class GeneTracker:
         """The moments (a, b) at the present weights."""
         k, n = self._gradient_samples, self._probe_size
         with self._measuring():
-            gradients = self._objective.gradients_to_reduce(k)
+            gradients = self._gradients()
             gains = {name: self._gain(parameter) for name, parameter in gradients.objective.parameters.items()}
             if self._metric is None:
                 a, squares = moment_tensors(gradients, gains)
@@ -145,6 +154,11 @@ class GeneTracker:
         if k < n:  # a is the mean entry of the kernel: keep its off-diagonal mean, and weigh the diagonal as n would
             a = ((k * a - b) / (k - 1)).clamp_min(0) * (1 - 1 / n) + b / n
         return torch.stack([a, b])
+
+    def _gradients(self) -> Gradients:
+        if self._batch_norm == "alone" or self._shares.are_own_gradients:
+            return self._objective.gradients_to_reduce(slice(self._gradient_samples))
+        return self._shares
 
     def _require_usable_probe(self, a: Tensor) -> None:
         """Name a NaN in the probe that reaches the results. Before the first step, nothing else can have diverged."""
