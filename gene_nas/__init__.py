@@ -1,4 +1,4 @@
-"""Gene, a generalisation score for PyTorch models, and a neural architecture search built on it.
+"""Gene, a score for PyTorch models from a generalisation bound, and a neural architecture search built on it.
 
 The names in `__all__` are the public API. They load on first use, so the command line starts without torch.
 """

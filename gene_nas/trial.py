@@ -23,7 +23,10 @@ class Hardware:
 
 @dataclass(frozen=True, order=True)
 class GeneScore:
-    """Gene and its two parts: `gene` = `train_loss` + 2 `u_sgd`. Lower is better."""
+    """Gene and its two parts: `gene` = `train_loss` + 2 `u_sgd`. Lower is better.
+
+    Gene is a score from a bound, and no estimate of the test loss.
+    """
 
     gene: float
     train_loss: float

@@ -47,7 +47,7 @@ def _show_version(wanted: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Neural architecture search by Gene = L_S + 2 U_sgd, a generalisation score. Lower is better."""
+    """Neural architecture search by Gene = L_S + 2 U_sgd, a score from a generalisation bound. Lower is better."""
 
 
 def _with_flags(message: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gene_nas.cli.display import counted, fits, print_classes, print_evidence, print_table, say, wrapped
 from gene_nas.report.evidence import selection_caveat
-from gene_nas.report.wording import LATENCIES, QUALITY_OF, choice_text, choices_text, label, number
+from gene_nas.report.wording import LATENCIES, QUALITY_OF, WHAT_GENE_IS, choice_text, choices_text, label, number
 from gene_nas.scores import ESTIMATED_LATENCY, GENE_PARTS, SIZES, Score, validation_name
 from gene_nas.search.ranking import front
 from gene_nas.search.result import FATES, RunState, choice_column
@@ -15,7 +15,6 @@ from gene_nas.trial import Trial
 
 _BEST_ROWS, _MOST_ROWS, _MOST_FAILURES, _MOST_CLASSES = 10, 50, 5, 100
 _MOST_PARTS_BESIDE_GENE = 3  # of a score; with more, L_S and U_sgd would not fit the line
-_FAR_ABOVE = 10  # times
 _LIMIT_FLAGS = {"parameters": "--max-params ", "macs": "--max-macs ", "latency_ms": "--max-latency-ms "}
 
 
@@ -139,21 +138,14 @@ def _print_ranking(run: RunState) -> None:
         say(f"It is made of {', '.join(map(label, score.weights))}.")
     has_parts = "L_S" in columns or "U_sgd" in columns
     if has_parts or "Gene" in columns:
-        say(*_gene_legend(ranking[0], score, has_parts))
+        formula = " = L_S + 2 U_sgd" if has_parts else ""
+        unused = "" if "gene" in score.weights else " It does not select here."
+        say(f"Gene{formula} {WHAT_GENE_IS}{unused}")
     idle = [place for place, trial in enumerate(ranking, start=1) if trial.beats_constant is False]
     if idle and ranking[0].beats_constant:
         say(f"Rank {idle[0]} and below come last whatever their score: they do no better than a constant prediction.")
     if len(shown) < len(ranking):
         say(f"{len(ranking) - len(shown):,} more are ranked in the report.")
-
-
-def _gene_legend(best: Trial, score: Score, has_parts: bool) -> Iterator[str]:
-    formula = " = L_S + 2 U_sgd" if has_parts else ""
-    unused = "" if "gene" in score.weights else " It is not the score here."
-    yield f"Gene{formula} is the training loss plus a term for the risk of overfitting.{unused}"
-    gene, loss = best.gene, best.value("validation_loss")
-    if gene is not None and loss is not None and gene > _FAR_ABOVE * loss:
-        yield "It lies far above the validation loss, as it often does for networks with BatchNorm."
 
 
 def _measured_columns(run: RunState, shown: dict[int, Trial], fronts: dict[str, set[int]]) -> dict[str, list[str]]:
@@ -162,6 +154,8 @@ def _measured_columns(run: RunState, shown: dict[int, Trial], fronts: dict[str, 
     quality = [validation_name(run.strategy.metric), "validation_loss"] if run.strategy.metric else []
     is_crowded = quality or len(score.weights) > _MOST_PARTS_BESIDE_GENE
     parts = ["gene"] if is_crowded else list(GENE_PARTS)
+    if not run.shows_gene:
+        parts = []
     columns = {
         "rank": list(map(str, shown)),
         "score": [text or "not finite" for text in rounded([trial.score for trial in trials], score.measurement)],
@@ -247,6 +241,7 @@ def print_trial(trial: Trial, noun: str, score_name: str, score: Score) -> None:
         print(f"Gene after epoch {epoch}: {each.gene:.4f}")
     if trial.gene is not None:
         print(f"Gene {trial.gene:.4f} = L_S {trial.train_loss:.4f} + 2 x U_sgd {trial.u_sgd:.4f}")
+        print(f"Gene {WHAT_GENE_IS}")
     if not trial.connected:
         print("This cell is disconnected: its output does not depend on its input, and no search selects it.")
     elif trial.beats_constant is False:

@@ -57,7 +57,8 @@ def _progress(run: RunView) -> Iterator[Chart]:
 
 def _parts(run: RunView) -> Iterator[Chart]:
     ranking = run.ranking()
-    if not (series := _scatter(run, ranking, by_index(ranking, "u_sgd"), by_index(ranking, "train_loss"))):
+    series = _scatter(run, ranking, by_index(ranking, "u_sgd"), by_index(ranking, "train_loss"))
+    if not (series and run.shows_gene):
         return
     drawn = chart("L_S against U_sgd", f"The {run.noun}s scored in full.", "U_sgd", "L_S", series)
     if run.strategy.score == "gene" and (gene := ranking[0].gene) is not None:
@@ -110,11 +111,18 @@ def curve_charts(run: RunView) -> list[Chart]:
 
         return points
 
-    loss = "The mean over the training batches since the previous point. L_S is measured apart, on the probe."
+    loss = "The mean over the training batches since the previous point."
+    if run.shows_gene:
+        loss += " L_S is measured apart, on the probe."
     staged = "At the end of each stage." + first
-    return [
+    losses = [
         *curves("Training loss", loss + first, "Step", "Batch loss", recorded("batch_loss")),
         *curves("Validation loss by stage", staged, "Step", "Validation loss", by_stage("validation_loss")),
+    ]
+    if not run.shows_gene:
+        return losses
+    return [
+        *losses,
         *curves("U_sgd during training", "It adds up over the steps." + first, "Step", "U_sgd", recorded("u_sgd")),
         *(
             curves("Gene by epoch", "After each whole epoch." + means, "Epoch", "Gene", by_epoch)

@@ -14,7 +14,7 @@ from gene_nas import __version__
 from gene_nas.report import charts, evidence, overview, tables
 from gene_nas.report.training import TrainingView
 from gene_nas.report.view import RunView
-from gene_nas.report.wording import QUALITY_OF, choice_text, heading, label, number
+from gene_nas.report.wording import QUALITY_OF, WHAT_GENE_IS, choice_text, heading, label, number
 from gene_nas.search.result import FATES
 
 _PACKAGE = "gene_nas.report"
@@ -35,6 +35,7 @@ def render(runs: Sequence[RunView], trainings: Sequence[TrainingView], starting:
         tables=tables,
         FATES=FATES,
         QUALITY_OF=QUALITY_OF,
+        WHAT_GENE_IS=WHAT_GENE_IS,
         asdict=asdict,
         zip=zip,
     )

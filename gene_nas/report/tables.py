@@ -76,7 +76,8 @@ def ranking_columns(run: RunView, trials: Sequence[Trial]) -> list[Column]:
 
     fronts = _fronts(run)
     quality = [validation_name(strategy.metric), "validation_loss"] if strategy.metric else []
-    measured = [*quality, *(["gene"] if quality else GENE_PARTS), *strategy.own, *strategy.bounded, *SIZES]
+    parts = ["gene"] if quality else GENE_PARTS
+    measured = [*quality, *(parts if run.shows_gene else ()), *strategy.own, *strategy.bounded, *SIZES]
     measured.append(ESTIMATED_LATENCY)
     columns = [
         numbers("Rank", _ranks(run)),

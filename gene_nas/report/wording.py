@@ -9,6 +9,7 @@ from gene_nas.scores import ESTIMATED_LATENCY, LABELS, LATENCY, QUALITIES, valid
 
 QUALITY_OF = {validation_name(name): name for name in QUALITIES}
 LATENCIES = (LATENCY, ESTIMATED_LATENCY)
+WHAT_GENE_IS = "is a score from a bound, and no estimate of the test loss."
 
 
 def label(measurement: str) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from gene_nas.errors import UserError
 from gene_nas.metrics.quality import QUALITY_METRICS
-from gene_nas.scores import LOSSES, QUALITIES, SIZES, Score
+from gene_nas.scores import GENE_VARIANTS, LOSSES, QUALITIES, SIZES, Score
 from gene_nas.search.ranking import expected, front, merits, rank, with_scores, within
 from gene_nas.search.repeats import with_noise
 from gene_nas.spec import SearchSpec, Strategy
@@ -180,6 +180,11 @@ class RunState:
             alarms.append(f"Most of the trained {self.noun}s failed: {failed:,} of {tried:,}.")
         return alarms
 
+    @property
+    def shows_gene(self) -> bool:
+        """Whether Gene helps a reader to choose. Beside a validation loss it does so only if the score reads it."""
+        return not self.strategy.metric or any(name in self.score.weights for name in ("gene", "u_sgd", *GENE_VARIANTS))
+
     def notices(self) -> list[str]:
         """Return what a reader must know of the winner: faults of the data and alarms first, then lesser things."""
         if not (ranking := self.ranking()):
@@ -187,7 +192,7 @@ class RunState:
         best, notices = ranking[0], [*self.record.data_notices, *self.alarms()]
         if not self.score.tie_break and (ties := sum(trial.score == best.score for trial in ranking[1:])):
             notices.append(f"The best score is shared with {ties:,} more, and the lowest index decides.")
-        if best.steps and best.gene is None:
+        if self.shows_gene and best.steps and best.gene is None:
             notices.append("Gene was not measured, since it is not defined for this optimiser.")
         if best.assessment:
             notices += baselines_that_win(best.assessment, self.record.baselines or {}, "validation")

@@ -135,6 +135,14 @@ def test_each_kind_of_score_points_its_own_way(score):
     assert drawn(charts.score_charts(run))["Best score over time"]["best so far"][-1][1] == run.ranking()[0].score
 
 
+@pytest.mark.parametrize(("score", "is_shown"), [("validation-loss", False), ("gene-plus-validation", True)])
+def test_gene_stands_beside_a_validation_loss_only_if_it_selects(score, is_shown):
+    lines = [trial(i, 13.5 + i, measures={"validation_loss": 0.04 * i, "validation_accuracy": 0.9}) for i in (1, 2)]
+    write_run(Path("run"), lines, score=score, metric="accuracy")
+    words = page("run")
+    assert ("14.5" in words) == ("U_sgd" in words) == ("no estimate of the test loss" in words) == is_shown
+
+
 def test_a_staged_search_at_every_moment():
     strategy = {"screen": "logsynflow", "finalists": 2, "halvings": 1}
     staged = [trial(i, status="screened", measures={"logsynflow": float(i)}, seconds=1.0) for i in (1, 2, 3)]
