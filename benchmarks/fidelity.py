@@ -19,11 +19,11 @@ from gene_nas.metrics.gene.path import ProbedPath, Schedule
 from gene_nas.metrics.gene.schedules import Adaptive, Geometric
 from gene_nas.native.library import SWITCH
 from gene_nas.search.worker import Worker
-from gene_nas.spec.presets import preset_recipe
+from gene_nas.spec.presets import benchmarked_recipe
 from gene_nas.spec.recipe import DEFAULT_GROWTH, DEFAULT_TOLERANCE
 from gene_nas.trial import Job
 
-_SHORT = preset_recipe("fast", "cifar10").override(cells_per_stage=1, steps=200, lr=0.03, probe_gradients=64)
+_SHORT = benchmarked_recipe("fast", "cifar10").override(cells_per_stage=1, steps=200, lr=0.03, probe_gradients=64)
 
 
 class Uniform:

@@ -32,7 +32,7 @@ from gene_nas.scores import LATENCY, SCORES
 from gene_nas.search.ranking import rank
 from gene_nas.search.stages import Stage, plan_stages, run_stages
 from gene_nas.spec import Resources, Strategy
-from gene_nas.spec.presets import DEFAULT_PRESET, preset_recipe, preset_strategy
+from gene_nas.spec.presets import DEFAULT_PRESET, benchmarked_recipe, preset_strategy
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.trial import Trial
 
@@ -88,7 +88,7 @@ class Sample:
         self.accuracies = load_truth(truth, self.dataset, source.definition, half[: self.size]).accuracies
         self.cells = [index for index in half if index in self.accuracies][: self.size]
         measured_on = self.trainings_folder.rpartition("-")[2]
-        self.recipe = fitted_to_space(preset_recipe(DEFAULT_PRESET, measured_on), source.traits, 10)
+        self.recipe = fitted_to_space(benchmarked_recipe(DEFAULT_PRESET, measured_on), source.traits, 10)
         # The overview's trainings came to float32. No default reads Gene, and its probes leave the losses as they are.
         self._added_recipe = self.recipe.override(precision="float32", probe_size=64, probe_gradients=8, probe_growth=4)
         load = cache(partial(find_data(measured_on, self.options.data_dir).load, Loading(test=False)))

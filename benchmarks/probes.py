@@ -87,7 +87,7 @@ def probes(bench: Bench) -> Iterator[Table]:
         F.cross_entropy(model(inputs), targets).backward()
         adam.step()
         plain, *others = (
-            partial(GeneTracker(model, inputs, targets, count, **options).step, 0.001)
+            partial(GeneTracker(model, inputs, targets, count, batch_norm="alone", **options).step, 0.001)
             for options in ({}, {"optimizer": adam}, {"loss_fn": _own_loss})
         )
         rows.append([name, *_compared(plain, others, bench)])

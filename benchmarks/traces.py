@@ -17,15 +17,17 @@ from gene_nas import Metric, Training, gradient_moments
 from gene_nas.devices import reproducible
 from gene_nas.metrics.gene.path import ProbedPath, Schedule
 from gene_nas.search.worker import Worker
-from gene_nas.spec.presets import preset_recipe
+from gene_nas.spec.presets import benchmarked_recipe
 from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.tasks.images.task import ImageTask
 
 RECIPES = {
     # Full depth and the paper's initialisation: the first steps of a non-residual cell are nearly all of U_sgd.
-    "deep": preset_recipe("paper", "cifar10").override(resolution=16, steps=100, batch_size=64, lr=0.1, probe_size=64),
+    "deep": benchmarked_recipe("paper", "cifar10").override(
+        resolution=16, steps=100, batch_size=64, lr=0.1, probe_size=64
+    ),
     # As `fast`, whose warm-up stretches that spike.
-    "warm-up": preset_recipe("fast", "cifar10").override(
+    "warm-up": benchmarked_recipe("fast", "cifar10").override(
         cells_per_stage=2, steps=200, lr=0.1, probe_size=64, precision="float32"
     ),
 }

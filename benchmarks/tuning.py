@@ -28,7 +28,7 @@ from gene_nas.planning.spaces import find_space
 from gene_nas.scores import SCORES, Score
 from gene_nas.search.ranking import merits, rank
 from gene_nas.spec import Resources
-from gene_nas.spec.presets import DEFAULT_PRESET, preset_recipe, preset_strategy
+from gene_nas.spec.presets import DEFAULT_PRESET, benchmarked_recipe, preset_strategy
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.trial import Trial
 
@@ -81,7 +81,7 @@ def measure(name: str, options: argparse.Namespace, stack: ExitStack) -> dict[st
     load = partial(find_data("cifar10", options.data_dir).load, Loading(test=False))
     own = OwnMetrics({LossCurve.name: LossCurve()}, {LossCurve.name: curve})
     cache = TrialCache(folder, space, load, Resources(workers=options.workers), stack, own)
-    recipe = fitted_to_space(preset_recipe(DEFAULT_PRESET, "cifar10"), source.traits, 10)
+    recipe = fitted_to_space(benchmarked_recipe(DEFAULT_PRESET, "cifar10"), source.traits, 10)
     cells = shuffled_half(space, "even")[:screened]
     ranking = rank(cache.trials(cells, Score({**_SCREEN.weights, "meco": 1}), recipe, 0).values(), _SCREEN)
     networks = [space.index(getattr(space, "same_as", str)(trial.arch)) for trial in ranking]

@@ -51,7 +51,7 @@ def _letter_edges(data_dir: Path) -> Problem:
     return _table(np.delete(rows, 12, axis=1), rows[:, 12], "numbers")
 
 
-def _images(train: tuple[np.ndarray, np.ndarray], test: tuple[np.ndarray, np.ndarray], side: int) -> ImageTask:
+def image_task(train: tuple[np.ndarray, np.ndarray], test: tuple[np.ndarray, np.ndarray], side: int) -> ImageTask:
     data = load_own(train, side)
     return ImageTask(data, test=held_out_set(load_own(test, side).images, test[1], data, "the test set"))
 
@@ -62,7 +62,9 @@ def _unbalanced_photos(data_dir: Path) -> Problem:
     members = [np.flatnonzero(data.labels == label) for label in range(0, 60, 10)]
     train = np.concatenate([each[:count] for each, count in zip(members, (300, 200, 120, 80, 50, 30), strict=True)])
     pairs = ((data.images[part], data.labels[part]) for part in (train, np.concatenate([m[300:] for m in members])))
-    return Problem(_images(*pairs, 16), "convnet", "balanced-accuracy", {"class_weights": True, "max_params": 60_000})
+    return Problem(
+        image_task(*pairs, 16), "convnet", "balanced-accuracy", {"class_weights": True, "max_params": 60_000}
+    )
 
 
 def audio_space(trial: Choices, task: TaskShape) -> tuple[nn.Module, torch.optim.Optimizer]:

@@ -65,7 +65,7 @@ def check_reference_values(device: torch.device) -> Verdict:
     model, lr = reference_network(REFERENCE).to(widest_float(device)).to(device), REFERENCE["lr"]
     like = reference_tensor(model)
     optimizer = torch.optim.SGD(model.parameters(), lr, momentum=0.9, weight_decay=5e-4, nesterov=True)
-    tracker = GeneTracker(model, *reference_batch(REFERENCE, 5000, 12, like), train_size=50_000)
+    tracker = GeneTracker(model, *reference_batch(REFERENCE, 5000, 12, like), train_size=50_000, batch_norm="alone")
     for step in range(6):
         tracker.step(lr)
         inputs, targets = reference_batch(REFERENCE, 6000 + step, 16, like)

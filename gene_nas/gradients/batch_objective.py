@@ -33,7 +33,7 @@ from gene_nas.gradients.losses import (
     require_loss_for,
 )
 from gene_nas.gradients.passes import Objective, batch_pass, loop_pass
-from gene_nas.gradients.reductions import VALUES, Reduction
+from gene_nas.gradients.reductions import VALUES, Index, Reduction
 from gene_nas.gradients.samples import Samples, apply, count, take, tensors
 from gene_nas.gradients.statistics import Statistics
 from gene_nas.gradients.weights import restoring_weights
@@ -105,12 +105,12 @@ class BatchObjective:
                 return in_float64(cross_entropies(outputs, targets, _mean_labels(targets))).mean().item()
             return batch_loss(outputs, targets, self._loss_fn).item() / divisor
 
-    def total_loss(self, span: slice) -> Tensor:
+    def total_loss(self, span: Index) -> Tensor:
         """The mean loss of some of the samples as one ordinary batch, times their number."""
         inputs, targets = take((self.inputs, self._targets), span)
         return self._total_loss(batch_outputs(self.model, self._loss_fn, inputs), targets, {})
 
-    def gradients(self, span: slice = _ALL, statistics: Statistics | None = None) -> SampleGradients:
+    def gradients(self, span: Index = _ALL, statistics: Statistics | None = None) -> SampleGradients:
         """The per-sample gradients of the loss on some of the samples, or with their batch's statistics its shares."""
         inputs, targets = take((self.inputs, self._targets), span)
         targets = apply(torch.clone, targets)  # autograd refuses inference mode's tensors
@@ -130,12 +130,12 @@ class BatchObjective:
         planned = SampleGradients.planned(self._own_objective(inputs, targets), inputs, targets)
         return replace(planned, statistics=statistics)
 
-    def gradients_to_reduce(self, span: slice = _ALL) -> SampleGradients:
+    def gradients_to_reduce(self, span: Index = _ALL) -> SampleGradients:
         """The same as `gradients`, for one reduction of all of them. That can save a user's loss its extra pass."""
         whole = self.as_one_batch(span) if self._loss_fn else None
         return whole if whole and len(whole) <= whole.plan.chunk_size else self.gradients(span)
 
-    def as_one_batch(self, span: slice) -> _InOnePass | None:
+    def as_one_batch(self, span: Index) -> _InOnePass | None:
         """The gradients of some of the samples from a single pass, or None if the model or the loss needs more."""
         form = self.form
         inputs, targets = take((self.inputs, self._targets), span)

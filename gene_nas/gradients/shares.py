@@ -6,11 +6,12 @@ the batch's gradient. Without batch statistics, a share is the sample's own grad
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,7 +20,7 @@ from gene_nas.gradients.chunks import spans
 from gene_nas.gradients.isolation import restoring_generators
 from gene_nas.gradients.losses import own_losses
 from gene_nas.gradients.passes import Objective, differentiate, require_visible_graph
-from gene_nas.gradients.reductions import GradMoments, Reduction
+from gene_nas.gradients.reductions import GradMoments, Index, Reduction
 from gene_nas.gradients.statistics import NotingStatistics, Statistics
 from gene_nas.gradients.weights import restoring_weights
 
@@ -30,11 +31,16 @@ class Shares:
     """The shares of the first `size` samples of a loss, not yet computed. For use inside `measuring`.
 
     The samples form the fewest batches of nearly equal length that hold at most `batch_size`. The shares depend on
-    those batches, so nothing else may choose them: a batch that does not fit in memory is an error.
+    those batches, so nothing else may choose them: a batch that does not fit in memory is an error. Samples that are
+    not shuffled may be sorted by class, so they are dealt to the batches in a fixed random order.
     """
 
-    def __init__(self, loss: BatchObjective, size: int, batch_size: int) -> None:
-        self._loss, self._size, self._batches = loss, size, spans(size, batch_size)
+    def __init__(self, loss: BatchObjective, size: int, batch_size: int, is_shuffled: bool) -> None:
+        self._loss, self._size = loss, size
+        self._batches: Sequence[Index] = spans(size, batch_size)
+        if not is_shuffled and size > batch_size:
+            order = torch.from_numpy(np.random.RandomState(0).permutation(size))
+            self._batches = [order[span] for span in spans(size, batch_size)]
 
     def __len__(self) -> int:
         return self._size
@@ -64,7 +70,7 @@ class Shares:
             self._loss.total_loss(slice(2))
         return bool(statistics)
 
-    def _of_batch(self, batch: slice, reduction: Reduction) -> dict[str, Any]:
+    def _of_batch(self, batch: Index, reduction: Reduction) -> dict[str, Any]:
         whole = self._loss.as_one_batch(batch)
         if whole and (results := whole.in_one_pass(reduction, together=True)):
             return results

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
-from gene_nas.errors import UserError, require_range
+from gene_nas.errors import UserError, require_choice, require_range
 from gene_nas.integrations.probe import BatchLoss, ProbeLoss
 from gene_nas.integrations.rows import draw, is_distributed, is_stream, training_rows
 from gene_nas.integrations.steps import StepObserver
 from gene_nas.metrics.gene.scaled import ScaledTracker, Step
+from gene_nas.spec.recipe import BATCH_NORM_RULES, DEFAULT_BATCH_NORM
 from gene_nas.storage.callback_state import current_callback_state
 from gene_nas.trial import GeneScore
 
@@ -47,9 +48,10 @@ class GeneMonitor:
         every_n_steps: Log after every so many optimiser steps, as well as at the end of each epoch.
         probe_size: How many training samples give L_S.
         gradient_samples: How many of those give gradients. By default all do, or 16 if the model has a million
-            parameters or more.
+            parameters or more. They must fit in memory as one batch without gradients.
         growth: The factor between the steps at which gradients are measured. With 1, all steps are. The default
             is 1.5, or 2 if the model has a million parameters or more.
+        batch_norm: The rule for BatchNorm, as for `GeneTracker`, whose `batch_size` is the loader's.
         loss: `loss(model, batch)` returns the mean loss of a batch, in place of the framework's training loss. It
             must be on that loss's scale.
         probe_data: A data set to draw the probe from in place of the loader's, such as one without augmentation.
@@ -67,12 +69,14 @@ class GeneMonitor:
         probe_size: int = 256,
         gradient_samples: int | None = None,
         growth: float | None = None,
+        batch_norm: str = DEFAULT_BATCH_NORM,
         loss: BatchLoss | None = None,
         probe_data: Any = None,
         train_size: int | None = None,
         prefix: str = "",
     ) -> None:
         require_range("probe_size", probe_size, 2)
+        require_choice("batch_norm", batch_norm, BATCH_NORM_RULES)
         if gradient_samples is not None:
             require_range("gradient_samples", gradient_samples, 2)
         for name, value in (("every_n_steps", every_n_steps), ("growth", growth), ("train_size", train_size)):
@@ -82,6 +86,7 @@ class GeneMonitor:
         self.probe_size = probe_size
         self.gradient_samples = gradient_samples
         self.growth = growth
+        self.batch_norm = batch_norm
         self.loss = loss
         self.probe_data = probe_data
         self.train_size = train_size
@@ -166,7 +171,13 @@ class GeneMonitor:
             )
         growth = self.growth or (_LARGE_MODEL_GROWTH if _is_large(probe) else _GROWTH)
         self._tracker = _ProbeTracker(
-            probe, train_size, optimizer=optimizer, growth=growth, gradient_samples=self._gradient_samples(probe)
+            probe,
+            train_size,
+            optimizer=optimizer,
+            growth=growth,
+            gradient_samples=self._gradient_samples(probe),
+            batch_size=probe.batch_size,
+            batch_norm=self.batch_norm,
         )
         if self._state["tracker"] is not None:
             self._tracker.load_state_dict(self._state["tracker"])

@@ -46,7 +46,8 @@ class ProbeLoss(nn.Module):
         self._loss = lambda model, batch: loss(model, batch)
         self._collate = lambda rows: _collated(collate, [samples[row] for row in rows.tolist()])
         has_batch_norm = any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules())
-        self._batch_size = len(samples) if has_batch_norm else batch_size  # L_S uses the whole probe's statistics
+        self.batch_size = batch_size
+        self._piece_size = len(samples) if has_batch_norm else batch_size  # L_S uses the whole probe's statistics
         rows = torch.arange(len(samples))
         self._few, first = rows[:_CHECKED_SAMPLES], rows[:gradient_samples]
         batch = self._collate(first)
@@ -58,7 +59,7 @@ class ProbeLoss(nn.Module):
         if self._is_for_gradients:
             return self._mean_loss(self._collate(rows) if batch is None else batch)
         total, terms = torch.zeros(()), 0
-        for piece in rows.tensor_split(max(1, len(rows) // self._batch_size)):
+        for piece in rows.tensor_split(max(1, len(rows) // self._piece_size)):
             batch = self._collate(piece)
             if weight := _terms(batch, len(piece)):
                 total, terms = total + weight * self._mean_loss(batch), terms + weight

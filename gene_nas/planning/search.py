@@ -32,6 +32,7 @@ from gene_nas.search.samplers import Sampler
 from gene_nas.search.stages import plan_stages
 from gene_nas.spec import NO_SCREEN, Recipe, Resources, SearchSpec, Strategy
 from gene_nas.spec.presets import DEFAULT_PRESET, PAPER_SPACE, PRESETS
+from gene_nas.spec.recipe import INFLUENCE_BATCH_NORM
 from gene_nas.storage.run_folder import RunFolder, RunRecord
 from gene_nas.tasks.seeding import CPU
 from gene_nas.tasks.task import Task
@@ -157,6 +158,9 @@ def _new(flags: Flags, sources: _Sources) -> tuple[SearchSpec, Task]:
     strategy = strategies.choose_strategy(flags, sources.own, preset, space, task)
     if strategy.trains and not flags.sets_length:
         require_enough_steps(preset, recipe, task)
+    if "influence_loss" in strategy.score_named(strategy.score).weights:
+        rule = flags.choose("probe_batch_norm", INFLUENCE_BATCH_NORM, "the influence loss's")
+        recipe = recipe.override(probe_batch_norm=rule)
     cells = strategies.listed_pool(flags, space, strategy, seed, has_spares=bool(strategy.all_limits))
     spec = SearchSpec(
         dataset=data.name,

@@ -7,7 +7,7 @@ from typing import Any
 from gene_nas.errors import UserError, require_choice
 from gene_nas.scores import SCORES
 from gene_nas.spec.data import DATASETS
-from gene_nas.spec.recipe import Recipe
+from gene_nas.spec.recipe import DEFAULT_BATCH_NORM, Recipe
 from gene_nas.spec.strategy import A_SCREEN, Objective, Strategy
 
 DEFAULT_PRESET = "fast"
@@ -76,6 +76,7 @@ _FAST = _PAPER.override(
     precision="auto",
     probe_gradients=128,
     probe_schedule="geometric",
+    probe_batch_norm=DEFAULT_BATCH_NORM,
 )
 _THOROUGH = _FAST.override(resolution=32, cells_per_stage=5, epochs=12, batch_size=256, augment=True, lr=0.1)
 _SMOKE = _FAST.override(
@@ -126,6 +127,11 @@ def preset_recipe(preset: str, dataset: str) -> Recipe:
     require_choice("preset", preset, tuple(PRESETS))
     require_choice("dataset", dataset, DATASETS)
     return PRESETS[preset].recipes[dataset]
+
+
+def benchmarked_recipe(preset: str, dataset: str) -> Recipe:
+    """Return a preset's recipe as stored benchmark scores have it: with the paper's rule for BatchNorm."""
+    return preset_recipe(preset, dataset).override(probe_batch_norm=_PAPER.probe_batch_norm)
 
 
 def with_screen(strategy: Strategy, own_screen: str | None, objective: Objective) -> Strategy:

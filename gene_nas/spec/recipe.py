@@ -10,7 +10,8 @@ from search_spaces import NetworkShape
 
 SCHEDULES = ("every", "geometric", "adaptive")
 BATCH_NORM_RULES = ("alone", "share")
-DEFAULT_BATCH_NORM = "alone"  # wherever the paper's protocol is not asked for
+DEFAULT_BATCH_NORM = "share"  # outside the paper's protocol
+INFLUENCE_BATCH_NORM = "alone"  # the influence loss was fitted under this rule, and does worse under the other
 DEFAULT_GROWTH = 1.3
 DEFAULT_TOLERANCE = 0.03
 
@@ -199,6 +200,7 @@ class Probe(Part):
         str,
         Flag(
             "A sample's gradient under BatchNorm: that of the sample alone, or its share of its batch's.",
+            "share, but alone for the preset paper, the influence loss and a benchmark",
             choices=BATCH_NORM_RULES,
             needs=(_TRAINS,),
         ),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from gene_nas.spec.recipe import Recipe
+from gene_nas.spec.recipe import DEFAULT_BATCH_NORM, Recipe
 
 _BENCHMARK = Recipe(init="pytorch", decay="cosine", lr=0.1)  # NAS-Bench-201's, but for its length
 _SMALLEST_BATCH = 16
@@ -107,6 +107,7 @@ class TaskDefaults:
             probe_gradients=self.probe_gradients,
             probe_schedule="geometric",
             probe_growth=self.probe_growth,
+            probe_batch_norm=DEFAULT_BATCH_NORM,
         )
         if self.race_epochs:
             return recipe.override(epochs=self.race_epochs)

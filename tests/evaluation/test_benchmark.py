@@ -118,7 +118,7 @@ def test_format_1_is_extended(cache, digits, tmp_path):
     manifest = json.loads((path / "manifest.json").read_text())
     manifest["data"] = {"images": len(digits), "classes": 10, "sha256": digits.fingerprint()}
     (path / "manifest.json").write_text(json.dumps(manifest))
-    recipe = TINY.override(channels=1)
+    recipe = TINY.override(channels=1, probe_batch_norm="alone")
     extended = cache(path=path).trials([1901, 10], SCORES["gene"], recipe, 0)
     assert [trial.gene for trial in extended.values()] == [2.483566, 10 % 7]
     assert cache(refuse, path=path).trials([1901, 10], SCORES["gene"], recipe, 0) == extended
@@ -131,7 +131,7 @@ def test_a_stored_training_is_repeated_for_a_measurement_that_it_lacks(cache, di
     manifest = json.loads((path / "manifest.json").read_text())
     manifest["data"] = {"images": len(digits), "classes": 10, "sha256": digits.fingerprint()}
     (path / "manifest.json").write_text(json.dumps(manifest))
-    recipe, score = TINY.override(channels=1), SCORES["recent-loss"]
+    recipe, score = TINY.override(channels=1, probe_batch_norm="alone"), SCORES["recent-loss"]
     assert cache(refuse, path=path).stored([1901], SCORES["tse"], recipe, 0)
     assert not cache(refuse, path=path).stored([1901], score, recipe, 0)
     assert cache(runner=None, path=path).trials([1901], score, recipe, 0)[1901].value("recent_loss") > 0

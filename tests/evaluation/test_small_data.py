@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -92,7 +93,7 @@ def test_each_kind_of_data_trains(quick, task):
     ends = [row for row in rows if row["step"] == 6]
     assert [row["held"] for row in ends] == [0, 0, 0, 5, 5, 5]
     assert all(row["u_sgd"] > 0 and row["test_loss"] > 0 for row in ends)
-    assert ends[1]["u_fixed"] != ends[1]["u_sgd"]
+    assert ends[1]["u_share"] != ends[1]["u_sgd"]
 
 
 def test_the_test_rows_are_not_trained_on_and_do_not_set_the_scale():
@@ -117,12 +118,21 @@ def test_the_figures_of_a_search_by_hand():
     }
     figures = {
         name: list(judge(ESTIMATES[name], Trainings("sgd", [0, 1, 2], whole, part)).values())
-        for name in ("Gene", "L_S", "held-out fifth", "fifth, not retrained")
+        for name in ("Gene, alone", "L_S", "held-out fifth", "fifth, not retrained")
     }
-    assert figures["Gene"] == pytest.approx([1, 0, 0, 0])
+    assert figures["Gene, alone"] == pytest.approx([1, 0, 0, 0])
     assert figures["L_S"] == pytest.approx([0.5, 0.3, 3, 0.4 / 3])
     assert figures["held-out fifth"] == pytest.approx([-0.5, 0.6, 6, 0.2 / 3])
     assert figures["fifth, not retrained"] == pytest.approx([-0.5, 0.7, 6, 0.1 + 0.2 / 3])
+
+
+def test_a_folder_without_shares_gains_them_and_keeps_its_other_trainings(quick, monkeypatch):
+    monkeypatch.setattr(run, "draw_estimates", lambda _: b"")
+    path = Path("runs/small-data/curves/wine.csv.gz")
+    tables = run_small_data_benchmark("wine", splits=1).tables
+    pd.read_csv(path).drop(columns=list(curves.OF_RULE["share"])).assign(u_fixed=1, few_loss=7).to_csv(path)
+    assert run_small_data_benchmark("wine", splits=1).tables[0] == tables[0]
+    assert (pd.read_csv(path).eval("few_loss == 7") == pd.read_csv(path)["u_share"].isna()).all()
 
 
 def test_a_candidate_that_diverges_is_left_out(quick, monkeypatch):

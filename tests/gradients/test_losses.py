@@ -142,7 +142,7 @@ def test_a_penalty_that_is_switched_on_later():
     def loss_fn(outputs, targets):
         return rmse(outputs, targets) + sum(weight.square().sum() for weight in penalties)
 
-    tracker = GeneTracker(model, inputs, targets, 100, loss_fn)
+    tracker = GeneTracker(model, inputs, targets, 100, loss_fn, batch_norm="alone")
     tracker.step(1)
     penalties.append(model[0].weight)
     tracker.step(1)
@@ -205,7 +205,7 @@ def test_a_sum_leaves_each_sample_its_own_term_and_lengthens_the_steps():
     loss_fn = nn.CrossEntropyLoss(WEIGHTS, reduction="sum")
     rows = gradients(model, inputs, targets, loss_fn)
     assert_moments_match(gradient_moments(model, inputs, targets, loss_fn), rows @ rows.T)
-    tracker = GeneTracker(model, inputs, targets, 100, loss_fn, batch_size=4)
+    tracker = GeneTracker(model, inputs, targets, 100, loss_fn, batch_size=4, batch_norm="alone")
     tracker.step(1)
     tracker.step(1)
     assert tracker.score().train_loss == pytest.approx(loss_fn(model(inputs), targets).item() / SAMPLES)

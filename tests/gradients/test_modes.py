@@ -63,7 +63,7 @@ def test_after_eval_only_batch_norm_with_frozen_weights_is_frozen(build):
 def test_a_tracker_remembers_what_was_frozen_in_training(build):
     frozen, live = nn.BatchNorm1d(WIDTH), nn.BatchNorm1d(WIDTH)
     model, inputs, targets = build(nn.Sequential(over_positions(frozen), nn.Tanh(), over_positions(live)))
-    tracker = GeneTracker(model, inputs, targets, 100)
+    tracker = GeneTracker(model, inputs, targets, 100, batch_norm="alone")
     frozen.eval()
     expected, loss = kernel(model, inputs, targets), F.cross_entropy(copy.deepcopy(model)(inputs), targets).item()
     tracker.step(0.5)

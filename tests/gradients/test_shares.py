@@ -1,5 +1,6 @@
 """Shares of a batch's gradient under BatchNorm equal their definition, on every path."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -59,9 +60,9 @@ def batch(size=SIZE):
     return torch.randn(size, 2, 4, 4, dtype=torch.float64), torch.arange(size) % 3
 
 
-def moments_of_shares(model, inputs, targets, loss_fn=None, batch_size=SIZE):
+def moments_of_shares(model, inputs, targets, loss_fn=None):
     with measuring(model, inputs.device):
-        shares = Shares(BatchObjective(model, inputs, targets, loss_fn), len(inputs), batch_size)
+        shares = Shares(BatchObjective(model, inputs, targets, loss_fn), len(inputs), SIZE, False)
         assert not shares.are_own_gradients
         a, squares = moment_tensors(shares)
     return GradientMoments(a.item(), squares)
@@ -95,6 +96,13 @@ def test_batch_norm_in_a_layer_that_is_looped_and_computed_again():
     oracle.assert_moments_match(moments_of_shares(model, *samples), rows @ rows.T, 1e-8)
 
 
+def test_images_that_are_large_enough_for_the_compiled_normalisation():
+    layers = nn.Conv2d(2, 16, 3, padding=1), nn.BatchNorm2d(16), nn.Tanh(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    model, inputs, targets = oracle.perturbed(nn.Sequential(*layers)), torch.randn(4, 2, 64, 64), torch.arange(4)
+    rows = oracle.shares(model, inputs, targets)
+    oracle.assert_moments_match(moments_of_shares(model, inputs, targets), rows @ rows.T, 1e-3)
+
+
 def test_two_samples_take_the_model_loop():
     model, samples = network(unit()), batch(2)
     assert set(gradient_paths(model, *samples).values()) == {"model loop"}
@@ -118,21 +126,22 @@ def test_running_out_of_memory_changes_no_share(monkeypatch):
     assert_shares_match(network(unit(), nn.PReLU()), *batch())
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute")
 def test_batch_norm_out_of_sight_is_reported():
     with pytest.warns(UserWarning, match="do not add up"):
         moments_of_shares(network(torch.jit.script(nn.BatchNorm2d(3))), *batch())
 
 
-@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.AdamW])
-def test_the_tracker_takes_shares_in_batches_of_the_stated_size(kind, device):
+@pytest.mark.parametrize(("kind", "is_shuffled"), [(torch.optim.SGD, True), (torch.optim.AdamW, False)])
+def test_the_tracker_takes_shares_in_batches_of_the_stated_size(kind, is_shuffled, device):
     model, (inputs, targets) = network(unit()).to(device), batch(11)
     inputs, targets, optimizer = inputs.to(device), targets.to(device), kind(model.parameters(), lr=0.1)
-    tracker = GeneTracker(model, inputs, targets, 100, optimizer=optimizer, batch_size=5, batch_norm="share")
+    tracker = GeneTracker(model, inputs, targets, 100, optimizer=optimizer, batch_size=5, is_shuffled=is_shuffled)
+    order = torch.arange(11) if is_shuffled else torch.from_numpy(np.random.RandomState(0).permutation(11))
     kernels = []
     for _ in range(2):
         tracker.step()
-        rows = torch.cat([oracle.shares(model, *each) for each in zip(inputs.split(4), targets.split(4), strict=True)])
+        rows = torch.cat([oracle.shares(model, inputs[each], targets[each]) for each in order.split(4)])
         kernels.append(rows * oracle.metric(model, optimizer, rows) @ rows.T)
         optimizer.zero_grad()
         F.cross_entropy(model(inputs), targets).backward()

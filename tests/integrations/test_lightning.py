@@ -115,6 +115,25 @@ def test_a_resumed_training_has_the_same_probe_and_ends_as_an_unbroken_one(tmp_p
         final(resume=tmp_path / "without.ckpt", max_epochs=4)
 
 
+@pytest.mark.parametrize("reads_numbers", [False, True])
+def test_batch_norm_gives_shares_of_the_loader_s_batches(reads_numbers):
+    class Normalised(Classifier):
+        def __init__(self):
+            super().__init__()
+            self.layers.insert(1, nn.BatchNorm1d(8))
+
+        def training_step(self, batch, batch_idx):
+            loss = super().training_step(batch, batch_idx)
+            self.last = loss.item() if reads_numbers else None  # vmap cannot
+            return loss
+
+    fit(Normalised(), [callback := GeneCallback()], max_epochs=1)
+    module, probe = Normalised(), default_collate(draw(DATA, range(SIZE), SIZE))
+    training = in_order(1), lambda rows: module.training_step(DATA[rows], 0)
+    scores = by_hand(module.layers, module.configure_optimizers(), *probe, *training, batch_size=8)
+    assert asdict(callback.score) == pytest.approx(scores[2], rel=1e-4)
+
+
 def test_mixed_precision_changes_the_score_only_through_the_weights():
     scores = final(module := Classifier(), precision="bf16-mixed")
     assert scores == pytest.approx(expected()[6], rel=0.02)

@@ -41,7 +41,7 @@ def descend(model, optimizer, inputs, targets):
 
 def assert_follows_the_definition(model, optimizer, inputs, targets, steps=2):
     """Each step trains on one sample, so that the probe has gradients where the optimiser has seen none."""
-    tracker, kernels = GeneTracker(model, inputs, targets, 100, optimizer=optimizer), []
+    tracker, kernels = GeneTracker(model, inputs, targets, 100, optimizer=optimizer, batch_norm="alone"), []
     for step in range(steps):
         rows = oracle.gradients(model, inputs, targets)
         kernels.append(rows * oracle.metric(model, optimizer, rows) @ rows.T)

@@ -32,7 +32,7 @@ def test_gene_matches(case, device):
     assert sum(parameter.numel() for parameter in model.parameters()) == case["parameters"]
     assert gradient_moments(model, *probe).sample_grad_sq.tolist() == close("initial_kernel_diagonal")
     optimiser = torch.optim.SGD(model.parameters(), case["lr"], momentum=0.9, weight_decay=5e-4, nesterov=True)
-    tracker, moments = GeneTracker(model, *probe, train_size=50_000), []
+    tracker, moments = GeneTracker(model, *probe, train_size=50_000, batch_norm="alone"), []
     for step in range(6):
         moments.append(gradient_moments(model, *probe))
         tracker.step(case["lr"])

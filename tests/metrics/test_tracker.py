@@ -24,7 +24,7 @@ def descend(model, inputs, targets, lr):
 
 def test_every_reading_follows_the_definition_under_a_changing_rate(device):
     model, inputs, targets = (each.to(device) for each in problem())
-    tracker, kernels, rates = GeneTracker(model, inputs, targets, 1000), [], []
+    tracker, kernels, rates = GeneTracker(model, inputs, targets, 1000, batch_norm="alone"), [], []
     for lr in (0.3, 0.0, 0.1, 0.02, 0.5):
         score = tracker.score()
         assert score.u_sgd == pytest.approx(oracle.u_sgd(kernels, rates, 1000), rel=1e-10)
@@ -85,7 +85,7 @@ def test_the_loss_of_outputs_with_no_row_per_sample():
 def test_fewer_gradient_samples_estimate_the_whole_probe():
     model, inputs, targets = problem()
     inputs, targets = 0.1 * inputs + inputs[0], torch.zeros_like(targets)  # so that gradients agree, and a > b / n
-    tracker = GeneTracker(model, inputs, targets, 1000, gradient_samples=4)
+    tracker = GeneTracker(model, inputs, targets, 1000, gradient_samples=4, batch_norm="alone")
     tracker.step(1.0)
     tracker.step(1.0)
     kernel = oracle.kernel(model, inputs[:4], targets[:4])

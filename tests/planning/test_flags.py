@@ -77,6 +77,20 @@ def values(plan):
     return flag_values(plan.spec, plan.spec.strategy, plan.spec.recipe, plan.resources)
 
 
+@pytest.mark.parametrize(
+    ("given", "rule"),
+    [
+        ({}, "share"),
+        ({"preset": "smoke"}, "share"),
+        ({"preset": "paper"}, "alone"),
+        ({"score": "influence-loss"}, "alone"),
+        ({"score": "influence-loss", "probe_batch_norm": "share"}, "share"),
+    ],
+)
+def test_the_rule_for_batch_norm(given, rule, empty_folder):
+    assert plan_search(**given).spec.recipe.probe_batch_norm == rule
+
+
 def seeded_pairs(kind):
     """Return pairs that hold every flag at least once."""
     shuffler = random.Random(kind)

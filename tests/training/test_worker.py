@@ -30,15 +30,17 @@ def worker(digits, device):
     return Worker(NumberedSpace(SPACE), ImageTask(digits), device.type, 1)
 
 
-def test_a_trial_is_what_a_plain_loop_gives(worker):
-    task = job(probe_schedule="every", warmup_steps=2, lr=0.01)
+@pytest.mark.parametrize(("rule", "gradients"), [("alone", oracle.gradients), ("share", oracle.shares)])
+def test_a_trial_is_what_a_plain_loop_gives(worker, rule, gradients):
+    task = job(probe_schedule="every", warmup_steps=2, lr=0.01, probe_batch_norm=rule)
     own, _ = worker.candidate(task).initial(task.recipe)
     batches = worker.task.batches(task.recipe, 0, next(own.parameters()))
     model, probe = copy_weights(own.cpu(), textbook_network(task.arch, 10, 4, 1)).double(), batches.probe(8)
     optimiser = torch.optim.SGD(model.parameters(), momentum=0.9, weight_decay=5e-4, nesterov=True)
     kernels, losses, rates = [], [], [0.005, 0.01, 0.01, 0.005]
     for step, optimiser.param_groups[0]["lr"] in enumerate(rates):
-        kernels.append(oracle.kernel(model, *probe))
+        rows = gradients(model, *probe)
+        kernels.append(rows @ rows.T)
         inputs, targets = batches.batch(step)
         optimiser.zero_grad()
         loss = F.cross_entropy(model(inputs.cpu().double()), targets.cpu())

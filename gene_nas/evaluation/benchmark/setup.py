@@ -24,7 +24,7 @@ from gene_nas.planning.spaces import SpaceSource
 from gene_nas.scores import LATENCY
 from gene_nas.search.ranking import rank, within
 from gene_nas.spec import Recipe, Resources, Strategy
-from gene_nas.spec.presets import PRESETS, preset_recipe
+from gene_nas.spec.presets import PRESETS, benchmarked_recipe
 from gene_nas.storage.score_folder import ScoreFolder
 from gene_nas.tasks.images.cifar import CIFARS
 from gene_nas.trial import Trial
@@ -60,8 +60,8 @@ class Benchmark:
 
     @cached_property
     def recipe(self) -> Recipe:
-        """The recipe that a search of this space would train by."""
-        recipe, classes = preset_recipe(self.preset, self.dataset), CIFARS[self.dataset].classes
+        """The recipe that a search of this space would train by, but with the paper's rule for BatchNorm."""
+        recipe, classes = benchmarked_recipe(self.preset, self.dataset), CIFARS[self.dataset].classes
         if PRESETS[self.preset].adapts:
             keeps_length = any(self.recipe_changes.get(name) for name in ("steps", "epochs"))
             recipe = fitted_to_space(recipe, self.space.traits, classes, keeps_length)

@@ -45,7 +45,7 @@ class Dataset:
     def load(self, data_dir: Path | None) -> Arrays:
         """Return all inputs and targets.
 
-        Raises `UserError` if the files are not as docs/explanation/trust.md describes them.
+        Raises `UserError` if the files are not as results/small-data/README.md describes them.
         """
         if callable(self.source):
             inputs, targets = self.source()

@@ -1,4 +1,4 @@
-"""The estimates of the test loss that are compared, each computed from the stored curves."""
+"""The scores that are compared with the test loss, each computed from the stored curves."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from gene_nas.evaluation.small_data.curves import OF_RULE
 from gene_nas.evaluation.small_data.folder import MEASUREMENTS
 from gene_nas.metrics.gene.influence import influence_loss
 from gene_nas.metrics.gene.optimizers import PAPER_MOMENTUM
+from gene_nas.spec.recipe import DEFAULT_BATCH_NORM, INFLUENCE_BATCH_NORM
 
 Curves = dict[str, np.ndarray]  # each measurement, by candidate and reading
 
@@ -34,6 +36,12 @@ def trainings_of(optimizer: str, readings: pd.DataFrame) -> Trainings:
     return Trainings(optimizer, candidates, whole, part)
 
 
+def under(curves: Curves, rule: str = DEFAULT_BATCH_NORM) -> Curves:
+    """Return the curves as a rule for BatchNorm measured them. Without BatchNorm, only the paper's rule is stored."""
+    names = zip(OF_RULE["alone"], OF_RULE[rule], strict=True)
+    return curves | {name: np.where(np.isnan(curves[own]), curves[name], curves[own]) for name, own in names}
+
+
 def gene(curves: Curves, factor: float = 1) -> np.ndarray:
     """Return Gene, with its U_sgd multiplied by `factor`."""
     return curves["train_loss"] + 2 * factor * curves["u_sgd"]
@@ -45,12 +53,7 @@ def _influence_loss(curves: Curves) -> np.ndarray:
 
 def _with_momentum(trainings: Trainings) -> np.ndarray:
     """Return Gene with U_sgd in proportion to the length of a step, which the paper's momentum makes tenfold."""
-    return gene(trainings.whole, 1 - PAPER_MOMENTUM if trainings.optimizer == "plain-sgd" else 1)
-
-
-def _with_fixed_statistics(trainings: Trainings) -> np.ndarray:
-    curves = trainings.whole
-    return gene(curves | {"u_sgd": np.where(np.isnan(curves["u_fixed"]), curves["u_sgd"], curves["u_fixed"])})
+    return gene(under(trainings.whole), 1 - PAPER_MOMENTUM if trainings.optimizer == "plain-sgd" else 1)
 
 
 def _with_fitted_slope(trainings: Trainings) -> np.ndarray:
@@ -74,18 +77,22 @@ class Estimate(NamedTuple):
     retrains: bool = True
 
 
-TRAIN_LOSS, GENE, INFLUENCE, HELD_OUT = MAIN = ("L_S", "Gene", "influence loss", "held-out fifth")
+TRAIN_LOSS, HELD_OUT = "L_S", "held-out fifth"
+GENES = ("Gene, alone", "Gene, share")
+GENE, INFLUENCE = f"Gene, {DEFAULT_BATCH_NORM}", f"influence loss, {INFLUENCE_BATCH_NORM}"
+MAIN = (TRAIN_LOSS, *GENES, INFLUENCE, HELD_OUT)
 CEILING = "ceiling"  # a held-out fifth that is as good as the test samples themselves
 ESTIMATES = {
     TRAIN_LOSS: Estimate(lambda trainings: trainings.whole["train_loss"]),
-    GENE: Estimate(lambda trainings: gene(trainings.whole)),
-    INFLUENCE: Estimate(lambda trainings: _influence_loss(trainings.whole)),
+    "Gene, alone": Estimate(lambda trainings: gene(trainings.whole)),
+    "Gene, share": Estimate(lambda trainings: gene(under(trainings.whole, "share"))),
+    "influence loss, alone": Estimate(lambda trainings: _influence_loss(trainings.whole)),
+    "influence loss, share": Estimate(lambda trainings: _influence_loss(under(trainings.whole, "share"))),
     HELD_OUT: Estimate(lambda trainings: trainings.part["held_out_loss"]),
     "fifth, not retrained": Estimate(lambda trainings: trainings.part["held_out_loss"], retrains=False),
     "Gene + fifth": Estimate(lambda trainings: gene(trainings.part) + trainings.part["held_out_loss"]),
     "influence + fifth": Estimate(lambda trainings: _influence_loss(trainings.part) + trainings.part["held_out_loss"]),
     "momentum Gene": Estimate(_with_momentum),
-    "Gene, fixed statistics": Estimate(_with_fixed_statistics),
     "Gene, fitted slope": Estimate(_with_fitted_slope),
     "Gene, fitted ratio": Estimate(_with_fitted_ratio),
     CEILING: Estimate(lambda trainings: trainings.part["test_loss"]),

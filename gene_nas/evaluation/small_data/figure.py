@@ -25,7 +25,7 @@ def draw_estimates(searches: Mapping[Search, Trainings]) -> bytes:
     rows = {title: kinds for title, kinds in _ROWS.items() if any(DATASETS[task].kind in kinds for task in tasks)}
     colours = dict(zip(DATASETS, [*colormaps["tab10"](range(10)), (0, 0, 0, 1)], strict=True))
     with style.context("default"):
-        figure = Figure(figsize=(12, 1.2 + 2.8 * len(rows)), layout="constrained")
+        figure = Figure(figsize=(14, 1.2 + 2.8 * len(rows)), layout="constrained")
         grid = figure.subplots(len(rows), len(MAIN), sharex=True, sharey=True, squeeze=False)
         for panels, (title, kinds) in zip(grid, rows.items(), strict=True):
             shown = {search: each for search, each in usual.items() if DATASETS[search.task].kind in kinds}
@@ -43,7 +43,7 @@ def draw_estimates(searches: Mapping[Search, Trainings]) -> bytes:
                 axes.set(xscale="log", yscale="log", title=name)
                 axes.xaxis.set_major_formatter("{x:g}")
                 axes.yaxis.set_major_formatter("{x:g}")
-            panels[0].set_ylabel(f"{title}\nestimate")
+            panels[0].set_ylabel(f"{title}\nscore")
         for axes in grid[-1]:
             axes.set_xlabel("true test loss")
         labels = {task: f"{task} (tuning)" if DATASETS[task].tunes else task for task in tasks}

@@ -45,7 +45,7 @@ def run_small_data_benchmark(
 ) -> SmallDataResult:
     """Compare Gene, L_S, the influence loss and a held-out fifth, for choosing a model and choosing when to stop.
 
-    docs/explanation/trust.md describes the protocol and the data. It runs on one thread of the CPU, and downloads
+    results/small-data/README.md describes the protocol and the data. It runs on one thread of the CPU, and downloads
     nothing. Only what `out` does not yet hold is measured, so the same call resumes, or reloads with no data.
 
     Args:

@@ -13,12 +13,14 @@ from gene_nas.evaluation.small_data.estimates import (
     CEILING,
     ESTIMATES,
     GENE,
+    GENES,
     HELD_OUT,
     MAIN,
     TRAIN_LOSS,
     Estimate,
     Trainings,
     gene,
+    under,
 )
 from gene_nas.evaluation.small_data.judging import describe, judge_all
 from gene_nas.evaluation.small_data.networks import DESIGNS
@@ -42,7 +44,10 @@ _GROUPS = {
     "tuning tables": f"tunes and kind == 'table' and {_USUAL}",
     "tuning audio": "tunes and kind == 'audio'",
 }
-_SCOPE = "Means over searches. A row holds SGD and AdamW, and tasks that were not tuned on, unless it says otherwise."
+_SCOPE = (
+    "Means over searches. A row holds SGD and AdamW, and tasks that were not tuned on, unless it says otherwise. "
+    "`alone` and `share` are the rules for BatchNorm. Momentum Gene has the default, and other variants `alone`."
+)
 _FIGURES = {
     "spearman": ("Rank correlation with the test loss", "Spearman's, over the candidates. Higher is better."),
     "excess": ("Choosing a model", "The chosen candidate's test loss, less the best one's. Lower is better."),
@@ -57,6 +62,7 @@ def make_tables(searches: Mapping[Search, Trainings]) -> list[Table]:
     """Return every table for which these searches give a row."""
     judged = judge_all(searches, ESTIMATES)
     tables = [
+        _by_kind(judged),
         *(_by_group(judged, figure) for figure in _FIGURES),
         *(_differences(judged, figure, rival) for figure in ("excess", "stopping") for rival in (HELD_OUT, GENE)),
         *(_by_task(judged, figure) for figure in ("spearman", "excess", "stopping")),
@@ -64,6 +70,21 @@ def make_tables(searches: Mapping[Search, Trainings]) -> list[Table]:
         _adam_factors(searches),
     ]
     return [table for table in tables if table.rows]
+
+
+def _by_kind(judged: pd.DataFrame) -> Table:
+    rows = []
+    for kind, each in judged.query(_USUAL).groupby("kind", sort=False):
+        means = each.groupby("estimate")[["spearman", "excess"]].mean()
+        rows.append(
+            {"data": kind, "searches": len(each) // len(ESTIMATES)}
+            | {f"{figure}: {name}": means[figure][name] for figure in means for name in (*GENES, TRAIN_LOSS, HELD_OUT)}
+        )
+    note = (
+        "The rank correlation with the test loss, and the chosen candidate's test loss less the best one's. Means over "
+        "the searches under SGD and AdamW, of all tasks. Both rules watched the same trainings."
+    )
+    return Table("The two rules for BatchNorm", note, rows)
 
 
 def _groups(judged: pd.DataFrame, figure: str) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -126,15 +147,15 @@ def _multipliers(searches: Mapping[Search, Trainings]) -> Table:
                     | {"diverged": len(DESIGNS) * len(each.groupby(["task", "size", "split"])) - len(each)}
                 )
     note = (
-        "Medians over the fully trained candidates, with and without BatchNorm. Gene takes the gap between the test "
-        "loss and L_S to be 2 U_sgd. The fall of L_S equals the descent, the sum of h a, if the moments and the "
+        "Medians over the fully trained candidates, with and without BatchNorm, under the default rule. The gap is "
+        "the test loss less L_S. The fall of L_S equals the descent, the sum of h a, if the moments and the "
         "length h of the steps describe the training. Candidates that diverged are in no table."
     )
     return Table("The size of the gap", note, rows)
 
 
 def _ratios(trainings: Trainings) -> dict[str, Any]:
-    end = {name: values[:, -1] for name, values in trainings.whole.items()}
+    end = {name: values[:, -1] for name, values in under(trainings.whole).items()}
     return {
         "norm": ["BatchNorm" if DESIGNS[each].norm == "batch" else "others" for each in trainings.candidates],
         "gap / U_sgd": (end["test_loss"] - end["train_loss"]) / end["u_sgd"],
@@ -144,7 +165,7 @@ def _ratios(trainings: Trainings) -> dict[str, Any]:
 
 def _adam_factors(searches: Mapping[Search, Trainings]) -> Table:
     def scaled(factor: float, trainings: Trainings) -> np.ndarray:
-        return gene(trainings.whole, factor / (1 - PAPER_MOMENTUM))
+        return gene(under(trainings.whole), factor / (1 - PAPER_MOMENTUM))
 
     judged = judge_all(searches, {f"{factor:g}": Estimate(partial(scaled, factor)) for factor in _ADAM_FACTORS})
     judged = judged.query("tunes and kind == 'table' and optimizer in ['adamw', 'fast-adamw']")

@@ -1,4 +1,4 @@
-"""Two estimates of the test loss that count the whole length of a step: the influence loss, and momentum Gene.
+"""Two variants of Gene that count the whole length of a step: the influence loss, and momentum Gene.
 
 To first order, a step of length h lowers the training loss by h a. Of that, h b / n is each sample's pull on its own
 loss, from which an unseen sample gains nothing. With these sums over the steps, and L_0 the loss before the first,
@@ -29,6 +29,7 @@ from gene_nas.metrics.gene.metric import GeneMetric
 from gene_nas.metrics.gene.optimizers import PAPER_MOMENTUM
 from gene_nas.metrics.gene.tracker import GeneTracker
 from gene_nas.metrics.metric import Candidate
+from gene_nas.spec.recipe import INFLUENCE_BATCH_NORM
 
 _WEIGHT, _TOLERATED_DESCENT = 0.3, 3
 
@@ -56,7 +57,8 @@ def influence_loss(
 class InfluenceTracker(GeneTracker):
     """A `GeneTracker` that also gives the influence loss and momentum Gene, from the same probes. Lower is better.
 
-    It takes the arguments of `GeneTracker`, and needs `optimizer`, whose momentum it reads at each step.
+    It takes the arguments of `GeneTracker`, and needs `optimizer`, whose momentum it reads at each step. Its
+    `batch_norm` is by default `"alone"`, under which the influence loss was fitted and does better.
 
     Raises:
         UserError: Without `optimizer`, or if SGD's parameter groups differ in momentum.
@@ -75,10 +77,16 @@ class InfluenceTracker(GeneTracker):
     True
     """
 
-    def __init__(self, *arguments: Any, optimizer: Optimizer | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        *arguments: Any,
+        optimizer: Optimizer | None = None,
+        batch_norm: str = INFLUENCE_BATCH_NORM,
+        **options: Any,
+    ) -> None:
         if optimizer is None:
             raise UserError("InfluenceTracker reads the momentum, so give it optimizer=")
-        super().__init__(*arguments, optimizer=optimizer, **options)
+        super().__init__(*arguments, optimizer=optimizer, batch_norm=batch_norm, **options)
         self._optimizer, self._first_loss = optimizer, math.nan
         self._stretches: list[float] = []
 
@@ -100,7 +108,7 @@ class InfluenceTracker(GeneTracker):
             return PathSums(float(lengths @ a), float(lengths @ b) / self._train_size)
 
     def influence_loss(self) -> float:
-        """Return the estimate of the test loss after the steps so far. If training diverged, it is not finite."""
+        """Return the influence loss after the steps so far. If training diverged, it is not finite."""
         return float(influence_loss(self._train_loss(), self._first_loss, *self.sums()))
 
     def momentum_gene(self) -> float:
@@ -130,7 +138,7 @@ def _stretch(optimizer: Optimizer) -> float:
     kinds = {(group["momentum"], group["momentum"] and group["dampening"]) for group in optimizer.param_groups}
     (momentum, dampening), *others = kinds
     if others or momentum >= 1:
-        raise UserError("this estimate needs one momentum, below 1, in all of SGD's parameter groups")
+        raise UserError("this score needs one momentum, below 1, in all of SGD's parameter groups")
     return float((1 - dampening) / (1 - momentum))
 
 

@@ -50,6 +50,7 @@ class GeneMetric(Metric):
             tolerance=recipe.probe_tolerance,
             gradient_samples=recipe.probe_gradients,
             batch_norm=self._batch_norm or recipe.probe_batch_norm,
+            is_shuffled=True,
         )
 
     def before_step(self, training: Training) -> None:

@@ -28,8 +28,8 @@ _UNKNOWN_BATCH_SIZE = 64
 class GeneTracker:
     """Gene = L_S + 2 U_sgd for a model in training. Lower is better.
 
-    Call `step()` just before each optimiser step, and `score()` at any time. Measuring changes neither the model nor
-    the random state.
+    It is a score from a bound, and no estimate of the test loss. Call `step()` just before each optimiser step, and
+    `score()` at any time. Measuring changes neither the model nor the random state.
 
     Args:
         model: Any model.
@@ -40,11 +40,15 @@ class GeneTracker:
         optimizer: Gradients are measured in its metric, at each parameter group's own rate. Without it, the training
             is taken to be SGD.
         batch_size: The samples in a step. It is needed if `loss_fn` sums over the batch, which lengthens the steps.
+            Shares are taken in batches of at most this size, or of 64 without it.
         schedule: At which steps the gradients are measured. `"every"` is the definition of U_sgd. `"geometric"` takes
             steps that grow by the factor `growth`, and `"adaptive"` as few as keep the relative error of U_sgd near
             `tolerance`.
         gradient_samples: Only so many of the probe's first samples give gradients, and the moments of the whole probe
             are estimated from them. L_S always uses the whole probe.
+        batch_norm: What a sample's gradient is where BatchNorm uses a batch's statistics. `"share"` is its share of
+            its batch's true gradient. `"alone"` is the paper's rule: its gradient as a batch of one.
+        is_shuffled: Whether the probe is in random order already, so that shares can take its samples as they come.
 
     Raises:
         UnknownOptimizerError: If `optimizer` is not torch's SGD, Adam, AdamW or RMSprop.
@@ -79,6 +83,7 @@ class GeneTracker:
         tolerance: float = DEFAULT_TOLERANCE,
         gradient_samples: int | None = None,
         batch_norm: str = DEFAULT_BATCH_NORM,
+        is_shuffled: bool = False,
     ) -> None:
         require_range("train_size", train_size, 1)
         require_choice("batch_norm", batch_norm, BATCH_NORM_RULES)
@@ -94,7 +99,7 @@ class GeneTracker:
         self._probe_size = count(self._inputs)
         self._gradient_samples = min(gradient_samples or self._probe_size, self._probe_size)
         self._batch_norm = batch_norm
-        self._shares = Shares(self._objective, self._gradient_samples, batch_size or _UNKNOWN_BATCH_SIZE)
+        self._shares = Shares(self._objective, self._gradient_samples, batch_size or _UNKNOWN_BATCH_SIZE, is_shuffled)
         self._frozen = frozen_layers(model)
         self._path = ProbedPath(make_schedule(schedule, growth, tolerance))
 
