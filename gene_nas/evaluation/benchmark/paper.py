@@ -11,7 +11,7 @@ from gene_nas.evaluation.benchmark.setup import Benchmark
 from gene_nas.evaluation.comparison_table import Table
 
 _FIGURES = ("mean", "deviation", "best")
-_PUBLISHED: dict[str, dict[str, tuple[float | None, ...]]] = {  # Chen et al., 2023
+PUBLISHED: dict[str, dict[str, tuple[float | None, ...]]] = {  # Chen et al., 2023
     "TE-NAS": {"cifar10": (93.08, 0.15, 93.25), "cifar100": (70.37, 2.40, 73.16)},
     "LGA, 3 epochs": {"cifar10": (93.64, None, None), "cifar100": (69.77, None, None)},
     "Gene, 1 epoch": {"cifar10": (93.68, 0.12, 93.84), "cifar100": (72.02, 1.43, 73.15)},
@@ -47,7 +47,7 @@ def paper_pools(benchmark: Benchmark) -> Iterator[Table]:
     note = _BOTH_HALVES if has_both else _ONE_HALF if truth.is_half else ""
     if truth.dataset == benchmark.dataset and (has_both or not truth.is_half):
         note += _CAVEAT
-        for name, published in _PUBLISHED.items():
+        for name, published in PUBLISHED.items():
             rows.append(
                 {"score": name, "recipe": "as published"}
                 | dict(zip(_FIGURES, published[benchmark.dataset], strict=True))
