@@ -12,7 +12,7 @@ from gene_nas.tasks.images.datasets import load_dataset
 from gene_nas.tasks.images.image_set import ImageSet
 from gene_nas.tasks.images.task import ImageTask
 
-RELEASE = "217f919"
+RELEASE = "f1e45ed"
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,12 @@ class _Comparison:
             timed = train(steps=2 if self.bench.quick else 600, precision="auto")
             yield self.row(f"A finalist with its probes, {name} cell", timed, checked)
 
+    def paper_cells(self) -> Iterator[list[str]]:
+        sizes = {"batch_size": 8, "probe_size": 8} if self.bench.quick else {"batch_size": 256, "probe_size": 600}
+        for name, arch in self.bench.cells.items():
+            timed = self.both("paper_cell", **self.data, arch=arch, **sizes)
+            yield self.row(f"A cell of the paper's search, {name}, extrapolated", timed)
+
     def depthwise_steps(self) -> Iterator[list[str]]:
         train = partial(self.both, "depthwise_step", **self.data)
         checked, steps = train(steps=_CHECKED_STEPS, precision="float32"), 3 if self.bench.quick else 16
@@ -174,14 +180,15 @@ class _Comparison:
 
 
 def compare(bench: Bench) -> Iterator[Table]:
-    """Time finalists, steps, screens, moments, `gene_score` and start-up, against the revision `--against`."""
+    """Time trainings, screens, moments, `gene_score` and start-up, against the revision `--against`."""
     if bench.device != "cpu":
         raise UserError("it compares on CPUs")
     if not (bench.data_dir or bench.quick):
         raise UserError("it needs CIFAR-10: give --data-dir")
     with unpacked(bench.revision) as tree, runner(tree) as before, runner(_ROOT) as today:
         both = _Comparison(bench, before, today)
-        parts = both.finalists, both.depthwise_steps, both.screening, both.small_scores, both.first_results
+        trainings = both.paper_cells, both.finalists, both.depthwise_steps
+        parts = *trainings, both.screening, both.small_scores, both.first_results
         rows = []
         for row in (row for part in (*parts, both.native_build) for row in part()):
             print(*row, sep=" | ", file=sys.stderr)  # as progress

@@ -5,7 +5,6 @@ results, on which the revisions must agree.
 """
 
 import copy
-import inspect
 import json
 import statistics
 import subprocess
@@ -38,6 +37,7 @@ _RECIPE = {
     "decay": "linear", "momentum": 0.9, "weight_decay": 5e-4, "probe_size": 600, "probe_gradients": 128,
     "probe_schedule": "geometric", "probe_growth": 1.3,
 }  # fmt: skip
+_PAPER_STEPS, _PAPER_PROBES = 392, 26  # two epochs of CIFAR-10; of the probes, two close the epochs
 
 
 def _search(data_dir: str | None, **options: Any) -> list[Any]:
@@ -45,7 +45,9 @@ def _search(data_dir: str | None, **options: Any) -> list[Any]:
     trials: list[Any] = []
     options |= {"dataset": "cifar10", "data_dir": data_dir} if data_dir else {"dataset": "digits"}
     with tempfile.TemporaryDirectory() as out:
-        gene_nas.run_search(**options, preset="fast", seed=0, workers=1, device="cpu", out=out, on_trial=trials.append)
+        gene_nas.run_search(
+            **{"preset": "fast"} | options, seed=0, workers=1, device="cpu", out=out, on_trial=trials.append
+        )
     return trials
 
 
@@ -54,6 +56,18 @@ def finalist(data_dir: str | None, arch: str, steps: int, precision: str) -> Res
     recipe = _RECIPE | {"channels": 16, "cells_per_stage": 3, "steps": steps, "precision": precision}
     (trial,) = _search(data_dir, space="nb201", cells=[arch], score="gene", **recipe)
     return trial.seconds, [trial.train_loss, trial.u_sgd]
+
+
+def paper_cell(data_dir: str | None, arch: str, batch_size: int, probe_size: int) -> Result:
+    """Time a probe and three steps of the paper's protocol, and extrapolate to a cell with geometric probes."""
+    recipe = {"steps": 5, "batch_size": batch_size, "probe_size": probe_size}
+    recipe |= {"probe_schedule": "geometric", "probe_growth": 100}  # so only the first two steps have a probe
+    ends: list[float] = []
+    with register_optimizer_step_post_hook(lambda *_: ends.append(time.perf_counter())):
+        (trial,) = _search(data_dir, preset="paper", cells=[arch], **recipe)
+    probed, *plain = (after - before for before, after in pairwise(ends))
+    step = statistics.median(plain)
+    return _PAPER_STEPS * step + _PAPER_PROBES * (probed - step), [trial.train_loss]
 
 
 class _Bottleneck(nn.Sequential):
@@ -73,7 +87,7 @@ def _unit(inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: i
 
 
 def depthwise_network(classes: int) -> nn.Module:
-    """Build `DEPTHWISE_ARCH` as a user would write it, since the release has no such space."""
+    """Build `DEPTHWISE_ARCH` as a user would write it."""
     layers, width = _unit(3, 32, 3), 32
     for place, digit in enumerate(DEPTHWISE_ARCH.rstrip("0")):
         stride = 2 if place in (0, 2, 5) else 1
@@ -89,8 +103,7 @@ def depthwise_step(data_dir: str | None, steps: int, precision: str) -> Result:
     """
     recipe = _RECIPE | {"steps": steps, "precision": precision, "probe_size": 8, "probe_gradients": 8}
     recipe["probe_growth"] = 100
-    if "validation_share" in inspect.signature(gene_nas.run_search).parameters:  # the release holds nothing out
-        recipe |= {"validation_share": 0, "holdout": 0}
+    recipe |= {"validation_share": 0, "holdout": 0}
     ends: list[float] = []
     with register_optimizer_step_post_hook(lambda *_: ends.append(time.perf_counter())):
         (trial,) = _search(data_dir, space={"depthwise": depthwise_network}, score="gene", **recipe)

@@ -114,13 +114,14 @@ class _Cell(torch.autograd.Function):
                 for edge in leaving
                 if edge not in units
             ]
-            so_far = total(terms) if terms else None
+            if terms:
+                to_nodes[node] = total(terms)
             for edge in (edge for edge in leaving if edge in units):
-                is_ours = so_far is not None and all(so_far is not other for other in to_nodes.values())
-                dx = so_far if is_ours and so_far is not None else empty_images(gradient, *gradient.shape)
+                so_far = to_nodes.pop(node, None)
+                is_shared = any(so_far is other for other in to_nodes.values())  # as a lone skip's is
+                dx = empty_images(gradient, *gradient.shape) if so_far is None or is_shared else so_far
                 to_parameters[edge] = _differentiate(units[edge], to_nodes[edge.target], so_far, dx)
-                so_far = dx
-            to_nodes[node] = so_far
+                to_nodes[node] = dx
         return to_nodes.get(0), None, None, *(each for edge in convolutions for each in to_parameters[edge])
 
 
