@@ -10,13 +10,12 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from search_spaces.protocol import ArchitectureError, NetworkShape, TaskShape
-from search_spaces.scout import Scout
 from search_spaces.space import Space
 
 if TYPE_CHECKING:
@@ -170,8 +169,7 @@ class ChoiceSpace(Space):
     """The models that `function(trial)` or `function(trial, task)` can return. A string is its choices, as JSON.
 
     Which choices exist can depend on earlier ones, so drawing a candidate runs the function once. It may raise
-    `optuna.TrialPruned` to rule its choices out, and the search then draws others. With `isolates`, on Linux, choices
-    after which the function would end the process give a candidate that cannot be built.
+    `optuna.TrialPruned` to rule its choices out, and the search then draws others.
 
     >>> from numpy.random import RandomState
     >>> space = ChoiceSpace(lambda trial: trial.suggest_int("depth", 1, 4), TaskShape((8,), 2))
@@ -182,7 +180,7 @@ class ChoiceSpace(Space):
     full_epochs = None
     input_needs = None
 
-    def __init__(self, function: Callable[..., Built], task: TaskShape, isolates: bool = False) -> None:
+    def __init__(self, function: Callable[..., Built], task: TaskShape) -> None:
         parameters = list(inspect.signature(function).parameters.values())[1:2]
         takes_task = any(
             each.name == "task" or (each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD)
@@ -190,7 +188,6 @@ class ChoiceSpace(Space):
         )
         self._function = function
         self._arguments = (task,) if takes_task else ()
-        self._scout = Scout() if isolates and Scout.is_possible else None
         self._pruned: set[str] = set()
         self._kept_spellings: dict[str, list[str]] = defaultdict(list)
 
@@ -204,32 +201,26 @@ class ChoiceSpace(Space):
         import torch
 
         distributions: dict[str, Distribution] = {}
-        params: dict[str, Any] = {}
         mistakes: list[Exception] = []
-        scout = self._scout
 
         def record(name: str, distribution: Distribution) -> Any:
             distributions[name] = distribution
             try:
-                params[name] = decide(name, distribution)
+                return decide(name, distribution)
             except Exception as error:
                 mistakes.append(error)
                 raise
-            if scout:
-                scout.go_on(params)
-            return params[name]
 
+        trial = Choices(record, given)
         is_pruned = False
         try:
-            with torch.random.fork_rng([]), scout.draw() if scout else nullcontext():
-                if scout:
-                    scout.go_on(params)
-                self._function(Choices(record, given), *self._arguments)
+            with torch.random.fork_rng([]):
+                self._function(trial, *self._arguments)
         except (Exception, SystemExit) as error:
             is_pruned = _is_pruning(error)
         if mistakes:
             raise mistakes[0]
-        arch = self._spelling(params, distributions)
+        arch = self._spelling(trial.params, distributions)
         if is_pruned:
             self._pruned.add(arch)
         return arch
@@ -274,8 +265,6 @@ class ChoiceSpace(Space):
 
     def build(self, arch: str, shape: NetworkShape) -> Built:
         params = self.params(arch)
-        if self._scout and (ending := self._scout.ending(params)):
-            raise ArchitectureError(f"building it ends the process: {ending}")
         trial = Choices(self._replay(params), params)
         built = self._function(trial, *self._arguments)
         if unused := params.keys() - trial.params.keys():

@@ -29,7 +29,6 @@ class SpaceSource:
     name: str
     definition: Any
     holds_own_modules: bool = False  # as backbones
-    isolates: bool = False  # whether this process must survive a function of the user's that crashes
 
     @property
     def is_own_code(self) -> bool:
@@ -43,7 +42,7 @@ class SpaceSource:
 
     def bind(self, task: TaskShape, resolution: int | None = None) -> Space:
         if _is_function_of_trial(self.definition):
-            return ChoiceSpace(self.definition, task, self.isolates and self.is_own_code)
+            return ChoiceSpace(self.definition, task)
         if isinstance(self.definition, Space):
             return self.definition.for_task(task, resolution)
         if isinstance(self.definition, Mapping):

@@ -1,17 +1,12 @@
 """Spaces as they are written for Optuna: with pruning, steps, and options that depend on earlier choices."""
 
-import os
-import signal
-import sys
-
 import optuna
 import pytest
 import torch
 from torch import nn
 
-from gene_nas import Sampler, plan_search, run_search
+from gene_nas import Sampler, run_search
 from gene_nas.errors import UserError
-from gene_nas.executors import launch
 from search_spaces import ChoiceSpace
 
 
@@ -98,27 +93,3 @@ def test_tpe_follows_options_and_kinds_that_depend_on_an_earlier_choice(search):
     assert len(result.trials) == 15
     assert {trial.params["width"] for trial in result.trials} == {4, 6, 9}
     assert 0 in {trial.params["slope"] for trial in result.trials} <= {-0.3, -0.2, -0.1, 0, 0.1}
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only there is a draw tried in a fork")
-@pytest.mark.filterwarnings("ignore:.* failed")
-@pytest.mark.parametrize(
-    ("crash", "reason"),
-    [(lambda: 1 / 0, "ZeroDivisionError"), (lambda: os.kill(os.getpid(), signal.SIGKILL), "ends the process: Killed")],
-)
-def test_a_crash_in_building_fails_that_candidate_alone(crash, reason, tmp_path, monkeypatch):
-    def fragile(trial):
-        width = trial.suggest_int("width", 1, 3)
-        if width == 2:
-            crash()
-        return nn.Sequential(nn.Linear(4, width), nn.Linear(width, 2, trial.suggest_categorical("bias", [True, False])))
-
-    monkeypatch.setattr(launch, "choose_executor", lambda *_: launch.ExecutorKind.IN_PROCESS)  # which starts at once
-    inputs = torch.randn(60, 4).numpy()
-    data = inputs, inputs[:, 0] > 0
-    trials = run_search(fragile, data, score="params", samples=9, out=tmp_path / "some").trials
-    assert len(trials) == 5
-    assert [(t.params, reason in t.reason) for t in trials if t.status != "ok"] == [({"width": 2}, True)]
-    assert plan_search(fragile, data, out=tmp_path / "planned").to_toml()  # which builds a few models
-    with pytest.raises(UserError, match=reason):
-        run_search(lambda trial: crash(), data, out=tmp_path / "all")
