@@ -79,8 +79,6 @@ def _given_sources(flags: Flags) -> tuple[SpaceSource | None, DataSource | None]
 
 
 def _plan(flags: Flags, sources: _Sources, out: Path, stored: RunRecord | None) -> SearchPlan:
-    if flags.get("workers") != 1 or "timeout" in flags:  # else all is to run in this process
-        sources = replace(sources, space=replace(sources.space, isolates=True))
     spec, task = _resumed(flags, sources, stored) if stored else _new(flags, sources)
     held_out = len(task.test or ())
     task.test = None  # no search may see it
