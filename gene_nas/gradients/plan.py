@@ -30,7 +30,7 @@ _CHECKED_SAMPLES = 3
 # On a CPU a chunk's largest tensor should stay near the cache. These are constants, not readings from the
 # hardware, because the chunk size sets the order of summation and a score must not depend on its worker.
 _CPU_TENSOR_BYTES = 8 * 2**20
-_CPU_CHUNK_BYTES = 192 * 2**20
+_CPU_CHUNK_BYTES = 384 * 2**20
 _LARGEST_CHUNK = 1024
 
 logger = logging.getLogger(__name__)
