@@ -114,13 +114,13 @@ class _Comparison:
         for name, arch in self.bench.cells.items():
             train = partial(self.both, "finalist", **self.data, arch=arch)
             checked = train(steps=_CHECKED_STEPS, precision="float32")  # it also warms both up
-            timed = train(steps=2 if self.bench.quick else 600, precision="auto")
-            yield self.row(f"A finalist with its probes, {name} cell", timed, checked)
+            timed = train(2, steps=2 if self.bench.quick else 100, precision="auto")
+            yield self.row(f"100 steps of a finalist with their probes, {name} cell", timed, checked)
 
     def paper_cells(self) -> Iterator[list[str]]:
         sizes = {"batch_size": 8, "probe_size": 8} if self.bench.quick else {"batch_size": 256, "probe_size": 600}
         for name, arch in self.bench.cells.items():
-            timed = self.both("paper_cell", **self.data, arch=arch, **sizes)
+            timed = self.both("paper_cell", 2, **self.data, arch=arch, **sizes)
             yield self.row(f"A cell of the paper's search, {name}, extrapolated", timed)
 
     def depthwise_steps(self) -> Iterator[list[str]]:
@@ -157,13 +157,13 @@ class _Comparison:
         yield ["Compiling the C operations, once per user", "", _duration(seconds) if is_built else "failed", "", ""]
 
     def moments(self) -> Table:
-        images, rounds = (4, 1) if self.bench.quick else (100, 3)
+        images, rounds = (4, 1) if self.bench.quick else (100, 5)
         ours, earlier = "**`gradient_moments`**", f"`gradient_moments` at {self.bench.revision}"
         others, columns = contenders.installed(), []
         for cell, arch in self.bench.cells.items():
             before, today = (partial(run, "moments", arch=arch, images=images) for run in self.runners.values())
             turns = {name: partial(today, contender=name) for name in others} | {earlier: before, ours: today}
-            results = in_turns(turns, rounds, seconds=5)
+            results = in_turns(turns, rounds, seconds=8)
             own, fastest = results[ours], min(results[name][0] for name in others)
             gap = max(difference(result, own) for result in results.values())
             columns.append(

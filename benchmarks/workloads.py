@@ -5,6 +5,7 @@ results, on which the revisions must agree.
 """
 
 import copy
+import inspect
 import json
 import statistics
 import subprocess
@@ -54,6 +55,8 @@ def _search(data_dir: str | None, **options: Any) -> list[Any]:
 def finalist(data_dir: str | None, arch: str, steps: int, precision: str) -> Result:
     """Train one cell, with its probes."""
     recipe = _RECIPE | {"channels": 16, "cells_per_stage": 3, "steps": steps, "precision": precision}
+    if "batch_norm" in inspect.signature(gene_nas.GeneTracker).parameters:  # else the paper's rule is the only one
+        recipe["probe_batch_norm"] = "alone"
     (trial,) = _search(data_dir, space="nb201", cells=[arch], score="gene", **recipe)
     return trial.seconds, [trial.train_loss, trial.u_sgd]
 

@@ -70,7 +70,7 @@ INLINE void to_outputs(const vec *x, vec *y) { /* A' */
 
 /* A block of tiles is transformed into panels, one for each vector of channels. A panel has a plane [tile][lane] for
  * each of the 36 products, and a spare one. The extra cache line keeps planes out of each other's cache sets. */
-#define BLOCK (256 / LANES)
+#define BLOCK 32
 #define PLANE (BLOCK * LANES + CACHE_LINE)
 #define PANEL (37 * PLANE)
 #define IN_PANEL(panels, c, t) AT((panels) + (c) / LANES * PANEL + (t) * LANES + (6 * i + j) * PLANE)
