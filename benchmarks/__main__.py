@@ -27,6 +27,7 @@ from gene_nas.errors import UserError
 
 BENCHMARKS = {
     "compare": compare.compare,
+    "peers": compare.peers,
     "moments": moments.moments,
     "memory": moments.memory,
     "probes": probes.probes,
@@ -55,7 +56,9 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, help="CIFAR-10; without it, timings use random images")
     parser.add_argument("--cache", type=Path, default=Path("runs/benchmarks"), help="lets untimed benchmarks resume")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, only to check that the timed ones run")
-    parser.add_argument("--against", default=RELEASE, metavar="REVISION", help="for compare; by default the release")
+    parser.add_argument(
+        "--against", default=RELEASE, metavar="REVISION", help="for compare and peers; by default the release"
+    )
     options = parser.parse_args()
     if unknown := set(options.names) - BENCHMARKS.keys():
         parser.error(f"unknown benchmark {', '.join(unknown)}: choose from {', '.join(BENCHMARKS)}")

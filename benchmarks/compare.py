@@ -1,4 +1,4 @@
-"""Today's code against an earlier revision, and the moments against the other contenders, all in one run.
+"""Today's code against an earlier revision, and the moments against the other contenders.
 
 Each of the two has one process with one thread, which does the `workloads` that it is sent. They take turns.
 """
@@ -39,19 +39,20 @@ class DisagreementError(AssertionError):
 
 @contextmanager
 def unpacked(revision: str) -> Iterator[Path]:
-    """Yield a temporary folder with the revision's packages, compiled as an installation's are."""
+    """Yield a temporary folder with the revision's packages."""
     archive = subprocess.run(["git", "-C", _ROOT, "archive", revision, "--", *_PACKAGES], capture_output=True)
     if archive.returncode:
         raise UserError(f"git cannot give the revision {revision}: {archive.stderr.decode().strip()}")
     with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
-        compileall.compile_dir(folder, quiet=1)
         yield Path(folder)
 
 
 @contextmanager
 def runner(tree: Path) -> Iterator[Runner]:
     """Start a process that imports the packages from `tree`, and the workloads from today's code."""
+    for package in _PACKAGES:
+        compileall.compile_dir(tree / package, quiet=1)  # as an installation's are
     path = os.pathsep.join(filter(None, [str(tree), str(_ROOT), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
     command = [sys.executable, "-P", "-m", "benchmarks.workloads", str(tree)]
@@ -156,14 +157,17 @@ class _Comparison:
         seconds, (is_built,) = self.runners["today"]("native_build")
         yield ["Compiling the C operations, once per user", "", _duration(seconds) if is_built else "failed", "", ""]
 
-    def moments(self) -> Table:
-        images, rounds = (4, 1) if self.bench.quick else (100, 5)
+    def moments(self, peers: Runner) -> Table:
+        """The other contenders have a process of their own, whose heap is tuned as ours is."""
+        peers("native_build")
+        images, rounds = (4, 1) if self.bench.quick else (100, 9)
         ours, earlier = "**`gradient_moments`**", f"`gradient_moments` at {self.bench.revision}"
         others, columns = contenders.installed(), []
         for cell, arch in self.bench.cells.items():
             before, today = (partial(run, "moments", arch=arch, images=images) for run in self.runners.values())
-            turns = {name: partial(today, contender=name) for name in others} | {earlier: before, ours: today}
-            results = in_turns(turns, rounds, seconds=8)
+            turns = {name: partial(peers, "moments", arch=arch, images=images, contender=name) for name in others}
+            turns |= {earlier: before, ours: today}
+            results = in_turns(turns, rounds, seconds=20)
             own, fastest = results[ours], min(results[name][0] for name in others)
             gap = max(difference(result, own) for result in results.values())
             columns.append(
@@ -179,14 +183,22 @@ class _Comparison:
         return Table(f"Moments of {images} images", ["", *self.bench.cells], rows)
 
 
-def compare(bench: Bench) -> Iterator[Table]:
-    """Time trainings, screens, moments, `gene_score` and start-up, against the revision `--against`."""
+@contextmanager
+def _comparison(bench: Bench) -> Iterator[_Comparison]:
+    """Start both revisions, and fail at the end if any of their results have disagreed."""
     if bench.device != "cpu":
         raise UserError("it compares on CPUs")
+    with unpacked(bench.revision) as tree, runner(tree) as before, runner(_ROOT) as today:
+        yield (both := _Comparison(bench, before, today))
+    if both.disagreeing:
+        raise DisagreementError(f"the results differ by more than rounding: {'; '.join(both.disagreeing)}")
+
+
+def compare(bench: Bench) -> Iterator[Table]:
+    """Time trainings, screens, `gene_score` and start-up, against the revision `--against`."""
     if not (bench.data_dir or bench.quick):
         raise UserError("it needs CIFAR-10: give --data-dir")
-    with unpacked(bench.revision) as tree, runner(tree) as before, runner(_ROOT) as today:
-        both = _Comparison(bench, before, today)
+    with _comparison(bench) as both:
         trainings = both.paper_cells, both.finalists, both.depthwise_steps
         parts = *trainings, both.screening, both.small_scores, both.first_results
         rows = []
@@ -194,6 +206,9 @@ def compare(bench: Bench) -> Iterator[Table]:
             print(*row, sep=" | ", file=sys.stderr)  # as progress
             rows.append(row)
         yield Table(f"Against {bench.revision}", ["", bench.revision, "today", "speed", "results differ by"], rows)
-        yield both.moments()
-    if both.disagreeing:
-        raise DisagreementError(f"the results differ by more than rounding: {'; '.join(both.disagreeing)}")
+
+
+def peers(bench: Bench) -> Iterator[Table]:
+    """Time the moments against the other contenders, and against the revision `--against`."""
+    with _comparison(bench) as both, runner(_ROOT) as others:
+        yield both.moments(others)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
-from gene_nas.native.heap import keep_freed_memory, prefer_huge_pages
+from gene_nas.native.heap import keep_freed_memory
 
 SWITCH = "GENE_NAS_NATIVE"
 
@@ -166,6 +166,4 @@ def as_images(gradient: Tensor) -> Tensor | None:
 def empty_images(like: Tensor, samples: int, channels: int, height: int, width: int) -> Tensor:
     """Return channels-last images of the type and on the device of `like`."""
     row = width * channels
-    images = like.new_empty_strided((samples, channels, height, width), (height * row, 1, row, channels))
-    prefer_huge_pages(images.data_ptr(), images.nbytes)
-    return images
+    return like.new_empty_strided((samples, channels, height, width), (height * row, 1, row, channels))

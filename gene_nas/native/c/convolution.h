@@ -27,12 +27,21 @@ static void by_products(Convolution *c, float *x, const float *bias, float *y, f
     if (dw) memcpy(dw, c->sums, inputs * outputs * sizeof(float));
 }
 
+/* The same weights in `room`, with adjacent outputs, if each output's lie together. Gathering them takes far longer. */
+static Weights with_outputs_last(Weights w, long size, long inputs, long outputs, float *room) {
+    long per_output = inputs * size * size, last = (inputs - 1) * w.by_input + (size - 1) * (w.by_row + w.by_column);
+    if (w.by_output != per_output || last != per_output - 1 || (size > 1 && w.by_row < 0)) return w;
+    transpose(w.data, room, 1, outputs, per_output);
+    return (Weights){room, 1, w.by_input * outputs, w.by_row * outputs, w.by_column * outputs};
+}
+
 /* Allocate what a convolution needs, which freeing its `weights` gives back. Without `w.data` it gives no y. */
 static int begin_convolution(Convolution *c, Weights w) {
     long matrices = c->size == 3 ? 36 * apart(c->inputs, c->outputs) : c->inputs * c->outputs;
     c->weights = allocate(2 * matrices + (c->size == 3 ? winograd_scratch(c->inputs, c->outputs) : 0));
     if (!c->weights) return 1;
     c->sums = c->weights + matrices, c->scratch = c->sums + matrices;
+    if (w.data) w = with_outputs_last(w, c->size, c->inputs, c->outputs, c->sums);
     if (w.data && c->size == 3) transform_weights(w, c->inputs, c->outputs, c->weights);
     if (w.data && c->size == 1)
         EACH(i, c->inputs) EACH_VECTOR(o, c->outputs) AT(c->weights + i * c->outputs + o) = tap(w, o, i, 0, 0);

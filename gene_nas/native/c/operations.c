@@ -9,6 +9,7 @@
  */
 #include "vectors.h"
 
+#include "layout.h"
 #include "products.h"
 #include "winograd.h"
 #include "convolution.h"
@@ -16,4 +17,3 @@
 #include "normalisation.h"
 #include "sums.h"
 #include "unit.h"
-#include "layout.h"
