@@ -31,7 +31,7 @@ PAGES = [
     "results/README.md",
     *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")),
 ]
-MOST_WORDS = 37_000  # of all pages but the generated ones and the changelog
+MOST_WORDS = 30_000  # of all pages but the generated ones and the changelog
 # These guides go on from a tutorial, and use the files that it leaves.
 SEQUELS = {"docs/tutorials/photos.md": ["docs/guides/report.md", "docs/guides/predict.md"]}
 COMMANDS = typer.main.get_command(app).commands
