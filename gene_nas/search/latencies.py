@@ -198,7 +198,15 @@ class EstimatedLatencies(Latencies):
             return self._with_latency(trial, self._fitted[trial.arch].value(LATENCY))
         estimate = self._current_model().estimate(self._counts[trial.arch])
         trial = replace(trial, measures=trial.measures | {ESTIMATED_LATENCY: estimate})
-        return replace(trial, status="over_limit") if self._errors_under(trial) < -1 else trial
+        is_over = self._errors_under(trial) < -1 or self._outgrows_a_refused_one(trial)
+        return replace(trial, status="over_limit") if is_over else trial
+
+    def _outgrows_a_refused_one(self, trial: Trial) -> bool:
+        """Return whether a smaller candidate on its ladder was timed over the limit, which settles it."""
+        space = self._problem.space
+        rung = space.rung(trial.arch)
+        refused = (space.rung(arch) for arch, line in self._fitted.items() if (line.value(LATENCY) or 0) > self._limit)
+        return rung is not None and any(low and low.ladder == rung.ladder and low.is_at_most(rung) for low in refused)
 
     def _resolved(self, survivor: Trial) -> Trial:
         """Decide whether a survivor goes on. If that is in doubt and it cannot be timed, it must be likely to fit."""

@@ -22,7 +22,7 @@ from gene_nas.search.samplers import random_pool
 from gene_nas.search.stages import plan_stages, run_stages
 from gene_nas.spec import Resources, Strategy
 from gene_nas.trial import Trial
-from search_spaces import NamedModels
+from search_spaces import NamedModels, Rung, Space
 from tests.search.fakes import SPACE, Staged, problem, settings
 
 COSTS = {"nor_conv_3x3": 3.0, "nor_conv_1x1": 1.1, "avg_pool_3x3": 1.7, "skip_connect": 0.1}
@@ -130,6 +130,15 @@ def test_a_winner_that_cannot_be_timed_gives_way(on_device):
     run = on_device(lambda _, candidate: 1 / (candidate.arch != first.arch), max_latency_ms=99)
     assert run.ranking()[0].arch == second.arch
     assert "could not be timed" in run.trials[first.index].reason
+
+
+def test_none_is_screened_that_is_larger_than_one_timed_over_the_limit(on_device, monkeypatch):
+    """The device is so far from a sum of costs that the estimates settle little."""
+    monkeypatch.setattr(Space, "rung", lambda _, arch: Rung("cells", (arch.count("nor_conv_3x3"),)))
+    run = on_device(lambda _, candidate: 8 if "nor_conv_3x3" in candidate.arch else 0.1)
+    refused = (trial for trial in run.lines if trial.status == "over_limit" and not trial.stage)
+    least = min(trial.arch.count("nor_conv_3x3") for trial in refused if trial.value("latency_ms"))
+    assert max(trial.arch.count("nor_conv_3x3") for trial in run.lines if trial.status == "screened") < least
 
 
 def test_every_member_of_a_front_is_timed(on_device):
