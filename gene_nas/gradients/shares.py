@@ -37,10 +37,11 @@ class Shares:
 
     def __init__(self, loss: BatchObjective, size: int, batch_size: int, is_shuffled: bool) -> None:
         self._loss, self._size = loss, size
-        self._batches: Sequence[Index] = spans(size, batch_size)
-        if not is_shuffled and size > batch_size:
+        batches = _batch_spans(size, batch_size)
+        self._batches: Sequence[Index] = batches
+        if not is_shuffled and len(batches) > 1:
             order = torch.from_numpy(np.random.RandomState(0).permutation(size))
-            self._batches = [order[span] for span in spans(size, batch_size)]
+            self._batches = [order[span] for span in batches]
 
     def __len__(self) -> int:
         return self._size
@@ -89,6 +90,14 @@ class Shares:
         weights = self._loss.model.parameters()
         with restoring_generators(self.objective.device), restoring_weights(weights), NotingStatistics() as noting:
             yield noting.statistics
+
+
+def _batch_spans(size: int, batch_size: int) -> list[slice]:
+    """Pairs can leave one sample over. It joins the last pair, since alone it may give BatchNorm no statistics."""
+    if batch_size == 2 and size > 1 and size % 2:
+        *pairs, last = spans(size - 1, batch_size)
+        return [*pairs, slice(last.start, size)]
+    return spans(size, batch_size)
 
 
 def _is_batch_norm(layer: nn.Module) -> bool:

@@ -149,6 +149,17 @@ def test_the_tracker_takes_shares_in_batches_of_the_stated_size(kind, is_shuffle
     assert tracker.score().u_sgd == pytest.approx(oracle.u_sgd(kernels, [1, 1], 100), rel=1e-7)
 
 
+@pytest.mark.parametrize("sizes", [[3], [2, 2, 3]])
+def test_a_sample_that_pairs_leave_over_joins_the_last(sizes):
+    model, (inputs, targets) = network(unit()), batch(sum(sizes))
+    with measuring(model, inputs.device):
+        a, squares = moment_tensors(Shares(BatchObjective(model, inputs, targets, None), len(inputs), 2, True))
+    rows = torch.cat(
+        [oracle.shares(model, inputs[each], targets[each]) for each in torch.arange(len(inputs)).split(sizes)]
+    )
+    oracle.assert_moments_match(GradientMoments(a.item(), squares), rows @ rows.T, 1e-8)
+
+
 def u_sgd(model, samples, rule, state=None):
     tracker = GeneTracker(model, *samples, 100, batch_size=4, batch_norm=rule)
     if state:
