@@ -65,6 +65,7 @@ def test_what_a_search_found_is_said_stored_and_repeated(visits, monkeypatch, ca
         ({"group": "none", "time": "Visit"}, ("none", "visit", "none")),
         ({"new_groups": "patient"}, ("none", "none", "patient")),
         ({"new_groups": "patient", "time": "visit"}, ("none", "visit", "patient")),
+        ({"new_groups": "visit", "time": "Visit"}, ("none", "visit", "none")),
     ],
 )
 def test_a_dry_run_reads_back_to_the_same_split(visits, flags, expected):

@@ -126,6 +126,8 @@ class TableTask(Task):
                 names[role] = str(find_columns(self.train.frame, [name])[0])
             if names.get(role) == self._target.name:
                 raise UserError(f"`{role}` names the target, {name!r}: give another column")
+        if names.get("new_groups") == names.get("time"):  # later rows have new values of it, so one figure says all
+            names["new_groups"] = None
         return replace(rule, **names)
 
     def with_split(self, rule: Split) -> Self:
