@@ -205,7 +205,11 @@ def _repays_two_copies(input: Tensor, weight: Tensor, *options: Any) -> bool:
     """Whether images in torch's default layout should be made channels-last, and the result turned back for `view`."""
     if not accepts_once_copied(input, weight) or torch.is_autocast_enabled("cpu"):
         return False
-    return method_for_shapes(input.shape, weight.shape, *options) is not None and is_available()
+    if method_for_shapes(input.shape, weight.shape, *options) is None:
+        return False
+    size = weight.shape[-1]
+    has_default_weights = weight.stride()[1:] == (size * size, size, 1)  # or torch's result would be channels-last
+    return has_default_weights and is_available()
 
 
 class _Convolution(torch.autograd.Function):

@@ -241,3 +241,11 @@ def test_other_poolings_take_torch(calls):
 def test_a_linear_layer_on_pixels_agrees_with_torch(calls):
     assert_agrees(linear, F.linear, torch.randn(3, 5, 7, LANES), torch.randn(3 * LANES, LANES), torch.randn(3 * LANES))
     assert calls == ["convolve", "convolve"]
+
+
+@pytest.mark.parametrize(("size", "groups"), [(1, 1), (3, 1), (5, 32)])
+def test_channels_last_weights_give_the_layout_that_torch_does(calls, size, groups):
+    x = torch.randn(8, 32, 24, 24)
+    weight = torch.randn(32, 32 // groups, size, size).to(memory_format=torch.channels_last)
+    options = {"padding": size // 2, "groups": groups}
+    assert conv2d(x, weight, **options).stride() == F.conv2d(x, weight, **options).stride()
