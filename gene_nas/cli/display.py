@@ -76,6 +76,8 @@ def print_evidence(
     say(evidence.headline(own, split, noun))
     for name, other in (baselines or {}).items():
         say(f"  against {evidence.with_interval(other)} for {name}")
+    for sentence in evidence.close_calls(own, baselines):
+        say(sentence)
     if scope := evidence.scope(own):
         say(scope)
 

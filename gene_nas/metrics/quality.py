@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gene_nas.errors import require_choice
 
@@ -318,3 +318,9 @@ def _for_trees(
         for matrix in (train_x, x):
             matrix[~np.isin(matrix[:, column], commonest), column] = np.nan
     return train_x, x, is_category
+
+
+def within_interval(value: float | None, assessment: Mapping[str, Any]) -> bool:
+    """Return whether a value lies in the 95% interval of a stored assessment."""
+    low, high = assessment["low"], assessment["high"]
+    return None not in (value, low, high) and low <= value <= high

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gene_nas.metrics.quality import QUALITY_METRICS
+from gene_nas.metrics.quality import QUALITY_METRICS, within_interval
+from gene_nas.scores import QUALITIES
 
 Assessment = Mapping[str, Any]
 
@@ -54,6 +55,24 @@ def headline(assessment: Assessment, split: str, noun: str = "sample") -> str:
     """Return the sentence that a result leads with."""
     label = QUALITY_METRICS[assessment["metric"]].label
     return f"{split.capitalize()} {label}: {with_interval(assessment)}, on {assessment['samples']:,} {noun}s"
+
+
+def close_calls(own: Assessment, baselines: Mapping[str, Assessment] | None) -> list[str]:
+    """Return a sentence for each baseline that differs from the model by less than the model's uncertainty.
+
+    >>> own = {"metric": "rmse", "value": 5, "low": 4, "high": 6}
+    >>> close_calls(own, {"a": {"value": 4.5}, "b": {"value": 5}, "c": {"value": 3}, "d": {"value": None}})
+    ['The gap to a is within the uncertainty: it may be chance that the model is behind.']
+    >>> close_calls(own, {"a": {"value": 5.5}, "b": {"value": 7}})
+    ['The gap to a is within the uncertainty: it may be chance that the model is ahead.']
+    """
+    sign = QUALITIES[own["metric"]]
+    return [
+        f"The gap to {name} is within the uncertainty: it may be chance that the model is "
+        f"{'ahead' if sign * own['value'] > sign * other['value'] else 'behind'}."
+        for name, other in (baselines or {}).items()
+        if within_interval(other["value"], own) and other["value"] != own["value"]
+    ]
 
 
 def scope(figures: Mapping[str, Any]) -> str:

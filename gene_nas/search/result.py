@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from gene_nas.errors import UserError
-from gene_nas.metrics.quality import QUALITY_METRICS
+from gene_nas.metrics.quality import QUALITY_METRICS, within_interval
 from gene_nas.scores import GENE_VARIANTS, LOSSES, QUALITIES, SIZES, Score
 from gene_nas.search.ranking import expected, front, merits, rank, with_scores, within
 from gene_nas.search.repeats import with_noise
@@ -251,25 +251,20 @@ def candidate_name(trial: Trial, noun: str) -> str:
 
 
 def baselines_that_win(own: dict[str, Any], baselines: dict[str, dict[str, Any]], split: str) -> list[str]:
-    """Return a sentence for each baseline whose assessment is better than the model's own.
+    """Return a sentence for each baseline that is better than the model by more than the model's uncertainty.
 
     >>> own = {"metric": "auc", "value": 0.8, "low": 0.7, "high": 0.9}
     >>> print(*baselines_that_win(own, {"a": {"value": 0.75}, "b": {"value": 0.85}, "c": {"value": 0.95}}, "test"))
-    The model is behind b in test AUC, by less than its uncertainty. The model is beaten by c in test AUC.
+    The model is beaten by c in test AUC.
     """
     sign, measure = QUALITIES[own["metric"]], f"{split} {QUALITY_METRICS[own['metric']].label}"
     return [
-        f"The model is behind {name} in {measure}, by less than its uncertainty."
-        if _within_interval(other["value"], own)
-        else f"The model is beaten by {name} in {measure}."
+        f"The model is beaten by {name} in {measure}."
         for name, other in baselines.items()
-        if None not in (own["value"], other["value"]) and sign * other["value"] > sign * own["value"]
+        if None not in (own["value"], other["value"])
+        and sign * other["value"] > sign * own["value"]
+        and not within_interval(other["value"], own)
     ]
-
-
-def _within_interval(value: float, assessment: dict[str, Any]) -> bool:
-    low, high = assessment["low"], assessment["high"]
-    return low is not None and high is not None and low <= value <= high
 
 
 class SearchResult(list[Trial]):

@@ -267,6 +267,15 @@ def test_the_page_and_the_terminal_open_with_the_same_alarm_and_count_alike(caps
         assert part in shown and part in words
 
 
+@pytest.mark.parametrize(("rival", "verdict"), [(0.99, "may be chance that the model is behind"), (1.0, "is beaten")])
+def test_every_loss_to_a_baseline_is_told_and_only_a_clear_one_comes_first(capsys, rival, verdict):
+    own = {"metric": "accuracy", "value": 0.98, "low": 0.96, "high": 0.995, "samples": 287, "support": None}
+    write_run(Path("run"), [trial(1, 3.0, assessment=own)], record={"baselines": {"a CNN": own | {"value": rival}}})
+    print_search(RunState.read(Path("run")), "image")
+    for words in (capsys.readouterr().out, page("run")):
+        assert (words.index(verdict) < words.index("Validation accuracy: 98.0%")) == (rival > own["high"])
+
+
 def test_a_long_front_is_not_printed_whole(capsys):
     write_run(Path("run"), [trial(index, 1000.0 - index / 2, parameters=index) for index in range(1, 500)])
     run = RunState.read(Path("run"))
