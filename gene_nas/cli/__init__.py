@@ -1,6 +1,7 @@
 """The `gene-nas` command. Commands import what they need when they run, so that `--help` is instant."""
 
 import gc
+import os
 import re
 import signal
 import sys
@@ -63,6 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     write_any_text()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C
     gc.set_threshold(20_000)  # at Python's 700, collections take a sixth of the time of importing torch
+    # At OpenMP's 300,000, torch's threads spin while the one they wait for has no core, as beside any other program.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         app(arguments, prog_name="gene-nas")
     except (UserError, ArchitectureError) as error:
