@@ -76,10 +76,10 @@ def print_evidence(
     say(evidence.headline(own, split, noun))
     for name, other in (baselines or {}).items():
         say(f"  against {evidence.with_interval(other)} for {name}")
-    for sentence in evidence.close_calls(own, baselines):
-        say(sentence)
     if scope := evidence.scope(own):
         say(scope)
+    for sentence in evidence.close_calls(own, baselines):
+        say(sentence)
 
 
 def print_classes(own: evidence.Assessment, names: Sequence[str] | None, noun: str, is_weighted: bool) -> None:

@@ -102,6 +102,7 @@ def _print_both_halves(figures: dict[str, Any]) -> None:
 
 def _print_correlations(runs: list[dict[str, Any]]) -> None:
     from gene_nas.cli.display import print_table, say
+    from gene_nas.report.evidence import correlation_caveat
     from gene_nas.report.wording import label
 
     if all(pair["spearman"] is None for run in runs for pair in run["correlations"].values()):
@@ -117,6 +118,8 @@ def _print_correlations(runs: list[dict[str, Any]]) -> None:
         for run in runs
     ]
     print_table(("run", "scored", *(label(score) for score in scores)), rows, text="run")
+    if caveat := correlation_caveat(min(run["cells_scored"] for run in runs)):
+        say(caveat)
 
 
 def _print_coverage(runs: list[dict[str, Any]]) -> None:

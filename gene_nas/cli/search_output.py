@@ -134,6 +134,8 @@ def _print_ranking(run: RunState) -> None:
     _print_with_choices(columns, list(shown.values()), noun)
     smaller = "as small, or as fast" if "latency_ms" in sizes else "as small"
     say(f"The score is {score_label(run.strategy.score, score)}; {score.direction}. * No {noun} above it is {smaller}.")
+    if run.strategy.folds > 1 and ranking[0].repeats:
+        say("The table has means over the folds, while the figure above it is of the first fold.")
     if len(score.weights) > 1:
         say(f"It is made of {', '.join(map(label, score.weights))}.")
     has_parts = "L_S" in columns or "U_sgd" in columns

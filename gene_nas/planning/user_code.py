@@ -60,10 +60,15 @@ def source_of(value: Any) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
+def is_from_python(source: str) -> bool:
+    """Return whether what a run recorded stands for an object of the calling program, which no command can load."""
+    return source in ("models", "arrays", "task", "") or _split(source)[0] == "__main__" or "<" in source
+
+
 def require_findable(source: str, argument: str) -> str:
     """Return what a run recorded of the user's code, if that can be loaded from here."""
     path = _split(source)[0]
-    if source in ("models", "arrays", "task", "") or path == "__main__" or "<" in source:
+    if is_from_python(source):
         raise UserError(
             f"the search was given its {argument} in Python: give `{argument}` again, as an object or a file"
         )

@@ -12,6 +12,7 @@ Assessment = Mapping[str, Any]
 _UNBALANCED = 2  # times as many samples in the largest class as in the smallest
 _PERCENTAGES = ("accuracy", "balanced-accuracy")
 _MOST_CLASSES = 20
+_FEW = 10  # candidates, over which Spearman's correlation has a standard error of a third
 
 
 def quality_text(metric: str, value: float | None) -> str:
@@ -98,6 +99,11 @@ def selection_caveat(noun: str, has_test: bool, tunes_threshold: bool) -> str:
     test = "tests it on unseen ones" if has_test else "has no unseen ones to test it on"
     chosen = "The winner and its threshold between the classes were" if tunes_threshold else "The winner was"
     return f"{chosen} chosen on these {noun}s, which flatters it. Its full training {test}."
+
+
+def correlation_caveat(candidates: int) -> str:
+    """Return the warning that goes with a rank correlation over few candidates, or nothing."""
+    return f"Over only {candidates} candidates, a correlation may well be chance." if candidates < _FEW else ""
 
 
 def needs_classes_shown(assessment: Assessment) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from gene_nas.evaluation.regret import judge
 from gene_nas.evaluation.truth import Truth
+from gene_nas.planning.user_code import is_from_python
 from gene_nas.report.wording import heading
 from gene_nas.scores import Score
 from gene_nas.search.ranking import front, rank, with_scores
@@ -36,6 +37,11 @@ class RunView(RunState):
     @property
     def score_label(self) -> str:
         return heading(self.score.measurement or self.strategy.score)
+
+    @property
+    def is_from_python(self) -> bool:
+        """Whether only the program that searched has the space or the data."""
+        return is_from_python(self.settings.space) or is_from_python(self.settings.dataset)
 
     @property
     def sample_noun(self) -> str:

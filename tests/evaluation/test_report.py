@@ -276,6 +276,12 @@ def test_every_loss_to_a_baseline_is_told_and_only_a_clear_one_comes_first(capsy
         assert (words.index(verdict) < words.index("Validation accuracy: 98.0%")) == (rival > own["high"])
 
 
+def test_a_search_of_data_from_python_is_not_sent_to_the_command_line():
+    write_run(Path("run"), [trial(1, 3.0)], dataset="task")
+    words = page("run")
+    assert "train_model(result)" in words and "gene-nas train" not in words
+
+
 def test_a_long_front_is_not_printed_whole(capsys):
     write_run(Path("run"), [trial(index, 1000.0 - index / 2, parameters=index) for index in range(1, 500)])
     run = RunState.read(Path("run"))
