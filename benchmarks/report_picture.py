@@ -9,7 +9,7 @@ from PIL import Image
 from benchmarks.browser import browser
 from gene_nas import write_report
 
-_RUN, _PICTURE = Path("results/cifar10-default-seed1"), Path("docs/report.png")
+_RUN, _PICTURE = Path("results/paper/default"), Path("docs/report.png")
 
 
 def main() -> None:

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from gene_nas.tasks.task import Task
     from gene_nas.trial import GeneScore, Trial
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Candidate",
     "Diagnosis",
