@@ -55,11 +55,12 @@ def _edges(cell: CellBlock) -> list[Edge]:
 
 
 def _forward(cell: CellBlock, x: Tensor) -> Tensor:
-    units: dict[Edge, Any] = {edge: cell.units[edge.name] for edge in _edges(cell) if edge.operation in KERNEL_SIZES}
+    edges = _edges(cell)
+    units: dict[Edge, Any] = {edge: cell.units[edge.name] for edge in edges if edge.operation in KERNEL_SIZES}
     parameters = [each for unit in units.values() for each in (unit.conv.weight, unit.norm.weight, unit.norm.bias)]
     fits = accepts(x, *parameters) and _has_suitable_size(x)
     if fits and all(_is_as_built(unit, x.shape[1]) for unit in units.values()) and is_available():
-        return _Cell.apply(x, _edges(cell), {edge: unit.norm for edge, unit in units.items()}, *parameters)
+        return _Cell.apply(x, edges, {edge: unit.norm for edge, unit in units.items()}, *parameters)
     return CellBlock.forward(cell, x)
 
 
@@ -103,7 +104,8 @@ class _Cell(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        convolutions, saved = [edge for edge in ctx.edges if edge.operation in KERNEL_SIZES], iter(ctx.saved_tensors)
+        convolutions = [edge for edge in ctx.edges if edge.operation in KERNEL_SIZES]
+        saved = iter(ctx.saved_tensors)
         units = {edge: _Unit(*(next(saved) for _ in _Unit._fields)) for edge in convolutions}
         to_nodes = {OUTPUT_NODE: gradient.contiguous(memory_format=torch.channels_last)}
         to_parameters = {}

@@ -81,7 +81,7 @@ def mirrored(weight: Tensor) -> tuple[int, tuple[int, ...]]:
 
 @dataclass(frozen=True)
 class Depthwise:
-    """A convolution of each channel with a square kernel of its own. Its methods are those of `Dense`."""
+    """A convolution of each channel with a square kernel of its own. Its two passes are as `Dense`'s."""
 
     size: int
     stride: int

@@ -1,4 +1,4 @@
-"""Copying images between torch's default layout and channels-last, several times as fast as torch does."""
+"""Copying images between torch's default layout and channels-last, a square of vectors at a time."""
 
 from typing import Any
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gene_nas.native.library import LANES, accepts, as_images, empty_images, is_available, run
+from gene_nas.native.library import LANES, accepts, as_images, is_available, run
 
 # Below these sizes a call from Python costs more than it saves. Torch has a fast BatchNorm, but no instance norm.
 _FEWEST_IN_A_BATCH, _FEWEST_OF_SAMPLES_ALONE = 2**18, 2**14
@@ -52,7 +52,7 @@ class Normalisation(torch.autograd.Function):
     ) -> Tensor:
         channels = x.shape[1]
         groups = scale.numel() // channels
-        y, statistics = empty_images(x, *x.shape), x.new_empty(2 * groups, channels)
+        y, statistics = torch.empty_like(x), x.new_empty(2 * groups, channels)
         ctx.sizes, ctx.eps = (groups, x.numel() // (groups * channels), channels), eps
         run("normalise", (x, scale, shift, y, statistics, *running), *ctx.sizes, eps, momentum)
         ctx.save_for_backward(x, scale, statistics)
@@ -63,7 +63,7 @@ class Normalisation(torch.autograd.Function):
         x, scale, statistics = ctx.saved_tensors
         if (g := as_images(gradient)) is None:
             return *_torch_gradients(gradient, x, scale, statistics, ctx.eps), None, None, None
-        gradients = empty_images(x, *x.shape), x.new_empty(*scale.shape), x.new_empty(*scale.shape)
+        gradients = torch.empty_like(x), x.new_empty(*scale.shape), x.new_empty(*scale.shape)
         run("normalise_backward", (x, g, scale, statistics, *gradients), *ctx.sizes)
         return *gradients, None, None, None
 

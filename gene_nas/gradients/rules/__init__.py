@@ -23,7 +23,7 @@ from gene_nas.gradients.rules.normalisation import batch_norm, group_norm, layer
 from gene_nas.gradients.rules.pooling import avg_pool2d
 from gene_nas.gradients.rules.recurrent import cell, gru_step, lstm_step, recurrent, relu_step, tanh_step
 
-RULES: dict[Callable, Callable[..., Tensor | None]] = {
+_WITH_PARAMETERS: dict[Callable, Callable[..., Tensor | None]] = {
     F.linear: linear,
     F.conv1d: partial(convolution, F.conv1d),
     F.conv2d: partial(convolution, F.conv2d),
@@ -33,8 +33,8 @@ RULES: dict[Callable, Callable[..., Tensor | None]] = {
     F.layer_norm: layer_norm,
     F.rms_norm: rms_norm,
     F.embedding: embedding,
-    F.avg_pool2d: avg_pool2d,
 }
+RULES = _WITH_PARAMETERS | {F.avg_pool2d: avg_pool2d}
 
 
 class StackedRule:
@@ -60,7 +60,7 @@ _RECURRENT: dict[Callable, tuple[Callable, Callable]] = {
 }
 
 STACKED_RULES: dict[Callable, StackedRule] = {
-    **{func: StackedRule(rule, "input", one_row=True) for func, rule in RULES.items() if func is not F.avg_pool2d},
+    **{func: StackedRule(rule, "input", one_row=True) for func, rule in _WITH_PARAMETERS.items()},
     **{func: StackedRule(RULES[func], "input") for func in (F.linear, F.layer_norm, F.rms_norm, F.embedding)},
     **{func: StackedRule(partial(recurrent, step), "input", "hx") for step, (func, _) in _RECURRENT.items()},
     **{func: StackedRule(partial(cell, step), "input", "hx") for step, (_, func) in _RECURRENT.items()},

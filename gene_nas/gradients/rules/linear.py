@@ -15,8 +15,8 @@ def linear(tape: Tape, input: Tensor, weight: Tensor, bias: Tensor | None = None
         return None
     if bias is not None and bias.shape != weight.shape[:1]:
         return None
-    output = compiled.linear(input, tape.detached(weight), tape.detached(bias))
     method = compiled.method_for_linear(input, weight, bias)
+    output = (compiled.linear if method else F.linear)(input, tape.detached(weight), tape.detached(bias))
 
     def gradients(g: Tensor, x: Tensor) -> Use:
         products = OuterProducts(positions(g), positions(x))
