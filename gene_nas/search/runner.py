@@ -24,6 +24,7 @@ class StageProgress(NamedTuple):
     size: int
     done: Sequence[Trial]
     seconds_allowed: float
+    workers: int
 
 
 Watcher = Callable[[Iterable[Trial], StageProgress], Iterable[Trial]]
@@ -72,7 +73,7 @@ class StageRunner:
         self._pool.note_launch()
         now = time.monotonic()
         deadline = self._stage_deadlines.setdefault(stage.number, now + stage.time_share * (self._deadline - now))
-        progress, selectable = StageProgress(stage, len(earlier), done, deadline - now), False
+        progress = StageProgress(stage, len(earlier), done, deadline - now, len(self._pool.executor.workers))
 
         def jobs() -> Iterator[Job]:
             """Past the deadline, jobs start only while there is no candidate that could go on."""

@@ -90,19 +90,27 @@ def test_a_wide_table_goes_on_below_and_loses_nothing(capsys):
     assert {block[1][0] for block in blocks} == {"first"}
 
 
-def test_the_first_estimate_of_a_search_leaves_out_its_start(monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("workers", "waits", "estimates"),
+    [
+        (1, (100, 10), ["", ", about 60 s left"]),
+        (2, (100, 6, 54, 6), ["", "", ", about 2 min left", ", about 2 min left"]),  # a job takes a minute
+        (3, (100, 6, 6, 48), ["", "", "", ", about 80 s left"]),
+    ],
+)
+def test_a_search_takes_its_pace_from_whole_rounds_after_the_first(monkeypatch, capsys, workers, waits, estimates):
     clock = [0]
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock[0]))
 
     def trials():
-        for index, seconds in enumerate((100, 10)):
+        for index, seconds in enumerate(waits):
             clock[0] += seconds
             yield trial(index, 1.0)
 
     stage = Stage(0, "ok", "gene", SCORES["gene"], start=0, stop=5, time_share=1)
-    list(progress.watch_stage(trials(), StageProgress(stage, 5, [], 1000), "cell"))
+    list(progress.watch_stage(trials(), StageProgress(stage, 8, [], 1000, workers), "cell"))
     counts = [line.partition(".")[0] for line in capsys.readouterr().err.splitlines()[1:]]
-    assert counts == ["1 of 5", "2 of 5, about 30 s left"]
+    assert counts == [f"{done} of 8{estimate}" for done, estimate in enumerate(estimates, start=1)]
 
 
 @pytest.mark.parametrize(
