@@ -11,6 +11,7 @@ from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks.bench import Table
 from gene_nas.evaluation.benchmark.paper import PUBLISHED
@@ -58,7 +59,7 @@ def correlations(truth: Truth) -> Table:
 
 
 def probe_errors() -> Table:
-    """Sparse probes against exact ones. The trainings are the same, as the two values of L_S show."""
+    """Sparse probes against exact ones. The two values of L_S show whether the trainings were the same."""
     sparse, rows = RunState.read(_SEARCH).trials, []
     for exact in RunState.read(_EXACT).ranking():
         both = sparse[exact.index].epochs, exact.epochs
@@ -81,11 +82,12 @@ def plot(truth: Truth, path: Path) -> None:
         lowest = values.index(min(values))
         axes.scatter(values, errors, s=16, alpha=0.7, label="a cell")
         axes.scatter(values[lowest], errors[lowest], s=110, fc="none", ec="crimson", lw=1.5, label="the selected one")
-        axes.set(xlabel=label, xscale="log", yscale="log")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter("{x:g}")
-            axis.set_minor_formatter("{x:g}")
-    panels[0].set_ylabel("test error after 200 epochs, %")
+        axes.set_xlabel(label)
+    panels[0].set(xscale="log", yscale="log", ylabel="test error after 200 epochs, %")
+    for axis in (panels[0].xaxis, panels[0].yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
+        axis.set_major_formatter("{x:g}")
+    panels[0].minorticks_off()
     panels[0].legend(frameon=False)
     with rc_context({"svg.hashsalt": "gene-nas", "svg.fonttype": "none"}):  # the same run gives the same file
         figure.savefig(path, metadata={"Date": None})
