@@ -38,9 +38,11 @@ def predict(
     """Predict with a trained model, and write a CSV with a row for each image or each row of a table."""
     import gene_nas
     from gene_nas.cli import display
+    from gene_nas.cli.pace import WithoutLongestWaits
     from gene_nas.cli.progress import progress_bar
 
-    with redirect_stdout(sys.stderr), progress_bar(1, seconds=10, outliers=1) as bar:  # the user's code may print
+    pace = WithoutLongestWaits(1)
+    with redirect_stdout(sys.stderr), progress_bar(1, seconds=10, pace=pace) as bar:  # the user's code may print
         started = time.monotonic()
 
         def show(share: float) -> None:

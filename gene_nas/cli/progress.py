@@ -1,6 +1,5 @@
 """Progress, on standard error: a bar on a terminal, else lines for a log."""
 
-import heapq
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from gene_nas.cli.display import counted, wrapped
+from gene_nas.cli.pace import ByRounds, Pace
 from gene_nas.cli.search_output import rounded, score_label
 from gene_nas.search.ranking import rank, with_scores
 from gene_nas.search.result import candidate_name
@@ -40,35 +40,29 @@ def duration(seconds: float) -> str:
 class ProgressBar:
     """Shows how much of `total` is done, and the time that is left. A log gets a line every `seconds` at most.
 
-    The `outliers` longest waits between updates are taken for costs that come once, and are left out of the estimate.
-    Where each update is a job of one of some `workers`, they come in bursts, so the pace is taken over whole rounds.
-    The first round is left out, since it includes the workers' start.
+    The estimate follows the `pace`, or else all the work so far.
     """
 
     def __init__(
-        self, bar: Progress, total: float, done: float, seconds: float, allowed: float, outliers: int, workers: int
+        self, bar: Progress, total: float, done: float, seconds: float, allowed: float, pace: Pace | None
     ) -> None:
-        self._bar, self._total, self._seconds, self._allowed, self._outliers = bar, total, seconds, allowed, outliers
-        self._workers = workers
+        self._bar, self._total, self._seconds, self._allowed, self._pace = bar, total, seconds, allowed, pace
         self._task = bar.add_task("", total=total, completed=int(done))
-        self._start = self._last_time = time.monotonic()
-        self._first = self._last_done = done
-        self._longest: list[tuple[float, float]] = []  # the seconds and the work of each outlier
-        self._first_round: list[float] = []  # when each of its jobs ended
-        self._next = self._start + 1 if outliers or workers else -math.inf
+        self._start, self._first = time.monotonic(), done
+        self._next = self._start + 1 if pace else -math.inf  # a pace has no estimate at first
 
     def update(self, done: float, line: Callable[[str], str], keep: bool = False) -> None:
         """Note the progress, and show `line(time left)` if a line is due. With `keep`, it stays on a terminal too."""
         now, is_terminal = time.monotonic(), self._bar.console.is_terminal
-        self._longest = heapq.nlargest(
-            self._outliers, [*self._longest, (now - self._last_time, done - self._last_done)]
-        )
-        self._last_time, self._last_done = now, done
-        if len(self._first_round) < self._workers:
-            self._first_round.append(now)
+        so_far = now - self._start, done - self._first
+        seconds, work = self._pace(*so_far) if self._pace else so_far
         if now < self._next and done < self._total and not keep:
             return
-        text = line(self._time_left())
+        if work > 0 and done < self._total:
+            left = min(seconds / work * (self._total - done), self._start + self._allowed - now)
+            text = line(f", about {duration(left)} left")
+        else:
+            text = line("")
         self._bar.update(self._task, completed=done, description=text)
         if keep or not is_terminal:
             self.say(text)
@@ -76,36 +70,19 @@ class ProgressBar:
             min(self._seconds, 1) if is_terminal else self._seconds, _WAIT_PER_LINE * (time.monotonic() - now)
         )
 
-    def _time_left(self) -> str:
-        """Return a clause that can follow a count, which is empty at the end and until there is an estimate."""
-        spent, to_do = self._last_time - self._start, self._total - self._last_done
-        seconds, work = self._steady_part()
-        if work <= 0 or to_do <= 0:
-            return ""
-        return f", about {duration(min(seconds / work * to_do, self._allowed - spent))} left"
-
-    def _steady_part(self) -> tuple[float, float]:
-        """Return the seconds and the work so far that tell the pace of what is to come."""
-        work = self._last_done - self._first
-        if self._workers:
-            rounds, place = divmod(int(work) - 1, self._workers)
-            return self._last_time - self._first_round[place], rounds * self._workers
-        seconds = self._last_time - self._start - sum(seconds for seconds, _ in self._longest)
-        return seconds, work - sum(work for _, work in self._longest)
-
     def say(self, text: str) -> None:
         self._bar.console.print(wrapped(text))
 
 
 @contextmanager
 def progress_bar(
-    total: float, done: float = 0, seconds: float = 1, allowed: float = math.inf, outliers: int = 0, workers: int = 0
+    total: float, done: float = 0, seconds: float = 1, allowed: float = math.inf, pace: Pace | None = None
 ) -> Iterator[ProgressBar]:
     """Show one piece of work, of which `done` is behind it, and which stops after `allowed` seconds in any case."""
     console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     columns = BarColumn(_BAR_WIDTH), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        yield ProgressBar(bar, total, done, seconds, allowed, outliers, workers)
+        yield ProgressBar(bar, total, done, seconds, allowed, pace)
 
 
 @contextmanager
@@ -137,7 +114,7 @@ def watch_stage(trials: Iterable[Trial], progress: StageProgress, noun: str) -> 
         return f"{count}. Best so far: {candidate_name(leaders[0], noun)}, with {score or 'no finite score'}"
 
     allowed = progress.seconds_allowed
-    with progress_bar(size, len(done), _SECONDS_BETWEEN_LINES, allowed, workers=progress.workers) as bar:
+    with progress_bar(size, len(done), _SECONDS_BETWEEN_LINES, allowed, ByRounds(progress.workers)) as bar:
         bar.say(_title(progress, noun))
         for trial in trials:
             yield trial

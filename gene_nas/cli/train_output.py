@@ -7,6 +7,7 @@ from typing import Any
 
 from gene_nas import TrainingPlan
 from gene_nas.cli.display import counted, print_classes, print_evidence, say
+from gene_nas.cli.pace import WithoutLongestWaits
 from gene_nas.cli.progress import progress_bar
 from gene_nas.cli.search_output import print_data
 from gene_nas.metrics.quality import QUALITY_METRICS
@@ -92,7 +93,8 @@ def _watch_curve(trainer: Trainer, curve: ValidationCurve, steps: Iterator[None]
     def latest_point() -> dict[str, Any] | None:
         return curve.points[-1] if curve.points and curve.points[-1]["epoch"] * per_epoch == trainer.step else None
 
-    with progress_bar(trainer.total_steps, trainer.step, _SECONDS_BETWEEN_LINES, outliers=_ONE_OFF_WAITS) as bar:
+    pace = WithoutLongestWaits(_ONE_OFF_WAITS)
+    with progress_bar(trainer.total_steps, trainer.step, _SECONDS_BETWEEN_LINES, pace=pace) as bar:
         bar.say(f"{counted(epochs, 'epoch')} in batches of {recipe.batch_size:,}, peak learning rate {recipe.lr:.3g}")
         if curve.has_samples:
             bar.say(f"The {curve.split} figures below are only shown. The weights of the last epoch are kept.")

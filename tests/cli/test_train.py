@@ -10,6 +10,7 @@ import torch
 
 from gene_nas import load_model, run_search
 from gene_nas.cli import progress
+from gene_nas.cli.pace import WithoutLongestWaits
 from gene_nas.models.conversion import ExportError
 from gene_nas.search import training_resume
 from gene_nas.search import winner as api
@@ -109,7 +110,7 @@ def test_a_model_of_choices_is_named_and_an_untested_one_says_why(cli):
 def test_the_time_left_leaves_out_costs_that_come_once(monkeypatch):
     clock, lines = [0], []
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    with progress.progress_bar(64, outliers=2) as bar:
+    with progress.progress_bar(64, pace=WithoutLongestWaits(2)) as bar:
         for step, seconds in enumerate((20, 1, 1, 30), start=1):
             clock[0] += seconds
             bar.update(step, lambda left: lines.append(left) or left, keep=True)
