@@ -1,6 +1,7 @@
 """What a newcomer types works, and what they read is short, round, and ends with the next command."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -48,6 +49,17 @@ def follow(run):  # noqa: F811
         return next_command(err, out)
 
     return follow
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does torch use GNU's OpenMP")
+@pytest.mark.parametrize(("own", "spins"), [({}, 10000), ({"GOMP_SPINCOUNT": "7"}, 7)])
+def test_a_command_lowers_the_spinning_of_threads_before_torch_loads(tmp_path, monkeypatch, own, spins):
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
+    arguments = [sys.executable, "-m", "gene_nas", "predict", "missing", "new.csv"]
+    environment = os.environ | own | {"OMP_DISPLAY_ENV": "verbose"}
+    done = subprocess.run(arguments, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert f"GOMP_SPINCOUNT = '{spins}'" in done.stderr
 
 
 @pytest.mark.slow
