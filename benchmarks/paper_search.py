@@ -15,8 +15,9 @@ from matplotlib.ticker import LogLocator
 
 from benchmarks.bench import Table
 from gene_nas.evaluation.benchmark.paper import PUBLISHED
-from gene_nas.evaluation.regret import judge, read_run, search_pool
+from gene_nas.evaluation.regret import correlations, judge, read_run, search_pool
 from gene_nas.evaluation.truth import Truth, truths_for
+from gene_nas.scores import SCORES
 from gene_nas.search.result import RunState
 
 _FOLDER = Path("results/paper")
@@ -39,6 +40,7 @@ def selections(truth: Truth) -> Table:
         rows.append(row(f"Gene_{epoch}", ranking[0].index, f"{mean:.2f} ± {deviation:.2f}"))
         rows.append(row(f"L_S alone, after epoch {epoch}", min(ranking, key=lambda t: t.train_loss or 0).index))
     rows.append(row(f"The default search, `{default['selected_by']}`", default["selected_index"]))
+    rows.append(row("The most multiply-adds", max(ranking, key=lambda t: t.macs or 0).index))
     rows.append(row("The pool's best", default["pool_best_index"]))
     return Table("The selected cell", ["by", "cell", "accuracy", "regret", "the paper's mean of four runs"], rows)
 
@@ -47,13 +49,15 @@ def _published_genes() -> list[tuple[Any, ...]]:
     return [PUBLISHED[name]["cifar10"] for name in ("Gene, 1 epoch", "Gene, 2 epochs")]
 
 
-def correlations(truth: Truth) -> Table:
-    """How well Gene and its parts order the trained cells."""
+def orderings(truth: Truth) -> Table:
+    """How well Gene and its parts order the trained cells, beside their size, which needs no training."""
     judged = [judge(read_run(_SEARCH, epoch), truth) for epoch in _EPOCHS]
     rows = [
         [label, *(f"{run['correlations'][name][test]:.2f}" for run in judged for test in ("spearman", "kendall"))]
         for name, label in (("gene", "Gene"), ("train_loss", "L_S"), ("u_sgd", "U_sgd"))
     ]
+    by_size = correlations(list(read_run(_SEARCH).trials.values()), SCORES["flops"], truth.accuracies)
+    rows.append(["Multiply-adds", *(f"{by_size[test]:.2f}" for _ in _EPOCHS for test in ("spearman", "kendall"))])
     header = ["", *(f"{test}, epoch {epoch}" for epoch in _EPOCHS for test in ("Spearman", "Kendall"))]
     return Table(f"Rank correlation with the accuracy, over {judged[0]['cells_scored']} cells", header, rows)
 
@@ -101,7 +105,7 @@ def main() -> None:
     print(f"# The paper's search on CIFAR-10, seed {search.settings.seed}\n")
     if not search.finished:
         print(f"**The search is unfinished: {len(search.trials)} of {search.pool_size} cells are done.**\n")
-    print(selections(truth), correlations(truth), sep="\n")
+    print(selections(truth), orderings(truth), sep="\n")
     if _EXACT.exists():
         print(probe_errors())
     plot(truth, _FOLDER / "gene.svg")
