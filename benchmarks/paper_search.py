@@ -40,7 +40,8 @@ def selections(truth: Truth) -> Table:
         rows.append(row(f"Gene_{epoch}", ranking[0].index, f"{mean:.2f} ± {deviation:.2f}"))
         rows.append(row(f"L_S alone, after epoch {epoch}", min(ranking, key=lambda t: t.train_loss or 0).index))
     rows.append(row(f"The default search, `{default['selected_by']}`", default["selected_index"]))
-    rows.append(row("The most multiply-adds", max(ranking, key=lambda t: t.macs or 0).index))
+    largest = max(read_run(_SEARCH).ranking(), key=lambda trial: trial.macs or 0)
+    rows.append(row("The most multiply-adds", largest.index))
     rows.append(row("The pool's best", default["pool_best_index"]))
     return Table("The selected cell", ["by", "cell", "accuracy", "regret", "the paper's mean of four runs"], rows)
 
@@ -105,9 +106,7 @@ def main() -> None:
     print(f"# The paper's search on CIFAR-10, seed {search.settings.seed}\n")
     if not search.finished:
         print(f"**The search is unfinished: {len(search.trials)} of {search.pool_size} cells are done.**\n")
-    print(selections(truth), orderings(truth), sep="\n")
-    if _EXACT.exists():
-        print(probe_errors())
+    print(selections(truth), orderings(truth), probe_errors(), sep="\n")
     plot(truth, _FOLDER / "gene.svg")
     print("![The true error of each cell, against its Gene and against L_S alone](gene.svg)")
 
